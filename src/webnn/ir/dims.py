@@ -1,0 +1,342 @@
+"""Dimensions: integer polynomials over named sizes, in a normal form.
+
+Two dimensions are `==` when their normal forms agree, which proves them equal. `!=` means only "not proven equal":
+ask `differ` or `at_most` for a proof of anything else.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+MAX_SIZE = 2**31 - 1
+
+Dim: TypeAlias = "int | Symbolic"
+Shape: TypeAlias = "tuple[Dim, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
+
+
+class Atom:
+    """A factor that is not itself a polynomial: a name, or a function of other dimensions."""
+
+    __slots__ = ("arguments", "high", "key", "kind", "low", "names", "text")
+
+    def __init__(self, kind: AtomKind, text: str, arguments: Shape, low: int, high: int) -> None:
+        self.kind, self.text, self.arguments, self.low, self.high = kind, text, arguments, low, high
+        parts = ",".join(a.key if isinstance(a, Symbolic) else str(a) for a in arguments)
+        self.key = f"{text!r}[{low},{high},{parts}]" if kind == "name" else f"{kind}({parts})"
+        self.names: frozenset[str] = frozenset([text]) if kind == "name" else names_in(arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.key == other.key
+
+    def __lt__(self, other: Atom) -> bool:
+        return self.key < other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return self.text if self.kind == "name" else f"{self.kind}({', '.join(map(str, self.arguments))})"
+
+
+class Symbolic:
+    """A dimension that is not a plain integer. Make one with `named` and arithmetic."""
+
+    __slots__ = ("high", "key", "low", "names", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
+        self.key: str = "+".join("*".join([str(c), *(atom.key for atom in m)]) for m, c in self.terms.items())
+        self.names: frozenset[str] = frozenset().union(*(atom.names for m in terms for atom in m))
+        self.low = self.high = 0
+        for monomial, coefficient in terms.items():
+            least = most = coefficient
+            for atom in monomial:
+                corners = (least * atom.low, least * atom.high, most * atom.low, most * atom.high)
+                least, most = min(corners), max(corners)
+            self.low += least
+            self.high += most
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this dimension consists of, if it is just one."""
+        (monomial, coefficient), *rest = self.terms.items()
+        return monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
+
+    def __add__(self, other: Dim) -> Dim:
+        total = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            total[monomial] = total.get(monomial, 0) + coefficient
+        return from_terms(total)
+
+    def __mul__(self, other: Dim) -> Dim:
+        total: dict[Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
+            monomial = tuple(sorted(left + right))
+            total[monomial] = total.get(monomial, 0) + a * b
+        return from_terms(total)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - other * floordiv(self, other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * floordiv(other, self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbolic) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the dimension {self} has no truth value before it is bound")
+
+    def __repr__(self) -> str:
+        def term(monomial: Monomial, coefficient: int) -> str:
+            number = [] if monomial and abs(coefficient) == 1 else [abs(coefficient)]
+            return ("- " if coefficient < 0 else "+ ") + "*".join(map(str, [*number, *monomial]))
+
+        return " ".join(itertools.starmap(term, self.terms.items())).removeprefix("+ ")
+
+
+def terms_of(dim: Dim) -> Mapping[Monomial, int]:
+    return dim.terms if isinstance(dim, Symbolic) else {(): int(dim)}
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Dim:
+    kept = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
+    return Symbolic(kept) if any(kept) else kept.get((), 0)
+
+
+def from_atom(atom: Atom) -> Symbolic:
+    return Symbolic({(atom,): 1})
+
+
+def named(name: str, low: int = 0, high: int = MAX_SIZE) -> Symbolic:
+    return from_atom(Atom("name", name, (), low, high))
+
+
+def counter(name: str, below: Dim) -> Symbolic:
+    """A name that runs from 0 to `below - 1`. Proofs use that bound even when it is symbolic."""
+    return from_atom(Atom("name", name, (below,), 0, max(high(below) - 1, 0)))
+
+
+_serial_numbers = itertools.count(1)
+
+
+def fresh(low: int = 0, high: int = MAX_SIZE) -> Symbolic:
+    """A name that nothing else has, for a size that is unnamed or depends on data."""
+    return named(f"?{next(_serial_numbers)}", low, high)
+
+
+def name_of(dim: Dim) -> str | None:
+    atom = dim.atom if isinstance(dim, Symbolic) else None
+    return atom.text if atom and atom.kind == "name" else None
+
+
+def names_in(dims: Iterable[Dim]) -> frozenset[str]:
+    return frozenset().union(*(dim.names for dim in dims if isinstance(dim, Symbolic)))
+
+
+def low(dim: Dim) -> int:
+    return dim.low if isinstance(dim, Symbolic) else dim
+
+
+def high(dim: Dim) -> int:
+    return dim.high if isinstance(dim, Symbolic) else dim
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 0
+    for dim in dims:
+        result = result + dim
+    return result
+
+
+def strides(shape: Shape) -> Shape:
+    """Row-major strides, in elements."""
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def ceildiv(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether `a <= b` can be proven."""
+    return _not_negative(b - a, 4)
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether `a != b` can be proven."""
+    return at_most(a + 1, b) or at_most(b + 1, a)
+
+
+@lru_cache(maxsize=8192)
+def _not_negative(dim: Dim, depth: int) -> bool:
+    if low(dim) >= 0 or high(dim) < 0 or depth == 0:
+        return low(dim) >= 0
+    for monomial, coefficient in terms_of(dim).items():
+        for position, atom in enumerate(monomial):
+            others = monomial[:position] + monomial[position + 1 :]
+            if not atom.arguments or any(other.low < 0 for other in others):
+                continue
+            factor = from_terms({others: coefficient})
+            rest = dim - factor * from_atom(atom)
+            if atom.kind in ("min", "max"):
+                cases = all if (atom.kind == "min") == (coefficient > 0) else any
+                proven = cases(_not_negative(rest + factor * choice, depth - 1) for choice in atom.arguments)
+            elif atom.kind == "name":
+                proven = coefficient < 0 and _not_negative(rest + factor * (atom.arguments[0] - 1), depth - 1)
+            elif atom.kind == "floordiv" and low(divisor := atom.arguments[1]) > 0:
+                worst = atom.arguments[0] - (divisor - 1 if coefficient > 0 else 0)
+                proven = _not_negative(rest * divisor + factor * worst + divisor - 1, depth - 1)
+            else:
+                proven = False
+            if proven:
+                return True
+    return False
+
+
+def _long_division(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """Returns (q, r) with a = q*b + r, where no term of r is a multiple of b's leading term."""
+    lead, lead_coefficient = next(iter(terms_of(b).items()))
+    quotient: Dim = 0
+    while True:
+        for monomial, coefficient in terms_of(a).items():
+            if (
+                coefficient
+                and coefficient % lead_coefficient == 0
+                and all(monomial.count(x) >= lead.count(x) for x in lead)
+            ):
+                left = list(monomial)
+                for atom in lead:
+                    left.remove(atom)
+                step = from_terms({tuple(left): coefficient // lead_coefficient})
+                quotient, a = quotient + step, a - step * b
+                break
+        else:
+            return quotient, a
+
+
+@lru_cache(maxsize=8192)
+def floordiv(a: Dim, b: Dim) -> Dim:
+    """Floor division. Dividing by zero gives an unspecified size and never an error, as empty tensors need."""
+    if b == 0:
+        return 0
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if high(b) < 0:
+        return floordiv(-a, -b)
+    quotient, rest = _long_division(a, b)
+    if rest == 0 or (at_most(0, rest) and at_most(rest + 1, b)):
+        return quotient
+    if not isinstance(b, int):
+        reach = max(abs(low(rest)), abs(high(rest)))
+        least = 0 if low(rest) >= 0 and low(b) >= 0 else -reach
+        return quotient + from_atom(Atom("floordiv", "", (rest, b), least, reach))
+    carry, constant = divmod(terms_of(rest).get((), 0), b)
+    quotient, rest = quotient + carry, rest - carry * b
+    if low(rest) // b == high(rest) // b:
+        return quotient + low(rest) // b
+    for factor in sorted({math.gcd(b, c) for monomial, c in terms_of(rest).items() if monomial} - {1}, reverse=True):
+        coarse, fine = _long_division(rest, factor)
+        if low(fine) // factor == high(fine) // factor:
+            return quotient + floordiv(coarse + low(fine) // factor, b // factor)
+    inner = variable.atom if isinstance(variable := rest - constant, Symbolic) else None
+    if inner and inner.kind == "floordiv" and isinstance(divisor := inner.arguments[1], int):
+        return quotient + floordiv(inner.arguments[0] + constant * divisor, divisor * b)
+    return quotient + from_atom(Atom("floordiv", "", (rest, b), low(rest) // b, high(rest) // b))
+
+
+def _flattened(kind: AtomKind, dims: Iterable[Dim]) -> list[Dim]:
+    found: set[Dim] = set()
+    for dim in dims:
+        atom = dim.atom if isinstance(dim, Symbolic) else None
+        found.update(atom.arguments if atom and atom.kind == kind else [dim])
+    return sorted(found, key=lambda dim: dim.key if isinstance(dim, Symbolic) else str(dim))
+
+
+def _undominated(dims: list[Dim], dominates: Callable[[Dim, Dim], bool]) -> Shape:
+    kept: list[Dim] = []
+    for dim in dims:
+        if not any(dominates(other, dim) for other in kept):
+            kept = [other for other in kept if not dominates(dim, other)] + [dim]
+    return tuple(kept)
+
+
+def minimum(*dims: Dim) -> Dim:
+    kept = _undominated(_flattened("min", dims), at_most)
+    return kept[0] if len(kept) == 1 else from_atom(Atom("min", "", kept, min(map(low, kept)), min(map(high, kept))))
+
+
+def maximum(*dims: Dim) -> Dim:
+    kept = _undominated(_flattened("max", dims), lambda a, b: at_most(b, a))
+    return kept[0] if len(kept) == 1 else from_atom(Atom("max", "", kept, max(map(low, kept)), max(map(high, kept))))
+
+
+def broadcast(*dims: Dim) -> Dim:
+    """The size that `dims` broadcast to, given that they do: the one that is not 1."""
+
+    def decides(a: Dim, b: Dim) -> bool:
+        name = name_of(a)
+        return b == 1 or differ(a, 1) or (name is not None and substitute(b, {name: 1}) == 1)
+
+    kept = _undominated(_flattened("broadcast", dims), decides)
+    if len(kept) == 1:
+        return kept[0]
+    return from_atom(Atom("broadcast", "", kept, max(0, min(map(low, kept))), max(map(high, kept))))
+
+
+_FUNCTIONS: dict[AtomKind, Callable[..., Dim]] = {
+    "floordiv": floordiv, "min": minimum, "max": maximum, "broadcast": broadcast,
+}  # fmt: skip
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    if not isinstance(dim, Symbolic) or not any(name in values for name in dim.names):
+        return dim
+
+    def factor(atom: Atom) -> Dim:
+        if atom.kind == "name":
+            return values[atom.text] if atom.text in values else from_atom(atom)
+        return _FUNCTIONS[atom.kind](*(substitute(argument, values) for argument in atom.arguments))
+
+    return total(coefficient * product(map(factor, monomial)) for monomial, coefficient in dim.terms.items())
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
+    result = substitute(dim, sizes)
+    if isinstance(result, Symbolic):
+        raise KeyError(f"no size is bound to {', '.join(sorted(result.names))}")
+    return result

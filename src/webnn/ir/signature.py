@@ -1,0 +1,101 @@
+"""What a graph takes and gives, and the checks that turn a caller's inputs into arrays that fit."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from webnn.ir import dims
+from webnn.ir.graph import Graph
+from webnn.ir.types import Array, TensorType
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    defaults: Mapping[str, Array] = field(default_factory=dict)
+    """Values for the inputs that a caller may leave out."""
+
+    @staticmethod
+    def of(graph: Graph) -> Signature:
+        inputs = {value.name: value.type for value in graph.inputs}
+        return Signature(inputs, {name: value.type for name, value in graph.outputs.items()})
+
+    def bind(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int]]:
+        """Returns the inputs as aligned, row-major arrays, and the size of each named dimension."""
+        if not isinstance(feeds, Mapping):
+            raise TypeError(f"inputs must be a dictionary from name to array, not {type(feeds).__name__}")
+        feeds = {**self.defaults, **feeds}
+        self._check_names(feeds)
+        arrays = {name: _as_array(name, feeds[name], wanted) for name, wanted in self.inputs.items()}
+        return arrays, self.sizes({name: array.shape for name, array in arrays.items()})
+
+    def sizes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+        """The sizes that inputs of these shapes give to the named dimensions."""
+        sizes: dict[str, int] = {}
+        sources: dict[str, str] = {}
+        for name, wanted in self.inputs.items():
+            if len(shapes[name]) != wanted.rank:
+                raise _misfit(name, shapes[name], wanted, f"it needs {wanted.rank} axes")
+            for dim, size in zip(wanted.shape, shapes[name]):
+                if (dimension := dims.name_of(dim)) and dimension not in sizes:
+                    if not dims.low(dim) <= size <= dims.high(dim):
+                        raise _misfit(
+                            name, shapes[name], wanted, f"{dim} runs from {dims.low(dim)} to {dims.high(dim)}"
+                        )
+                    sizes[dimension], sources[dimension] = size, name
+        for name, wanted in self.inputs.items():
+            for axis, (dim, size) in enumerate(zip(wanted.shape, shapes[name])):
+                if size != (needed := dims.evaluate(dim, sizes)):
+                    origin = f', as {dim} is in "{sources[str(dim)]}"' if str(dim) in sources else ""
+                    raise _misfit(name, shapes[name], wanted, f"axis {axis} must have size {needed}{origin}")
+        return sizes
+
+    def _check_names(self, feeds: Mapping[str, Any]) -> None:
+        missing = [name for name in self.inputs if name not in feeds]
+        for name in feeds:
+            if name not in self.inputs:
+                close = difflib.get_close_matches(str(name), missing, n=1)
+                advice = (
+                    f'did you mean "{close[0]}"?' if close else f"the inputs are {', '.join(self.inputs) or 'none'}"
+                )
+                raise TypeError(f'there is no input named "{name}"; {advice}')
+        if missing:
+            raise TypeError("missing inputs; pass " + ", ".join(f'"{name}": {self.inputs[name]}' for name in missing))
+
+
+def _misfit(name: str, shape: tuple[int, ...], wanted: TensorType, reason: str) -> TypeError:
+    return TypeError(f'input "{name}" has the shape {list(shape)}, but must be {wanted}: {reason}')
+
+
+def _as_array(name: str, given: Any, wanted: TensorType) -> Array:
+    if isinstance(given, np.ndarray | np.generic):
+        array = np.asarray(given)
+    elif hasattr(given, "__dlpack__"):
+        array = np.from_dlpack(given)
+    else:
+        array = _from_python(name, given, wanted)
+    if array.dtype.name != wanted.dtype:
+        advice = f'convert it with .astype("{wanted.dtype}")'
+        raise TypeError(f'input "{name}" is {array.dtype.name}, but must be {wanted.dtype}; {advice}')
+    return np.require(array, wanted.dtype.numpy, ["C", "A"]).view(wanted.dtype.numpy)
+
+
+def _from_python(name: str, given: Any, wanted: TensorType) -> Array:
+    """Numbers and nested lists have no data type of their own, so they take the input's if it can hold them."""
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise TypeError(f'input "{name}" is not a rectangular array: {error}') from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f'input "{name}" must be an array of {wanted.dtype}, not {type(given).__name__}')
+    with np.errstate(all="ignore"):
+        converted = array.astype(wanted.dtype.numpy)
+    if not wanted.dtype.is_float and not np.array_equal(converted, array):
+        raise TypeError(f'input "{name}" has values that {wanted.dtype} cannot hold')
+    return converted

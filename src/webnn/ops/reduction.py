@@ -1,0 +1,100 @@
+"""Core operators that combine the elements along axes. Narrow floats accumulate in float32."""
+
+from collections.abc import Sequence
+
+from webnn.ir import Checker, DataType, Dim, Operand, Shape, TensorType, Value, operator, ranks
+from webnn.ir.types import ANY, NUMBERS, int32, int64
+
+Axes = Sequence[int]
+
+
+def reduced_shape(shape: Shape, axes: Axes, keep_dimensions: bool) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep_dimensions or axis not in axes)
+
+
+def _reduced(check: Checker, input: Value, axes: Axes | None, keep_dimensions: bool) -> TensorType:
+    axes = range(input.rank) if axes is None else axes
+    check.axes(axes, input.rank)
+    check.settle(axes=sorted(axes))
+    return TensorType(input.dtype, reduced_shape(input.shape, axes, keep_dimensions))
+
+
+@operator(input=NUMBERS)
+def reduce_sum(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
+    """Sum along `axes`; by default, all."""
+    return _reduced(check, input, axes, keep_dimensions)
+
+
+@operator(input=NUMBERS)
+def reduce_product(
+    check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False
+) -> TensorType:
+    """Multiply along `axes`; by default, all."""
+    return _reduced(check, input, axes, keep_dimensions)
+
+
+@operator(input=NUMBERS)
+def reduce_max(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
+    """The largest element along `axes`; by default, all. No elements give the type's lowest value."""
+    return _reduced(check, input, axes, keep_dimensions)
+
+
+@operator(input=NUMBERS)
+def reduce_min(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
+    """The smallest element along `axes`; by default, all. No elements give the type's highest value."""
+    return _reduced(check, input, axes, keep_dimensions)
+
+
+def _position(check: Checker, input: Value, axis: int, keep_dimensions: bool, data_type: DataType) -> TensorType:
+    check.axis(axis, input.rank)
+    check.that(data_type in (int32, int64), f"output_data_type is {data_type}, but must be int32 or int64")
+    check.at_most(1, input.shape[axis], "the axis needs at least {} element, but has {}")
+    return TensorType(data_type, reduced_shape(input.shape, [axis], keep_dimensions))
+
+
+@operator(input=Operand(NUMBERS, ranks(1)))
+def arg_max(
+    check: Checker, input: Value, axis: int, *, keep_dimensions: bool = False, output_data_type: DataType = int32
+) -> TensorType:
+    """The position of the first NaN along `axis`, or else of the first largest element."""
+    return _position(check, input, axis, keep_dimensions, output_data_type)
+
+
+@operator(input=Operand(NUMBERS, ranks(1)))
+def arg_min(
+    check: Checker, input: Value, axis: int, *, keep_dimensions: bool = False, output_data_type: DataType = int32
+) -> TensorType:
+    """The position of the first NaN along `axis`, or else of the first smallest element."""
+    return _position(check, input, axis, keep_dimensions, output_data_type)
+
+
+@operator(input=Operand(NUMBERS, ranks(1)))
+def cumulative_sum(
+    check: Checker, input: Value, axis: int, *, exclusive: bool = False, reversed: bool = False
+) -> TensorType:
+    """Running totals along `axis`. An exclusive total leaves out the element at its own position."""
+    check.axis(axis, input.rank)
+    return input.type
+
+
+@operator(input=Operand(NUMBERS, ranks(1)))
+def top_k(
+    check: Checker, input: Value, k: Dim, *, axis: int | None = None, largest: bool = True
+) -> Sequence[TensorType]:
+    """The `k` largest or smallest elements along `axis` (by default, the last) in order, and their int64 positions.
+
+    Equal elements keep their order, and NaN counts as the largest.
+    """
+    axis = input.rank - 1 if axis is None else axis
+    check.axis(axis, input.rank)
+    check.at_most(0, k, "k must be at least {}, not {}")
+    check.at_most(k, input.shape[axis], "k is {}, but the axis has only {} elements")
+    check.settle(axis=axis)
+    shape = (*input.shape[:axis], k, *input.shape[axis + 1 :])
+    return TensorType(input.dtype, shape), TensorType(int64, shape)
+
+
+@operator(input=Operand(ANY, ranks(1, 1)))
+def non_zero(check: Checker, input: Value) -> TensorType:
+    """The positions of a vector's elements that are not zero."""
+    return TensorType(int64, [check.new_dimension()])
