@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("WEBNN_VERIFY", "1")
+
+OPT_IN = {
+    "full": "slow, or needs downloads or optional packages; CI runs these",
+    "manual": "needs hardware, programs or time that CI lacks",
+}
+
+
+def pytest_addoption(parser):
+    for name, meaning in OPT_IN.items():
+        parser.addoption(f"--{name}", action="store_true", help=f"also run tests marked {name}: {meaning}")
+
+
+def pytest_configure(config):
+    for name, meaning in OPT_IN.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = [name for name in OPT_IN if not config.getoption(name)]
+    unwanted = {item for item in items if any(item.get_closest_marker(name) for name in left_out)}
+    config.hook.pytest_deselected(items=list(unwanted))
+    items[:] = [item for item in items if item not in unwanted]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ["WEBNN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
