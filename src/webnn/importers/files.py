@@ -1,0 +1,96 @@
+"""Finds a model and the files that belong to it, on disk or on the Hugging Face Hub."""
+
+from __future__ import annotations
+
+import mmap
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from webnn.errors import NotSupportedError, OperationError
+from webnn.ir import Array
+
+HUB_PREFIX = "hf://"
+
+
+def map_file(path: Path) -> Array:
+    """A file's bytes, read-only. Pages are read when first touched, and the system may drop them again."""
+    if path.stat().st_size == 0:
+        return np.empty(0, np.uint8)
+    with path.open("rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def _outside(location: str) -> OperationError:
+    return OperationError(f'the external data "{location}" lies outside the model\'s folder; copy it beside the model')
+
+
+def _check_relative(location: str) -> None:
+    # Windows' rules are the stricter: they know both separators, and drives.
+    if (path := PureWindowsPath(location)).anchor or ".." in path.parts:
+        raise _outside(location)
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    path: Path
+
+    def fetch(self) -> Path:
+        if self.path.is_dir():
+            models = sorted(str(path) for pattern in ("*.onnx", "*.tflite") for path in self.path.glob(pattern))
+            advice = f"did you mean {models[0]}?" if models else "pass the path of an .onnx or .tflite file"
+            raise IsADirectoryError(f"{self.path} is a folder; {advice}")
+        if not self.path.is_file():
+            raise FileNotFoundError(
+                f"there is no file at {self.path}; pass the path of an .onnx or .tflite file, or hf://owner/repo/path"
+            )
+        return self.path
+
+    def beside(self, location: str) -> Path:
+        _check_relative(location)
+        path = self.path.parent / location
+        if not path.is_file():
+            raise OperationError(f"the model keeps its weights in {path}, which is missing; copy it beside the model")
+        # In Hugging Face's cache, the model and its data are both links into one folder of blobs.
+        folders = self.path.parent.resolve(), self.path.resolve().parent
+        if not any(map(path.resolve().is_relative_to, folders)):
+            raise _outside(location)
+        return path
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repository: str
+    revision: str | None
+    name: str
+
+    @staticmethod
+    def at(address: str) -> HubFile:
+        if not (parts := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", address)):
+            raise TypeError(f"{address} names no file; write hf://owner/repo/path or hf://owner/repo@revision/path")
+        return HubFile(parts[1], parts[2], parts[3])
+
+    def fetch(self) -> Path:
+        try:
+            import huggingface_hub
+        except ImportError:
+            raise NotSupportedError("hf:// addresses need huggingface_hub: pip install huggingface_hub") from None
+        try:
+            return Path(huggingface_hub.hf_hub_download(self.repository, self.name, revision=self.revision))
+        except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
+            raise OperationError(
+                f"{self.name} could not be fetched from {self.repository}; check the address, the connection and, "
+                f"for a private model, HF_TOKEN: {error}"
+            ) from error
+
+    def beside(self, location: str) -> Path:
+        _check_relative(location)
+        name = posixpath.normpath(posixpath.join(posixpath.dirname(self.name), location))
+        return HubFile(self.repository, self.revision, name).fetch()
+
+
+def nothing_beside(location: str) -> Path:
+    raise OperationError(f'the model keeps its weights in "{location}"; load it by its path, so that they can be found')

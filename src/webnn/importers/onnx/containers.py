@@ -1,0 +1,9 @@
+"""Sequences and optionals."""
+
+
+class TensorSequence:
+    pass
+
+
+class Maybe:
+    pass

@@ -1,0 +1,80 @@
+"""Reads tensors as numbers and sizes while importing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from webnn import ops
+from webnn.errors import NotSupportedError
+from webnn.ir import Array, Constant, Dim, Value, dims
+from webnn.ir.types import int64
+from webnn.passes.folding import known_dimensions
+
+MAX_SIZES = 65536
+"""The most elements that a tensor of sizes may have."""
+
+
+class NotStatic(NotSupportedError):
+    """Importing needs the contents of `values` and the numbers for `sizes`. Binding some inputs may provide them."""
+
+    def __init__(self, values: Sequence[Value] = (), sizes: Sequence[Dim] = ()) -> None:
+        super().__init__("a rank or an option that depends on computed data is not supported")
+        self.values, self.sizes = values, sizes
+
+
+def array_of(value: Value) -> Array:
+    if isinstance(value, Constant):
+        return value.array
+    if 0 in value.shape:
+        return np.zeros([number_of(size) for size in value.shape], value.dtype.numpy)
+    raise NotStatic(values=[value])
+
+
+def number_of(size: Dim) -> int:
+    if isinstance(size, int):
+        return size
+    raise NotStatic(sizes=[size])
+
+
+def scalar(value: Value) -> Value:
+    return ops.reshape(value, [])
+
+
+def as_tensor(sizes: Sequence[Dim]) -> Value:
+    return ops.dimensions(sizes, [len(sizes)])
+
+
+def as_scalar(size: Dim) -> Value:
+    return ops.dimensions([size], [])
+
+
+def elements_of(value: Value) -> list[Dim | Value]:
+    """Each element of a small tensor: a dimension where that is known, and else an int64 scalar."""
+    if (count := number_of(value.type.size)) > MAX_SIZES:
+        raise NotSupportedError(f"a list of {count} sizes is not supported; the limit is {MAX_SIZES}")
+    if (known := known_dimensions(value := ops.cast(value, int64))) is not None:
+        return list(known)
+    if value.rank == 1 and (joined := value.made_by(ops.concat)):
+        return [element for part in joined["inputs"] for element in elements_of(part)]
+    flat = ops.reshape(value, [count])
+    return [scalar(ops.slice(flat, [position], [1])) for position in range(count)]
+
+
+def dimensions_of(value: Value, low: int = 0) -> list[Dim]:
+    return [ops.dimension_of(each, low) if isinstance(each, Value) else each for each in elements_of(value)]
+
+
+def bounds_of(value: Value) -> list[Dim]:
+    """Positions that may lie far outside any axis, as the ends of a slice do."""
+    reach = dims.MAX_SIZE + 1
+    return [
+        ops.dimension_of(ops.min(ops.max(each, each.like(-reach)), each.like(reach)), -reach, reach)
+        if isinstance(each, Value)
+        else each
+        for each in elements_of(value)
+    ]
+
+
+def require(zero: Dim, text: str, template: str = "", shown: Sequence[Dim] = ()) -> None:
+    """Fails at dispatch unless `zero` is 0, with the literal `text` and then `template` filled with `shown`."""
+    ops.require(zero=zero, message=text.replace("{", "{{").replace("}", "}}") + template, shown=shown)

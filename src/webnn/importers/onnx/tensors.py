@@ -1,0 +1,88 @@
+"""Reads a model's tensors, without copying those that lie in a file."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import SparseTensorProto, TensorProto
+
+from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.files import map_file
+from webnn.ir import Array, DataType
+from webnn.ir.types import NIBBLES
+
+OWN_FILE = ""
+"""The location of external data that lies in the model's own file."""
+
+MAX_SPARSE_BYTES = 1 << 30
+
+_RENAMED = {"FLOAT": "float32", "DOUBLE": "float64"}
+_DATA_TYPES = {
+    code: DataType(ours)
+    for name, code in TensorProto.DataType.items()
+    if (ours := _RENAMED.get(name, name.lower())) in set(DataType)
+}
+
+
+def data_type_of(code: int) -> DataType:
+    if code in _DATA_TYPES:
+        return _DATA_TYPES[code]
+    if code not in TensorProto.DataType.values() or code == TensorProto.UNDEFINED:
+        raise OperationError(f"{code} is not an ONNX data type")
+    raise NotSupportedError(f"the data type {TensorProto.DataType.Name(code).lower()} is not supported")
+
+
+class TensorReader:
+    """`content` is the model's own file, and `locate` finds the file that an external location names."""
+
+    def __init__(self, content: Array, locate: Callable[[str], Path]) -> None:
+        self._files, self._locate = {OWN_FILE: content}, locate
+
+    def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        if min(tensor.dims, default=0) < 0:
+            raise OperationError(f"a tensor has the shape {list(tensor.dims)}")
+        if isinstance(tensor, SparseTensorProto):
+            return self._densified(tensor)
+        dtype = data_type_of(tensor.data_type)
+        count = math.prod(tensor.dims)
+        length = (count * dtype.bits + 7) // 8
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external(tensor, length)
+        elif tensor.HasField("raw_data"):
+            data = np.frombuffer(tensor.raw_data, np.uint8)
+        else:
+            return onnx.numpy_helper.to_array(tensor)
+        if data.size != length:
+            raise OperationError(
+                f'the tensor "{tensor.name}" has {data.size} bytes, but {dtype}{list(tensor.dims)} takes {length}'
+            )
+        if dtype in NIBBLES:
+            data = np.stack([data & 15, data >> 4], axis=-1).reshape(-1)[:count]
+        elif dtype is DataType.boolean:
+            data = data != 0
+        return data.view(dtype.numpy).reshape(tensor.dims)
+
+    def _external(self, tensor: TensorProto, length: int) -> Array:
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        if "location" not in place:
+            raise OperationError(f'the tensor "{tensor.name}" has external data but names no file')
+        if (location := place["location"]) not in self._files:
+            self._files[location] = map_file(self._locate(location))
+        start = int(place.get("offset", 0))
+        end = start + (int(place.get("length", 0)) or length)
+        if not 0 <= start <= end <= self._files[location].size:
+            raise OperationError(
+                f'the tensor "{tensor.name}" takes bytes {start} to {end} of {location or "the model"}, which has only '
+                f"{self._files[location].size}; download or export the model again"
+            )
+        return self._files[location][start:end]
+
+    def _densified(self, tensor: SparseTensorProto) -> Array:
+        values, indices = self.read(tensor.values), self.read(tensor.indices)
+        if math.prod(tensor.dims) * values.itemsize > MAX_SPARSE_BYTES:
+            raise NotSupportedError(f"a sparse tensor of shape {list(tensor.dims)} is over the limit of 1 GiB")
+        dense = np.zeros(tensor.dims, values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        return dense
