@@ -76,6 +76,10 @@ class Checker:
             return
         if dims.differ(dim, 0):
             self.fail(problem.format(*shown), hint)
+        self.defer(dim, problem, *shown)
+
+    def defer(self, dim: Dim, problem: str, *shown: Dim) -> None:
+        """Requires `dim == 0` of a graph that runs, without trying to decide it now."""
         where = self.where.replace("{", "{{").replace("}", "}}")
         self.conditions.append(Condition(dim, f"{where}: {problem}", shown))
 

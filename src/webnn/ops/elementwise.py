@@ -3,7 +3,7 @@
 import inspect
 from typing import Literal
 
-from webnn.ir import Checker, DataType, TensorType, Value, operator, same_as
+from webnn.ir import Checker, DataType, Operand, TensorType, Value, operator, same_as
 from webnn.ir.operator import Operator
 from webnn.ir.types import ANY, FLOATS, INTEGERS, NUMBERS, SIGNED, boolean
 
@@ -11,7 +11,7 @@ Relation = Literal["==", "!=", "<", "<="]
 BITS = INTEGERS | {boolean}
 
 
-def unary(name: str, types: frozenset[DataType], doc: str) -> Operator[[Value], Value]:
+def unary(name: str, types: Operand | frozenset[DataType], doc: str) -> Operator[[Value], Value]:
     def rule(check: Checker, input: Value) -> TensorType:
         return input.type
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks
 from webnn.ir.types import ANY
+from webnn.ops.scalars import cast_number
 
 PaddingMode = Literal["constant", "edge", "reflection"]
 
@@ -54,6 +55,12 @@ def slice(
     return TensorType(input.dtype, map(dims.ceildiv, sizes, strides))
 
 
+def slice_axis(input: Value, axis: int, start: Dim, size: Dim) -> Value:
+    """The `size` elements that begin at `start` along one axis."""
+    starts = [start if other == axis else 0 for other in range(input.rank)]
+    return slice(input, starts, (*input.shape[:axis], size, *input.shape[axis + 1 :]))
+
+
 @operator(input=ANY)
 def reverse(check: Checker, input: Value, *, axes: Sequence[int] | None = None) -> TensorType:
     """Reverse the order of elements along `axes`; by default, all."""
@@ -97,4 +104,5 @@ def pad(
                 check.at_most(width, dims.maximum(size - 1, 0), "a reflection of {} is wider than the {} there are")
             elif mode == "edge":
                 check.at_most(dims.minimum(width, 1), size, "edge padding needs {} element, but the axis has {}")
+    check.settle(value=cast_number(value, input.dtype))
     return TensorType(input.dtype, map(dims.total, zip(beginning_padding, input.shape, ending_padding)))

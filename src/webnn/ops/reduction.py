@@ -2,47 +2,32 @@
 
 from collections.abc import Sequence
 
-from webnn.ir import Checker, DataType, Dim, Operand, Shape, TensorType, Value, operator, ranks
-from webnn.ir.types import ANY, NUMBERS, int32, int64
+from webnn.ir import Checker, DataType, Dim, Operand, Operator, Shape, TensorType, Value, operator, ranks
+from webnn.ir.types import ANY, NUMBERS, WEBNN, int8, int32, int64, uint8
 
 Axes = Sequence[int]
+SUMMABLE = Operand(NUMBERS, webnn_types=WEBNN - {int8, uint8})
 
 
 def reduced_shape(shape: Shape, axes: Axes, keep_dimensions: bool) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep_dimensions or axis not in axes)
 
 
-def _reduced(check: Checker, input: Value, axes: Axes | None, keep_dimensions: bool) -> TensorType:
-    axes = range(input.rank) if axes is None else axes
-    check.axes(axes, input.rank)
-    check.settle(axes=sorted(axes))
-    return TensorType(input.dtype, reduced_shape(input.shape, axes, keep_dimensions))
+def reducer(name: str, operand: Operand | frozenset[DataType], what: str, note: str = "") -> Operator[..., Value]:
+    def rule(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
+        axes = range(input.rank) if axes is None else axes
+        check.axes(axes, input.rank)
+        check.settle(axes=sorted(axes))
+        return TensorType(input.dtype, reduced_shape(input.shape, axes, keep_dimensions))
+
+    rule.__name__, rule.__doc__ = name, f"{what} along `axes`; by default, all. {note}".strip()
+    return operator(input=operand)(rule)
 
 
-@operator(input=NUMBERS)
-def reduce_sum(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
-    """Sum along `axes`; by default, all."""
-    return _reduced(check, input, axes, keep_dimensions)
-
-
-@operator(input=NUMBERS)
-def reduce_product(
-    check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False
-) -> TensorType:
-    """Multiply along `axes`; by default, all."""
-    return _reduced(check, input, axes, keep_dimensions)
-
-
-@operator(input=NUMBERS)
-def reduce_max(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
-    """The largest element along `axes`; by default, all. No elements give the type's lowest value."""
-    return _reduced(check, input, axes, keep_dimensions)
-
-
-@operator(input=NUMBERS)
-def reduce_min(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
-    """The smallest element along `axes`; by default, all. No elements give the type's highest value."""
-    return _reduced(check, input, axes, keep_dimensions)
+reduce_sum = reducer("reduce_sum", SUMMABLE, "The sum")
+reduce_product = reducer("reduce_product", SUMMABLE, "The product")
+reduce_max = reducer("reduce_max", NUMBERS, "The largest element", "No elements give the type's lowest value.")
+reduce_min = reducer("reduce_min", NUMBERS, "The smallest element", "No elements give the type's highest value.")
 
 
 def _position(check: Checker, input: Value, axis: int, keep_dimensions: bool, data_type: DataType) -> TensorType:
@@ -68,7 +53,7 @@ def arg_min(
     return _position(check, input, axis, keep_dimensions, output_data_type)
 
 
-@operator(input=Operand(NUMBERS, ranks(1)))
+@operator(input=Operand(NUMBERS, ranks(1), webnn_types=SUMMABLE.webnn_types))
 def cumulative_sum(
     check: Checker, input: Value, axis: int, *, exclusive: bool = False, reversed: bool = False
 ) -> TensorType:

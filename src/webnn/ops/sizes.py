@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from webnn.ir import Checker, Dim, Operand, Symbolic, TensorType, Value, dims, operator, ranks
+from webnn.ir import Checker, Constant, DataType, Dim, Operand, Symbolic, TensorType, Value, dims, operator, ranks
 from webnn.ir.types import int64
+from webnn.ops.elementwise import cast
 
 
 @operator(effect=True)
@@ -38,3 +39,8 @@ def dimension_of(scalar: Value, low: int = 0, high: int = dims.MAX_SIZE) -> Symb
     node = read_dimension(scalar, low=low, high=high).made_by(read_dimension)
     assert node is not None
     return node.defines[0]
+
+
+def size_as(size: Dim, dtype: DataType) -> Value:
+    """The value of a dimension, as a scalar."""
+    return Constant.of(size, dtype) if isinstance(size, int) else cast(dimensions([size], []), dtype)

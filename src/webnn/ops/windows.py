@@ -11,6 +11,7 @@ from webnn.ir import Checker, Dim, Operand, Shape, TensorType, Value, dims, oper
 from webnn.ir.types import NUMBERS
 
 Padding = Sequence[tuple[Dim, Dim]]
+InputLayout = Literal["nchw", "nhwc"]
 
 
 def split_layout(shape: Shape, channels_last: bool) -> tuple[Dim, Dim, Shape]:
@@ -22,6 +23,27 @@ def join_layout(batch: Dim, channels: Dim, spatial: Sequence[Dim], channels_last
     return (batch, *spatial, channels) if channels_last else (batch, channels, *spatial)
 
 
+def padding_pairs(padding: Sequence[Dim]) -> Padding:
+    """From WebNN's flat list, which has each axis's beginning and then its ending."""
+    return list(zip(padding[::2], padding[1::2]))
+
+
+def check_window_options(
+    check: Checker,
+    count: int,
+    window: Sequence[Dim],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Padding,
+) -> None:
+    for name, option in ("window", window), ("strides", strides), ("dilations", dilations), ("padding", padding):
+        check.length(name, option, count)
+    check.that(min(*strides, *dilations) > 0, "strides and dilations must be positive")
+    for taps, widths in zip(window, padding):
+        check.at_most(1, taps, "a window needs at least {} element, not {}")
+        check.at_most(0, dims.minimum(*widths), "padding must be at least {}, not {}")
+
+
 def window_counts(
     check: Checker,
     spatial: Shape,
@@ -30,17 +52,35 @@ def window_counts(
     dilations: Sequence[int],
     padding: Padding,
 ) -> Shape:
-    for name, option in ("window", window), ("strides", strides), ("dilations", dilations), ("padding", padding):
-        check.length(name, option, len(spatial))
-    check.that(min(*strides, *dilations) > 0, "strides and dilations must be positive")
+    check_window_options(check, len(spatial), window, strides, dilations, padding)
     counts = []
     for size, taps, stride, dilation, (beginning, ending) in zip(spatial, window, strides, dilations, padding):
-        check.at_most(1, taps, "a window needs at least {} element, not {}")
-        check.at_most(0, dims.minimum(beginning, ending), "padding must be at least {}, not {}")
         reach, padded = (taps - 1) * dilation + 1, beginning + size + ending
         check.at_most(reach, padded, "the window spans {} elements, but the padded input has only {}")
         counts.append((padded - reach) // stride + 1)
     return tuple(counts)
+
+
+def convolved_type(
+    check: Checker,
+    input: Value,
+    filter_shape: Shape,
+    bias: Value | None,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Padding,
+    groups: int,
+    channels_last: bool,
+) -> TensorType:
+    batch, channels, spatial = split_layout(input.shape, channels_last)
+    features, group_channels, *window = filter_shape
+    check.that(groups > 0, f"groups is {groups}, but must be positive")
+    check.equal(channels, group_channels * groups, "the input has {} channels but the filter's groups take {}")
+    check.zero(features % groups, "{} output channels do not divide into {} groups", features, groups)
+    if bias is not None:
+        check.same_shape(bias.shape, [features], "bias")
+    counts = window_counts(check, spatial, window, strides, dilations, padding)
+    return TensorType(input.dtype, join_layout(batch, features, counts, channels_last))
 
 
 @operator(input=Operand(NUMBERS, ranks(3)), filter=same_as("input", ranks(3)), bias=same_as("input", ranks(1, 1)))
@@ -57,15 +97,7 @@ def convolution(
     channels_last: bool = False,
 ) -> TensorType:
     """Correlate with `filter`, which is [output channel, input channel in the group, *window] in either layout."""
-    batch, channels, spatial = split_layout(input.shape, channels_last)
-    features, group_channels, *window = filter.shape
-    check.that(groups > 0, f"groups is {groups}, but must be positive")
-    check.equal(channels, group_channels * groups, "the input has {} channels but the filter's groups take {}")
-    check.zero(features % groups, "{} output channels do not divide into {} groups", features, groups)
-    if bias is not None:
-        check.same_shape(bias.shape, [features], "bias")
-    counts = window_counts(check, spatial, window, strides, dilations, padding)
-    return TensorType(input.dtype, join_layout(batch, features, counts, channels_last))
+    return convolved_type(check, input, filter.shape, bias, strides, dilations, padding, groups, channels_last)
 
 
 @operator(input=Operand(NUMBERS, ranks(3)))
