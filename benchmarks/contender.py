@@ -1,0 +1,82 @@
+"""An engine in a process of its own, frozen between its turns so that its idle threads take no processor time."""
+
+import multiprocessing
+import sys
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import psutil
+from engines import ENGINES, Settings
+from workloads import Workload
+
+
+class EngineFailed(Exception):
+    pass
+
+
+class Contender:
+    """Loads the model and does one job, which is the same for every engine."""
+
+    def __init__(self, engine: str, path: Path, workload: Workload, settings: Settings) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self._pipe, other_end = spawn.Pipe()
+        self._process = spawn.Process(target=_work, args=(other_end, engine, path, workload, settings), daemon=True)
+        self._process.start()
+        other_end.close()
+        self._control = psutil.Process(self._process.pid)
+        self.first_result_seconds, self.results, self.peak_bytes = self._answer()
+
+    def take_turn(self, seconds: float) -> list[float]:
+        """The time of each job that it did in about `seconds`, but for the first, which warms the caches."""
+        self._control.resume()
+        self._pipe.send(seconds)
+        timings, self.peak_bytes = self._answer()
+        return timings
+
+    def _answer(self) -> Any:
+        try:
+            answer = self._pipe.recv()
+        except EOFError:
+            self._process.join()
+            raise EngineFailed(f"the process ended with the code {self._process.exitcode}") from None
+        if isinstance(answer, EngineFailed):
+            raise answer
+        self._control.suspend()
+        return answer
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def _work(pipe: Connection, engine: str, path: Path, workload: Workload, settings: Settings) -> None:
+    rng = np.random.default_rng(0)
+    try:
+        job, start = workload.make_job(rng), time.perf_counter()
+        run = ENGINES[engine](path, settings)
+        results = list(job(run))
+        pipe.send((time.perf_counter() - start, results, _peak_bytes()))
+        del results
+        while True:
+            deadline, timings = pipe.recv() + time.perf_counter(), []
+            while len(timings) < 2 or time.perf_counter() < deadline:
+                job, start = workload.make_job(rng), time.perf_counter()
+                job(run)
+                timings.append(time.perf_counter() - start)
+            pipe.send((timings[1:], _peak_bytes()))
+    except Exception as error:
+        pipe.send(EngineFailed(" ".join(f"{type(error).__name__}: {error}".split())))
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

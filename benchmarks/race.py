@@ -1,0 +1,193 @@
+"""Time webnn beside other engines on the same files, in one run, and print a Markdown table.
+
+    python benchmarks/race.py FOLDER [WORKLOAD or SET ...]
+
+FOLDER holds the models; those that are missing are made as by models.py. The sets are race (the default), untuned
+(other lengths, batches and image sizes), zoo (other models) and tflite. Engines take turns, so that drift in the
+machine affects them alike, and every job has new input values. A time is the median of the turns' medians.
+
+The first engine is the baseline. The error is the largest difference from its result, over the largest value of that
+output. For a quantised model, the distance is the mean difference from the float model's result, over the baseline's.
+"""
+
+import argparse
+import json
+import math
+import platform
+import statistics
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import models
+import numpy as np
+import psutil
+from contender import Contender, EngineFailed
+from engines import ENGINES, Settings
+from workloads import SETS, TFLITE, Workload
+
+WORKLOADS = {name: workload for members in SETS.values() for name, workload in members.items()}
+TURN_SECONDS = 0.3
+
+
+@dataclass
+class Result:
+    failure: str | None = None
+    ms: float | None = None
+    error: float | None = None
+    distance: float | None = None
+    peak_mb: float | None = None
+    cold_start_s: float | None = None
+    warm_start_s: float | None = None
+
+
+def relative_error(results: list[np.ndarray], truths: list[np.ndarray]) -> float:
+    if [result.shape for result in results] != [truth.shape for truth in truths]:
+        return math.inf
+    errors = [
+        np.abs(result.astype(float) - truth).max() / (np.abs(truth).max() or 1)
+        for result, truth in zip(results, truths)
+        if truth.size
+    ]
+    return float(np.max(errors))
+
+
+def race(folder: Path, workload: Workload, engines: list[str], settings: Settings, rounds: int) -> dict[str, Result]:
+    path = models.ensure(folder, workload.model)
+    results = {engine: Result() for engine in engines}
+    with ExitStack() as processes:
+        contenders = {}
+        for engine in engines:
+            try:
+                contenders[engine] = processes.enter_context(Contender(engine, path, workload, settings))
+            except EngineFailed as failure:
+                results[engine].failure = str(failure)
+        turns: dict[str, list[float]] = {engine: [] for engine in contenders}
+        for _ in range(rounds):
+            for engine, contender in contenders.items():
+                turns[engine].append(statistics.median(contender.take_turn(TURN_SECONDS)))
+    for engine, contender in contenders.items():
+        results[engine].peak_mb = contender.peak_bytes / 2**20
+        results[engine].ms = 1000 * statistics.median(turns[engine]) if rounds else None
+    if baseline := contenders.get(engines[0]):
+        for engine, contender in contenders.items():
+            results[engine].error = relative_error(contender.results, baseline.results)
+        if workload.original:
+            with Contender(engines[0], models.ensure(folder, workload.original), workload, settings) as original:
+                distances = {e: np.abs(c.results[0] - original.results[0]).mean() for e, c in contenders.items()}
+            for engine, distance in distances.items():
+                results[engine].distance = float(distance / distances[engines[0]])
+    return results
+
+
+def time_starts(path: Path, workload: Workload, engine: str, settings: Settings) -> list[float]:
+    """Seconds from before the import to the first result, in two new processes that share a new cache."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in "cold", "warm":
+            with Contender(engine, path, workload, replace(settings, cache=cache)) as contender:
+                seconds.append(contender.first_result_seconds)
+    return seconds
+
+
+def speed_ups(results: dict[str, Result]) -> dict[str, float]:
+    """How many times faster webnn is than the baseline, and than the fastest other engine."""
+    baseline = next(iter(results))
+    times = {engine: result.ms for engine, result in results.items() if result.ms}
+    if (ours := times.pop("webnn", None)) is None or baseline not in times:
+        return {}
+    return {baseline: times[baseline] / ours, "fastest peer": min(times.values()) / ours}
+
+
+def cells(results: dict[str, Result], arguments: argparse.Namespace) -> dict[str, str]:
+    def shown(number: float | None, style: str) -> str:
+        return "" if number is None else style.format(number)
+
+    row = {}
+    if arguments.rounds:
+        row |= {f"{engine} ms": "fails" if r.failure else shown(r.ms, "{:.2f}") for engine, r in results.items()}
+    if ours := results.get("webnn"):
+        ratios = speed_ups(results)
+        peers = [next(iter(results)), "fastest peer"][: len(results) - 1] if arguments.rounds else []
+        row |= {f"against {peer}": shown(ratios.get(peer), "{:.2f}x") for peer in peers}
+        row["error"] = "fails" if ours.failure else shown(ours.error, "{:.0e}")
+        row["distance"] = shown(ours.distance, "{:.2f}x")
+    if arguments.start:
+        row |= {f"{engine} start s": shown(result.warm_start_s, "{:.2f}") for engine, result in results.items()}
+        row |= {"webnn cold s": shown(ours.cold_start_s, "{:.2f}")} if ours else {}
+    if arguments.memory:
+        row |= {f"{engine} MB": shown(result.peak_mb, "{:.0f}") for engine, result in results.items()}
+    return row
+
+
+def print_row(name: str, row: dict[str, str]) -> None:
+    print(f"| {name:22} |", *(f"{text:>{max(len(title), 7)}} |" for title, text in row.items()), flush=True)
+
+
+def print_summary(table: dict[str, dict[str, Result]]) -> None:
+    ratios: dict[str, list[float]] = {}
+    print()
+    for name, results in table.items():
+        for peer, ratio in speed_ups(results).items():
+            ratios.setdefault(peer, []).append(ratio)
+        for engine, result in results.items():
+            if result.failure:
+                print(f"{engine} fails on {name}: {result.failure[:300]}")
+    for peer, found in ratios.items():
+        mean = statistics.geometric_mean(found)
+        print(f"Against {peer}: geometric mean {mean:.2f}x, worst {min(found):.2f}x, over {len(found)} workloads.")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="workload", default=["race"], help=", ".join(WORKLOADS))
+    parser.add_argument("--engines", help="default: ort,openvino,webnn, or litert,webnn for TensorFlow Lite models")
+    parser.add_argument("--threads", type=int, default=psutil.cpu_count())
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine; 0 only compares results")
+    parser.add_argument("--instruction-set", help="avx2 holds webnn and OpenVINO to it; ONNX Runtime cannot be held")
+    parser.add_argument("--precision", choices=["model", "bfloat16"], default="model", help="for webnn and OpenVINO")
+    parser.add_argument("--start", action="store_true", help="time a new process's first result, cold and warm")
+    parser.add_argument("--memory", action="store_true", help="show each process's peak memory")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
+    arguments = parser.parse_intermixed_args()
+    arguments.names = [member for name in arguments.names for member in SETS.get(name, [name])]
+    for_tflite = {name in TFLITE for name in arguments.names}
+    if len(for_tflite) > 1:
+        parser.error("ONNX and TensorFlow Lite workloads have different peers; run them separately")
+    arguments.engines = (arguments.engines or ("litert,webnn" if any(for_tflite) else "ort,openvino,webnn")).split(",")
+    for given, known in (arguments.names, WORKLOADS), (arguments.engines, ENGINES):
+        if unknown := [name for name in given if name not in known]:
+            parser.error(f"{', '.join(unknown)} is not one of {', '.join(known)}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    settings = Settings(arguments.threads, arguments.instruction_set, arguments.precision)
+    table: dict[str, dict[str, Result]] = {}
+    for name in arguments.names:
+        workload = WORKLOADS[name]
+        results = race(arguments.folder, workload, arguments.engines, settings, arguments.rounds)
+        for engine, result in results.items():
+            if arguments.start and not result.failure:
+                path = models.ensure(arguments.folder, workload.model)
+                result.cold_start_s, result.warm_start_s = time_starts(path, workload, engine, settings)
+        row = cells(results, arguments)
+        if not table:
+            print_row("workload", {title: title for title in row})
+            print_row("---", dict.fromkeys(row, "---:"))
+        print_row(name, row)
+        table[name] = results
+        if arguments.json:
+            figures = {name: {engine: asdict(result) for engine, result in row.items()} for name, row in table.items()}
+            report = {"platform": platform.platform(), "settings": asdict(settings), "workloads": figures}
+            arguments.json.write_text(json.dumps(report, indent=1), "utf-8")
+    print_summary(table)
+    return any(results["webnn"].failure for results in table.values() if "webnn" in results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
