@@ -27,7 +27,7 @@ def _power(a: Array, b: Array) -> Any:
     return np.where(b >= 0, a ** np.maximum(b, 0), np.where(np.abs(a) == 1, a ** (b % 2), 0))
 
 
-def _applies(operator: Operator[..., Any], function: Callable[..., Any], *, widen: bool) -> None:
+def applies(operator: Operator[..., Any], function: Callable[..., Any], *, widen: bool) -> None:
     implements(operator, widen=widen)(lambda **operands: function(*operands.values()))
 
 
@@ -68,7 +68,7 @@ _APPROXIMATE: dict[Operator[..., Any], Callable[..., Any]] = {
     ops.pow: _power,
 }
 for _operator, _function in (_EXACT | _APPROXIMATE).items():
-    _applies(_operator, _function, widen=_operator in _APPROXIMATE)
+    applies(_operator, _function, widen=_operator in _APPROXIMATE)
 
 
 @implements(ops.compare, widen=False)
