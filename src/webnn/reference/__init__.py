@@ -7,12 +7,15 @@ from webnn.reference import (
     elementwise,
     images,
     indexing,
+    interpolation,
     linear_algebra,
     logic,
     movement,
+    quantization,
     recurrent,
     reduction,
     statistics,
+    transformer,
     windows,
 )
 from webnn.reference.interpreter import evaluate, evaluate_node

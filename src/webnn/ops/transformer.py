@@ -1,0 +1,187 @@
+"""Attention, rotary position embedding, and the key/value cache."""
+
+import math
+from typing import Any, NamedTuple
+
+from webnn.ir import Checker, Dim, Operand, TensorType, Value, operator, ranks, same_as
+from webnn.ir.types import ANY, FLOATS, float32, int64
+from webnn.ops import elementwise
+from webnn.ops.axiswise import along, lengthen, narrow, size_as, with_size
+from webnn.ops.decomposition import decomposes
+from webnn.ops.elementwise import exp, select, sqrt, tanh
+from webnn.ops.indexing import IndexRule, scatter_nd
+from webnn.ops.movement import concat, expand, reshape, transpose
+from webnn.ops.reduction import reduce_max, reduce_sum
+from webnn.ops.sizes import iota
+
+_PER_BATCH = Operand(frozenset({int64}), ranks(1, 1))
+
+
+@operator(
+    query=Operand(FLOATS, ranks(4, 4)),
+    key=same_as("query", ranks(4, 4)),
+    value=same_as("query", ranks(4, 4)),
+    mask=same_as("query", ranks(0, 4)),
+    key_counts=_PER_BATCH,
+    query_offsets=_PER_BATCH,
+    sinks=same_as("query", ranks(1, 1)),
+)
+def attention(
+    check: Checker,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    *,
+    key_counts: Value | None = None,
+    query_offsets: Value | None = None,
+    sinks: Value | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    window: int | None = None,
+    softcap: float | None = None,
+) -> TensorType:
+    """Compute softmax(scale * query @ key^T + mask) @ value, on tensors of [batch, head, position, feature].
+
+    With fewer key heads than query heads, each serves a run of neighbouring query heads. `scale` is 1 / sqrt(features)
+    by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one more
+    score for each head, which joins the softmax but has no value.
+
+    Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
+    It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
+    that count on may hold anything. `key_counts` and `query_offsets` broadcast to [batch].
+
+    A query that sees no key, or only scores of minus infinity, gives zeros.
+    """
+    batch, heads, queries, features = query.shape
+    _, key_heads, keys, _ = check.same_shape(key.shape, (batch, *key.shape[1:3], features), "key")
+    check.same_shape(value.shape, (batch, key_heads, keys, value.shape[3]), "value")
+    check.zero(heads % key_heads, "{} query heads do not divide among {} key heads", heads, key_heads)
+    for operand, shape in (mask, (batch, heads, queries, keys)), (key_counts, [batch]), (query_offsets, [batch]):
+        if operand is not None:
+            check.broadcasts_to(operand.shape, shape)
+    if sinks is not None:
+        check.same_shape(sinks.shape, [heads], "sinks")
+    check.that(window is None or window >= 0, f"window is {window}, but must not be negative")
+    check.that(softcap is None or softcap > 0, f"softcap is {softcap}, but must be positive")
+    if scale is None and isinstance(features, int):
+        check.settle(scale=1 / math.sqrt(max(features, 1)))
+    return TensorType(query.dtype, (batch, heads, queries, value.shape[3]))
+
+
+class AttentionStages(NamedTuple):
+    """What `attention` computes on the way, each as [batch, head, query, key]."""
+
+    scaled: Value
+    capped: Value
+    masked: Value
+    weights: Value
+
+
+def _grouped_matmul(a: Value, b: Value) -> Value:
+    """The heads of `a` that share a head of `b` become rows of one matrix, so that `b` is not repeated."""
+    batch, heads, rows, inner = a.shape
+    stacked = reshape(a, (batch, b.shape[1], heads // b.shape[1] * rows, inner))
+    return reshape(stacked @ b, (batch, heads, rows, b.shape[3]))
+
+
+def attention_stages(
+    query: Value,
+    key: Value,
+    mask: Value | None = None,
+    *,
+    key_counts: Value | None = None,
+    query_offsets: Value | None = None,
+    sinks: Value | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    window: int | None = None,
+    softcap: float | None = None,
+) -> AttentionStages:
+    queries, keys = query.shape[2], key.shape[2]
+    scaled = _grouped_matmul(query, transpose(key, permutation=(0, 1, 3, 2)))
+    scaled = scaled / sqrt(size_as(query.shape[3], query.dtype)) if scale is None else scaled * scale
+    capped = scaled if softcap is None else tanh(scaled / softcap) * softcap
+
+    masked = capped if mask is None else capped + mask
+    offsets = size_as(keys - queries, int64) if query_offsets is None else along(query_offsets, 0, 4)
+    here, there, hidden = along(iota(queries), 2, 4) + offsets, iota(keys), query.like(-math.inf)
+    if causal:
+        masked = select(there <= here, masked, hidden)
+    if window is not None:
+        masked = select(there >= here - window, masked, hidden)
+    if key_counts is not None:
+        masked = select(there < along(key_counts, 0, 4), masked, hidden)
+
+    peak = reduce_max(masked, axes=[3], keep_dimensions=True)
+    if sinks is not None:
+        peak = elementwise.max(peak, along(sinks, 1, 4))
+    is_blind = peak.equals(hidden)
+    shift = select(is_blind, peak.like(0), peak)
+    powers = exp(masked - shift)
+    total = reduce_sum(powers, axes=[3], keep_dimensions=True)
+    if sinks is not None:
+        total = total + exp(along(sinks, 1, 4) - shift)
+    return AttentionStages(scaled, capped, masked, powers / select(is_blind, total.like(1), total))
+
+
+@decomposes(attention, compute_in=float32)
+def _weigh_values(value: Value, key_counts: Value | None, **arguments: Any) -> Value:
+    if key_counts is not None:  # A weight of 0 would not silence a NaN.
+        value = select(along(iota(value.shape[2]), 2, 4) < along(key_counts, 0, 4), value, value.like(0))
+    return _grouped_matmul(attention_stages(key_counts=key_counts, **arguments).weights, value)
+
+
+@operator(input=Operand(FLOATS, ranks(1)), cos=same_as("input", ranks(1)), sin=same_as("input", ranks(1)))
+def rotary_embedding(check: Checker, input: Value, cos: Value, sin: Value, *, interleaved: bool = False) -> TensorType:
+    """Rotate pairs of features on the last axis: (x, y) becomes (x cos - y sin, x sin + y cos).
+
+    `cos` and `sin` hold n angles on their last axis, and their other axes broadcast to those of `input`. Pair i is the
+    features (i, n + i), or (2i, 2i + 1) if `interleaved`. Features from 2n on pass unchanged.
+    """
+    check.same_shape(sin.shape, cos.shape, "sin")
+    check.broadcasts_to(cos.shape[:-1], input.shape[:-1])
+    check.at_most(2 * cos.shape[-1], input.shape[-1], "the angles rotate {} features, but there are only {}")
+    return input.type
+
+
+@decomposes(rotary_embedding, compute_in=float32)
+def _rotate_pairs(input: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
+    *leading, features = input.shape
+    last, pairs = input.rank - 1, cos.shape[-1]
+    if interleaved:
+        paired = reshape(narrow(input, last, 0, 2 * pairs), (*leading, pairs, 2))
+        x, y = (reshape(narrow(paired, last + 1, member, 1), (*leading, pairs)) for member in (0, 1))
+    else:
+        x, y = narrow(input, last, 0, pairs), narrow(input, last, pairs, pairs)
+    parts = [x * cos - y * sin, x * sin + y * cos]
+    if interleaved:
+        paired = concat([reshape(part, (*leading, pairs, 1)) for part in parts], last + 1)
+        parts = [reshape(paired, (*leading, 2 * pairs))]
+    if features != 2 * pairs:
+        parts.append(narrow(input, last, 2 * pairs, features - 2 * pairs))
+    return concat(parts, last)
+
+
+@operator(past=Operand(ANY, ranks(4, 4)), new=same_as("past", ranks(4, 4)), starts=_PER_BATCH)
+def extend_cache(check: Checker, past: Value, new: Value, starts: Value, *, length: Dim) -> TensorType:
+    """A concatenation on axis 2 at a point that differs between batch entries, as right-padded caches need.
+
+    Entry b of the result holds the first starts[b] rows of `past`, then the rows of `new`, then zeros up to `length`.
+    When every start is the length of `past` and no room is left, this is `concat([past, new], 2)`. A start that puts
+    a new row outside [0, length - 1] is an OperationError.
+    """
+    shape = check.same_shape(past.shape, with_size(new.shape, 2, past.shape[2]), "past")
+    check.broadcasts_to(starts.shape, shape[:1])
+    check.at_most(past.shape[2], length, "the past has {} rows, but the cache holds only {}")
+    return TensorType(past.dtype, with_size(shape, 2, length))
+
+
+@decomposes(extend_cache)
+def _scatter_new_rows(past: Value, new: Value, starts: Value, length: Dim) -> Value:
+    batch, heads, rows, _ = new.shape
+    starts = along(starts, 0, 4)
+    kept = select(along(iota(length), 2, 4) < starts, lengthen(past, 2, length), past.like(0))
+    places = along(iota(batch), 0, 4), along(iota(heads), 1, 4), along(iota(rows), 2, 4) + starts
+    indices = concat([expand(place, (batch, heads, rows, 1)) for place in places], 3)
+    return scatter_nd(kept, indices, new, rule=IndexRule.STRICT)
