@@ -1,1 +1,31 @@
 """The W3C Web Neural Network API for Python, with its own compiler."""
+
+from webnn.api.activation import MLActivation
+from webnn.api.builder import MLGraphBuilder
+from webnn.api.context import ML, MLContext, MLContextLostInfo, create_context
+from webnn.api.descriptor import MLDimension, MLOperandDescriptor
+from webnn.api.graph import MLGraph
+from webnn.api.model import Model, load
+from webnn.api.operand import MLOperand, MLOperator
+from webnn.api.tensor import MLTensor
+from webnn.errors import InvalidStateError, NotSupportedError, OperationError
+
+__all__ = [
+    "ML",
+    "InvalidStateError",
+    "MLActivation",
+    "MLContext",
+    "MLContextLostInfo",
+    "MLDimension",
+    "MLGraph",
+    "MLGraphBuilder",
+    "MLOperand",
+    "MLOperandDescriptor",
+    "MLOperator",
+    "MLTensor",
+    "Model",
+    "NotSupportedError",
+    "OperationError",
+    "create_context",
+    "load",
+]

@@ -31,7 +31,7 @@ class Signature:
         if not isinstance(feeds, Mapping):
             raise TypeError(f"inputs must be a dictionary from name to array, not {type(feeds).__name__}")
         feeds = {**self.defaults, **feeds}
-        self._check_names(feeds)
+        self.check_names(feeds)
         arrays = {name: _as_array(name, feeds[name], wanted) for name, wanted in self.inputs.items()}
         return arrays, self.sizes({name: array.shape for name, array in arrays.items()})
 
@@ -56,7 +56,7 @@ class Signature:
                     raise _misfit(name, shapes[name], wanted, f"axis {axis} must have size {needed}{origin}")
         return sizes
 
-    def _check_names(self, feeds: Mapping[str, Any]) -> None:
+    def check_names(self, feeds: Mapping[str, Any]) -> None:
         missing = [name for name in self.inputs if name not in feeds]
         for name in feeds:
             if name not in self.inputs:

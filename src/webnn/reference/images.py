@@ -91,3 +91,18 @@ def _pools(operator: Operator[..., Any], combine: Callable[[Array], Any]) -> Non
 _pools(ops.average_pool2d, lambda window: window.mean((0, 1)))
 _pools(ops.l2_pool2d, lambda window: np.sqrt(np.square(window).sum((0, 1))))
 _pools(ops.max_pool2d, lambda window: window.max((0, 1)))
+
+
+@implements(ops.resample2d)
+def resample2d(input: Array, mode: str, scales: object, sizes: Ints, axes: Ints) -> Any:
+    result = input
+    for axis, size in zip(axes, sizes):
+        last = input.shape[axis] - 1
+        coordinates = np.clip((np.arange(size) + 0.5) * (last + 1) / size - 0.5, 0, last)
+        if mode == "linear":
+            below, above = (result.take(side(coordinates).astype(int), axis) for side in (np.floor, np.ceil))
+            fraction = (coordinates % 1).reshape(size, *[1] * (3 - axis))
+            result = below * (1 - fraction) + above * fraction
+        else:
+            result = result.take(np.ceil(coordinates - 0.5).astype(int), axis)
+    return result if input.dtype.kind == "f" else np.rint(result)

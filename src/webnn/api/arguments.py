@@ -1,0 +1,62 @@
+"""Checks and converts a caller's arguments, as the annotations of a definition direct."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
+
+import numpy as np
+
+from webnn.api.catalog import alternatives, spelled
+from webnn.api.descriptor import as_data_type, as_size, is_integer, is_sequence
+from webnn.ir import DataType
+from webnn.ir.types import WEBNN
+
+Converters = Mapping[type, tuple[type, Callable[[Any, str], Any]]]
+"""For a type of the graph: the API's class that stands for it, and a function from that and its name."""
+
+MAX_TENSOR_COUNT = 8192
+
+# The integers in these options are sizes, so none may be 0.
+_SIZES = frozenset({"hidden_size", "new_shape", "output_sizes", "sizes", "splits", "steps", "window_dimensions"})
+# The union of Web IDL's long and unsigned long. Definitions refuse what must not be negative.
+_INTEGERS = range(-(2**31), 2**32)
+
+
+def convert(given: Any, annotation: Any, name: str, converters: Converters | None = None) -> Any:
+    converters = converters or {}
+    for choice in alternatives(annotation):
+        origin = get_origin(choice)
+        if choice is NoneType and given is None:
+            return None
+        if choice in converters and isinstance(given, converters[choice][0]):
+            return converters[choice][1](given, name)
+        if choice is bool and isinstance(given, bool | np.bool_):
+            return bool(given)
+        if choice is int and name.partition("[")[0] in _SIZES and isinstance(given, numbers.Real):
+            return as_size(given, name)
+        if choice is int and is_integer(given):
+            if int(given) not in _INTEGERS:
+                raise TypeError(f"{name} is {given}, which does not fit in 32 bits")
+            return int(given)
+        if choice is float and isinstance(given, numbers.Real) and not isinstance(given, bool):
+            return int(given) if isinstance(given, numbers.Integral) else float(given)
+        if (choice is str or origin is Literal) and isinstance(given, str) and given in (get_args(choice) or [given]):
+            return given
+        if choice is DataType:
+            return as_data_type(given, name, WEBNN)
+        if origin is Sequence and is_sequence(given):
+            (item_type,) = get_args(choice)
+            return tuple(convert(item, item_type, f"{name}[{index}]", converters) for index, item in enumerate(given))
+    raise TypeError(f"{name} must be {_described(annotation)}, not {_briefly(given)}")
+
+
+def _described(annotation: Any) -> str:
+    return " or ".join(
+        f"one of {', '.join(map(repr, get_args(choice)))}" if get_origin(choice) is Literal else spelled(choice)
+        for choice in alternatives(annotation)
+    )
+
+
+def _briefly(given: object) -> str:
+    return "an array (builder.constant makes an operand of one)" if isinstance(given, np.ndarray) else f"{given!r:.80}"

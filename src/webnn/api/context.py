@@ -1,0 +1,226 @@
+"""Contexts: a back end, its options, and the graphs and tensors that live on it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_type_hints
+from weakref import WeakSet
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from webnn import backends
+from webnn.api import data
+from webnn.api.arguments import convert
+from webnn.api.descriptor import as_data_type, as_shape, check_limits
+from webnn.api.graph import MLGraph
+from webnn.api.limits import support_limits
+from webnn.api.resource import Resource
+from webnn.api.tensor import MLTensor
+from webnn.backends import BackendName, Executable, Options
+from webnn.errors import InvalidStateError
+from webnn.ir import Array, DataType, Graph, TensorType
+
+PowerPreference = Literal["default", "high-performance", "low-power"]
+
+
+def create_context(
+    backend: BackendName = "cpu",
+    *,
+    device: Literal["cpu", "gpu", "npu"] | None = None,
+    threads: int | None = None,
+    fallback: bool = True,
+    precision: Literal["model", "bfloat16"] = "model",
+    instruction_set: str | None = None,
+    power_preference: PowerPreference = "default",
+    accelerated: bool = True,
+) -> MLContext:
+    """Make a context that compiles graphs with `backend`.
+
+    Args:
+        device: Which device to use, where the back end has several.
+        threads: How many threads the CPU may use; by default, one a core.
+        fallback: Whether nodes that the back end cannot run may move to the CPU. If not, building raises.
+        precision: "bfloat16" allows matrix products to round their operands to that type.
+        instruction_set: Holds CPU code to "avx512", "avx2" or "neon"; by default, the best that the processor has.
+        power_preference: WebNN's hint. It is recorded, and changes nothing: `backend` and `device` are explicit.
+        accelerated: False asks for the CPU device, as `device="cpu"` does.
+    """
+    given = dict(locals())
+    for name, annotation in get_type_hints(create_context).items():
+        if name in given:
+            convert(given[name], annotation, name)
+    if threads is not None and threads < 1:
+        raise TypeError(f"threads is {threads}, but must be at least 1")
+    if not accelerated and device not in (None, "cpu"):
+        raise TypeError(f'accelerated=False asks for the CPU, but device is "{device}"')
+    options = Options(device if accelerated else "cpu", threads and int(threads), fallback, precision, instruction_set)
+    return MLContext(backend, options, power_preference)
+
+
+class ML:
+    """WebNN's entry point, which a browser offers as `navigator.ml`."""
+
+    create_context = staticmethod(create_context)
+
+
+@dataclass(frozen=True)
+class MLContextLostInfo:
+    message: str
+
+
+class MLContext(Resource):
+    """Compiles and runs graphs on one back end. `create_context` makes one."""
+
+    def __init__(self, backend: BackendName, options: Options, power_preference: PowerPreference) -> None:
+        self._name, self._options, self._power_preference = backend, options, power_preference
+        self._backend = backends.create(backend, options)
+        self._resources: WeakSet[Resource] = WeakSet()
+        self._lost: MLContextLostInfo | None = None
+
+    @property
+    def backend(self) -> BackendName:
+        return self._name
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    @property
+    def power_preference(self) -> PowerPreference:
+        return self._power_preference
+
+    @property
+    def accelerated(self) -> bool:
+        """Whether graphs are handed to a GPU or an NPU, or to a framework that may choose one."""
+        device = self._options.device
+        return device != "cpu" if device else self._name in ("directml", "qnn", "coreml")
+
+    @property
+    def lost(self) -> MLContextLostInfo | None:
+        """Why the context can no longer be used, or None while it can."""
+        return self._lost
+
+    def op_support_limits(self) -> dict[str, Any]:
+        """The data types and ranks that the builder accepts for each operand of each operator."""
+        return support_limits()
+
+    def compute(self, graph: MLGraph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Run `graph` on NumPy arrays or DLPack objects, which are never changed, and give new arrays."""
+        if type(graph) is not MLGraph or graph.context is not self:
+            self._check_graph(graph)
+        return graph._run(inputs)
+
+    def dispatch(self, graph: MLGraph, inputs: Mapping[str, MLTensor], outputs: Mapping[str, MLTensor]) -> None:
+        """Run `graph` from tensors to tensors. If it fails, the outputs keep their contents."""
+        self._check_graph(graph)
+        executable = graph.executable
+        feeds = self._bound(inputs, graph.signature.inputs, "input")
+        targets = self._bound(outputs, graph.signature.outputs, "output")
+        if len({*inputs.values(), *outputs.values()}) < len(inputs) + len(outputs):
+            raise TypeError("a tensor may appear only once among the inputs and outputs")
+        results = executable.run(feeds)
+        for name, target in targets.items():
+            if target.shape != (shape := results[name].shape):
+                raise TypeError(f'output "{name}" has the shape {list(target.shape)}, but must have {list(shape)}')
+        for name, tensor in outputs.items():
+            tensor._array = results[name]
+
+    def create_tensor(
+        self, shape: Sequence[int], data_type: DTypeLike = "float32", *, readable: bool = False, writable: bool = False
+    ) -> MLTensor:
+        """Make a tensor of zeros. The flags allow `read_tensor` and `write_tensor`; `dispatch` needs neither."""
+        self._check_alive()
+        type = _tensor_type(shape, data_type)
+        readable, writable = convert(readable, bool, "readable"), convert(writable, bool, "writable")
+        tensor = MLTensor(np.zeros(data.fixed_shape(type), type.dtype.numpy), readable=readable, writable=writable)
+        self._own(tensor)
+        return tensor
+
+    def create_constant_tensor(
+        self, value: ArrayLike | data.Buffer, data_type: DTypeLike | None = None, *, shape: Sequence[int] | None = None
+    ) -> MLTensor:
+        """Copy data, given as for `MLGraphBuilder.constant`, into a tensor that many graphs can share as a constant."""
+        self._check_alive()
+        array = data.constant_array(value, data_type, shape)
+        _tensor_type(array.shape, array.dtype)
+        tensor = MLTensor(array, constant=True)
+        self._own(tensor)
+        return tensor
+
+    def write_tensor(self, tensor: MLTensor, value: ArrayLike | data.Buffer) -> None:
+        """Copy in an array of the tensor's type and shape, or numbers that the type can hold, or raw bytes."""
+        self._contents(tensor, "the tensor")
+        if not tensor.writable:
+            raise TypeError("the tensor is not writable; create it with writable=True")
+        tensor._array = data.fitted(value, TensorType(DataType(tensor.data_type), tensor.shape), "the data")
+
+    def read_tensor(self, tensor: MLTensor, out: Array | None = None) -> Array:
+        """Copy the tensor's contents into a new array, or into `out`, and give that array."""
+        contents = self._contents(tensor, "the tensor")
+        if not tensor.readable:
+            raise TypeError("the tensor is not readable; create it with readable=True")
+        if out is None:
+            return contents.copy()
+        fits = isinstance(out, np.ndarray) and out.dtype == contents.dtype and out.flags.writeable
+        if not fits or out.shape not in (contents.shape, (contents.size,)):
+            raise TypeError(f"out must be a writable array of {tensor.data_type}{list(tensor.shape)}")
+        out[...] = contents.reshape(out.shape)
+        return out
+
+    def destroy(self) -> None:
+        """Lose the context, and destroy its graphs, models and tensors."""
+        self._lost = MLContextLostInfo("the context was destroyed")
+        for resource in list(self._resources):
+            resource.destroy()
+
+    def _compile(self, graph: Graph) -> Executable:
+        return self._backend.compile(graph)
+
+    def _own(self, resource: Resource) -> None:
+        self._check_alive()
+        self._resources.add(resource)
+
+    def _check_alive(self) -> None:
+        if self._lost:
+            raise InvalidStateError(self._lost.message)
+
+    def _check_graph(self, graph: object) -> None:
+        self._check_alive()
+        if not isinstance(graph, MLGraph):
+            raise TypeError(f"the graph must come from MLGraphBuilder.build, but is {graph!r:.80}")
+        if graph.context is not self:
+            raise TypeError("the graph was built for another context")
+
+    def _contents(self, tensor: object, what: str) -> Array:
+        self._check_alive()
+        if not isinstance(tensor, MLTensor):
+            raise TypeError(f"{what} must be an MLTensor, not {type(tensor).__name__}")
+        if tensor not in self._resources:
+            raise TypeError(f"{what} belongs to another context")
+        if tensor._array is None:
+            raise TypeError(f"{what} was destroyed")
+        return tensor._array
+
+    def _bound(self, tensors: Mapping[str, MLTensor], wanted: Mapping[str, TensorType], side: str) -> dict[str, Array]:
+        if not isinstance(tensors, Mapping) or tensors.keys() != wanted.keys():
+            given = list(tensors) if isinstance(tensors, Mapping) else type(tensors).__name__
+            raise TypeError(f"{side}s must be a dictionary with a tensor for each of {list(wanted)}, not {given}")
+        arrays = {name: self._contents(tensor, f'{side} "{name}"') for name, tensor in tensors.items()}
+        for name, tensor in tensors.items():
+            if tensor.constant:
+                raise TypeError(f'{side} "{name}" is a constant tensor, which only MLGraphBuilder.constant takes')
+            if tensor.data_type != wanted[name].dtype:
+                raise TypeError(f'{side} "{name}" is {tensor.data_type}, but must be {wanted[name]}')
+        return arrays
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MLContext, (self._name, self._options, self._power_preference)
+
+    def __repr__(self) -> str:
+        return f"<MLContext on {self._name}{', lost' * bool(self._lost)}>"
+
+
+def _tensor_type(shape: Sequence[int], data_type: DTypeLike) -> TensorType:
+    return check_limits(TensorType(as_data_type(data_type, "data_type"), as_shape(shape, "shape")), "the tensor")

@@ -1,0 +1,117 @@
+"""Shapes and data types as users write and read them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from webnn.ir import DataType, Dim, Symbolic, TensorType, dims
+from webnn.ir.types import NIBBLES, WEBNN
+
+MAX_RANK = 8
+MAX_BYTES = 2**31 - 1
+DATA_TYPES = WEBNN | NIBBLES
+
+Size: TypeAlias = "int | MLDimension"
+
+
+def _arithmetic(function: Callable[[Any, Any], Dim], reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: MLDimension, other: object) -> Any:
+        if not isinstance(other, MLDimension | int | np.integer):
+            return NotImplemented
+        pair = self.dim, other.dim if isinstance(other, MLDimension) else int(other)
+        return shown(function(*pair[:: -1 if reflected else 1]))
+
+    return method
+
+
+class MLDimension(str):
+    """A size that is known only at run time. It equals its name or formula, and `+ - * // %` give other sizes."""
+
+    dim: Symbolic
+
+    def __new__(cls, dim: Symbolic) -> MLDimension:
+        self = super().__new__(cls, repr(dim))
+        self.dim = dim
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MLDimension, (self.dim,)
+
+    __add__ = __radd__ = _arithmetic(operator.add)
+    __mul__ = __rmul__ = _arithmetic(operator.mul)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, reflected=True)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, reflected=True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, reflected=True)
+
+
+def shown(dim: Dim) -> Size:
+    return MLDimension(dim) if isinstance(dim, Symbolic) else dim
+
+
+@dataclass(frozen=True)
+class MLOperandDescriptor:
+    """The data type and shape of an input or output."""
+
+    data_type: str
+    shape: tuple[Size, ...]
+
+    @staticmethod
+    def of(type: TensorType) -> MLOperandDescriptor:
+        return MLOperandDescriptor(type.dtype.value, tuple(map(shown, type.shape)))
+
+    def __repr__(self) -> str:
+        return f"{self.data_type}[{', '.join(map(str, self.shape))}]"
+
+
+def is_integer(given: object) -> bool:
+    return isinstance(given, int | np.integer) and not isinstance(given, bool)
+
+
+def is_sequence(given: object) -> bool:
+    ordered = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | Set)
+    return ordered and getattr(given, "ndim", 1) == 1
+
+
+def as_size(given: Any, what: str, least: int = 1) -> int:
+    if not is_integer(given) or not least <= given <= dims.MAX_SIZE:
+        raise TypeError(f"{what} is {given!r}, but a size must be an integer from {least} to {dims.MAX_SIZE}")
+    return int(given)
+
+
+def as_shape(given: Any, what: str, *, names: bool = False, least: int = 1) -> tuple[Dim, ...]:
+    """Checks a shape. With `names`, a string in it names a dimension."""
+    if not is_sequence(given):
+        raise TypeError(f"{what} must be a list of sizes, not {given!r}")
+
+    def dimension(axis: int, size: object) -> Dim:
+        if names and isinstance(size, str) and size != "":
+            return size.dim if isinstance(size, MLDimension) else dims.named(size)
+        return as_size(size, f"{what}[{axis}]", least)
+
+    return tuple(dimension(axis, size) for axis, size in enumerate(given))
+
+
+def as_data_type(given: DTypeLike, what: str, allowed: frozenset[DataType] = DATA_TYPES) -> DataType:
+    name = np.dtype(given).name if isinstance(given, np.dtype | type) else given
+    if not isinstance(name, str) or name not in allowed:
+        raise TypeError(f"{what} is {name!r}, but must be one of {', '.join(sorted(allowed))}")
+    return DataType(name)
+
+
+def check_limits(type: TensorType, what: str) -> TensorType:
+    """Holds a tensor to WebNN's limits, as far as its sizes are fixed."""
+    if type.rank > MAX_RANK:
+        raise TypeError(f"{what} has rank {type.rank}, but the limit is {MAX_RANK}")
+    fixed = [as_size(size, f"axis {axis} of {what}") for axis, size in enumerate(type.shape) if isinstance(size, int)]
+    if (count := math.prod(fixed)) > dims.MAX_SIZE:
+        raise TypeError(f"{what}, {type}, has {count} elements, but the limit is {dims.MAX_SIZE}")
+    if (length := count * type.dtype.bits // 8) > MAX_BYTES:
+        raise TypeError(f"{what}, {type}, takes {length} bytes, but the limit is {MAX_BYTES}")
+    return type

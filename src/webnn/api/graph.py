@@ -1,0 +1,116 @@
+"""Compiled graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from webnn import ops
+from webnn.api.descriptor import MLOperandDescriptor, as_shape
+from webnn.api.resource import Resource
+from webnn.backends import Executable
+from webnn.errors import InvalidStateError
+from webnn.ir import Array, Condition, Graph, Node, Signature, dims
+
+if TYPE_CHECKING:
+    from webnn.api.context import MLContext
+
+
+class Compiled(Resource):
+    """What a built graph and a loaded model share."""
+
+    _run: Callable[[Mapping[str, Any]], dict[str, Array]]
+
+    def __init__(self, context: MLContext) -> None:
+        self.context = context
+        self._executable: Executable | None = None
+        context._own(self)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph as it was built or imported, before any pass."""
+        raise NotImplementedError
+
+    @property
+    def executable(self) -> Executable:
+        """What the back end made of the graph."""
+        if self._executable is None:
+            self._refuse()
+        return self._executable
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature.of(self.graph)
+
+    @property
+    def inputs(self) -> dict[str, MLOperandDescriptor]:
+        """The data type and shape of each input."""
+        return {name: MLOperandDescriptor.of(type) for name, type in self.signature.inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, MLOperandDescriptor]:
+        """The data type and shape of each output."""
+        return {name: MLOperandDescriptor.of(type) for name, type in self.signature.outputs.items()}
+
+    def output_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int | None, ...]]:
+        """The shapes that inputs of these shapes would give, without running. A size that depends on data is None.
+
+        Inputs whose shape is fixed may be left out.
+        """
+        if not isinstance(input_shapes, Mapping):
+            raise TypeError("output_shapes needs a dictionary from the name of an input to its shape")
+        fixed = {name: type.shape for name, type in self.signature.inputs.items() if not dims.names_in(type.shape)}
+        given = {name: as_shape(shape, f'the shape of "{name}"', least=0) for name, shape in input_shapes.items()}
+        shapes: dict[str, Any] = fixed | given
+        self.signature.check_names(shapes)
+        sizes = self.signature.sizes(shapes)
+        check_conditions(self.graph.nodes, sizes)
+        return {
+            name: tuple(size if isinstance(size := dims.substitute(dim, sizes), int) else None for dim in type.shape)
+            for name, type in self.signature.outputs.items()
+        }
+
+    def destroy(self) -> None:
+        """Release the compiled code and its memory. Running is then an `InvalidStateError`."""
+        self._executable, self._run = None, self._refuse
+
+    def _start(self, executable: Executable) -> None:
+        self._executable, self._run = executable, executable.run
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        self.context._check_alive()
+        raise InvalidStateError(f"this {type(self).__name__} was destroyed")
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(f"{k}: {v}" for k, v in side.items()) for side in (self.inputs, self.outputs))
+        return f"<{type(self).__name__} ({inputs}) -> ({outputs}) on {self.context.backend}>"
+
+
+class MLGraph(Compiled):
+    """What `MLGraphBuilder.build` gives, for `MLContext.compute` and `MLContext.dispatch` to run."""
+
+    def __init__(self, context: MLContext, graph: Graph) -> None:
+        super().__init__(context)
+        self._graph: Graph | None = graph
+        self.signature = Signature.of(graph)
+        self._start(context._compile(graph))
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph or self._refuse()
+
+    def destroy(self) -> None:
+        super().destroy()
+        self._graph = None
+
+
+def check_conditions(nodes: Iterable[Node], sizes: Mapping[str, int]) -> None:
+    """Raises for a condition on sizes that `sizes` are enough to disprove."""
+    for node in nodes:
+        if node.operator is ops.require:
+            condition = Condition(**node.arguments)
+            if dims.names_in([condition.zero, *condition.shown]) <= sizes.keys() and dims.evaluate(
+                condition.zero, sizes
+            ):
+                raise TypeError(condition.describe(sizes))

@@ -1,0 +1,90 @@
+"""The data types and ranks that the builder accepts, as the definitions state them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from webnn.api.catalog import OFFERED
+from webnn.api.descriptor import DATA_TYPES, MAX_BYTES, MAX_RANK
+from webnn.ir import DataType, Operator, ranks
+from webnn.ir.operator import describe_ranks
+from webnn.ir.types import WEBNN, int32, int64, uint8
+
+_ANY_RANK = ranks(0, MAX_RANK)
+
+
+@dataclass(frozen=True)
+class Limits:
+    types: frozenset[DataType]
+    ranks: range = _ANY_RANK
+
+    def as_dictionary(self) -> dict[str, Any]:
+        return {
+            "data_types": [dtype.value for dtype in DataType if dtype in self.types],
+            "rank_range": {"min": self.ranks[0], "max": self.ranks[-1]},
+        }
+
+
+@cache
+def operand_limits(operator: Operator[..., Any]) -> dict[str, Limits]:
+    limits: dict[str, Limits] = {}
+    for name in operator.parameters:
+        if (operand := operator.operands.get(name)) and name not in operator.internal:
+            typed = operator.operands[operand.same_as or name]
+            allowed = [rank for rank in _ANY_RANK if rank in operand.ranks and rank in operand.webnn_ranks]
+            limits[name] = Limits(typed.types & typed.webnn_types & DATA_TYPES, ranks(allowed[0], allowed[-1]))
+    return limits
+
+
+def check_operands(operator: Operator[..., Any], arguments: Mapping[str, Any]) -> None:
+    for name, value in operator.operands_in(arguments):
+        allowed = operand_limits(operator)[name]
+        if value.dtype not in allowed.types:
+            raise TypeError(f"{name} is {value.dtype}, but must be one of {', '.join(sorted(allowed.types))}")
+        if value.rank not in allowed.ranks:
+            raise TypeError(f"{name} is {value.type}, but must have {describe_ranks(allowed.ranks)}")
+
+
+def output_limits(operator: Operator[..., Any]) -> dict[str, Limits]:
+    """Most outputs have the limits of the first operand."""
+    operands = operand_limits(operator)
+    first = next(iter(operands.values()))
+    match operator.name:
+        case "equal" | "not_equal" | "greater" | "greater_or_equal" | "lesser" | "lesser_or_equal":
+            return {"output": Limits(frozenset({uint8}))}
+        case "is_nan" | "is_infinite":
+            return {"output": Limits(frozenset({uint8}))}
+        case "arg_max" | "arg_min":
+            return {"output": Limits(frozenset({int32, int64}))}
+        case "cast" | "where" | "gather" | "gather_nd":
+            return {"output": Limits(WEBNN)}
+        case "quantize_linear":
+            return {"output": operands["zero_point"]}
+        case "dequantize_linear":
+            return {"output": operands["scale"]}
+        case "gather_block_quantized":
+            return {"output": operands["scales"]}
+        case "split":
+            return {"outputs": first}
+        case "top_k":
+            return {"output0": first, "output1": replace(first, types=frozenset({int64}))}
+        case "lstm_cell":
+            return {"output0": first, "output1": first}
+        case "gru":
+            return {"output0": first, "output1": replace(first, ranks=ranks(4, 4))}
+        case "lstm":
+            return {"output0": first, "output1": first, "output2": replace(first, ranks=ranks(4, 4))}
+    return {"output": first}
+
+
+def support_limits() -> dict[str, Any]:
+    return {
+        "preferred_input_layout": "nhwc",
+        "max_tensor_byte_length": MAX_BYTES,
+        **{kind: Limits(DATA_TYPES).as_dictionary() for kind in ("input", "constant", "output")},
+        **{
+            name: {key: item.as_dictionary() for key, item in (operand_limits(op) | output_limits(op)).items()}
+            for name, op in OFFERED.items()
+        },
+    }
