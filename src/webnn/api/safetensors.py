@@ -12,22 +12,19 @@ from webnn.api.operand import MLOperand
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers.files import map_file
 from webnn.ir import Array, DataType
-from webnn.ir.types import bfloat16, float32
+from webnn.ir.types import bfloat16, boolean, float32, uint8
 
 _DATA_TYPES = {
     "F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "I64": "int64", "U64": "uint64",
-    "I32": "int32", "U32": "uint32", "I16": "int16", "U16": "uint16", "I8": "int8", "U8": "uint8", "BOOL": "uint8",
+    "I32": "int32", "U32": "uint32", "I16": "int16", "U16": "uint16", "I8": "int8", "U8": "uint8", "BOOL": "bool",
 }  # fmt: skip
 
 
-class Constants(Mapping[str, MLOperand]):
-    """The tensors of a file. Each becomes a constant when it is first asked for."""
+class Arrays(Mapping[str, Array]):
+    """The tensors of a file, as read-only views of it."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], float_type: DataType | None, constant: Callable[[Array, str], MLOperand]
-    ) -> None:
-        self._path, self._float_type, self._constant = path, float_type, constant
-        self._made: dict[str, MLOperand] = {}
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
         content = map_file(Path(path))
         end = 8 + int.from_bytes(content[:8].tobytes(), "little")
         try:
@@ -39,15 +36,8 @@ class Constants(Mapping[str, MLOperand]):
         self._entries.pop("__metadata__", None)
         self._data = content[end:]
 
-    def __getitem__(self, name: str) -> MLOperand:
-        if name not in self._made:
-            array = self._mapped(name, self._entries[name])
-            held = DataType.of(array.dtype)
-            wanted = (self._float_type or (float32 if held is bfloat16 else held)) if held.is_float else held
-            self._made[name] = self._constant(np.require(array, wanted.numpy, ["A"]), name)
-        return self._made[name]
-
-    def _mapped(self, name: str, entry: Any) -> Array:
+    def __getitem__(self, name: str) -> Array:
+        entry = self._entries[name]
         try:
             if entry["dtype"] not in _DATA_TYPES:
                 raise NotSupportedError(f'"{name}" in {self._path} has the unsupported data type {entry["dtype"]}')
@@ -67,3 +57,31 @@ class Constants(Mapping[str, MLOperand]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+class Constants(Mapping[str, MLOperand]):
+    """The tensors of a file. Each becomes a constant when it is first asked for."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], float_type: DataType | None, constant: Callable[[Array, str], MLOperand]
+    ) -> None:
+        self._arrays, self._float_type, self._constant = Arrays(path), float_type, constant
+        self._made: dict[str, MLOperand] = {}
+
+    def __getitem__(self, name: str) -> MLOperand:
+        if name not in self._made:
+            array = self._arrays[name]
+            held = DataType.of(array.dtype)
+            usual = {bfloat16: float32, boolean: uint8}.get(held, held)
+            wanted = self._float_type if self._float_type and held.is_float else usual
+            self._made[name] = self._constant(np.require(array, wanted.numpy, ["A"]), name)
+        return self._made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)

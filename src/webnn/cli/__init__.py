@@ -1,0 +1,56 @@
+"""The `webnn` command.
+
+Each command is a module whose docstring is its help, with `add_arguments(parser)` and `execute(arguments) -> Status`.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from webnn.cli import bench, compare, inspect, run
+from webnn.cli.reporting import Status
+from webnn.errors import InvalidStateError, NotSupportedError, OperationError
+
+COMMANDS = [run, inspect, bench, compare]
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="webnn", description="Run and examine ONNX and TensorFlow Lite models.")
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in COMMANDS:
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.add_argument("--traceback", action="store_true", help="show where in the code an error arose")
+        command.set_defaults(execute=module.execute)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser()
+    arguments = parser.parse_args(argv)
+    if arguments.version:
+        from importlib.metadata import version
+
+        print("webnn", version("webnn"))
+        return Status.SUCCESS
+    if "execute" not in arguments:
+        parser.print_help(sys.stderr)
+        return Status.MISUSE
+    try:
+        status: Status = arguments.execute(arguments)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return Status.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
+        return Status.FAILURE
+    except (TypeError, OSError, MemoryError, InvalidStateError, NotSupportedError, OperationError) as error:
+        if arguments.traceback:
+            raise
+        print(f"webnn: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return Status.MISUSE if isinstance(error, TypeError) else Status.FAILURE

@@ -1,0 +1,5 @@
+import sys
+
+from webnn.cli import main
+
+sys.exit(main())

@@ -1,0 +1,90 @@
+"""The options that commands share, and what they stand for."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any, get_args
+
+from webnn.api.context import MLContext, create_context
+from webnn.api.model import Model, load
+from webnn.backends import BackendName
+from webnn.cli import tensor_files
+from webnn.cli.reporting import note, printable, progress, type_of
+from webnn.tools.sample_inputs import sample_inputs
+
+BACKENDS = get_args(BackendName)
+PRECISIONS = ("model", "bfloat16")
+
+
+def at_least(least: float, number: Callable[[str], float] = int) -> Callable[[str], float]:
+    def checked(text: str) -> float:
+        if not number(text) >= least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}, not {text}")
+        return number(text)
+
+    checked.__name__ = number.__name__  # argparse words its message with this
+    return checked
+
+
+def _size(text: str) -> tuple[str, int]:
+    if not (parts := re.fullmatch(r"(.+)=(\d+)", text)):
+        raise argparse.ArgumentTypeError(f'"{text}" is not like batch=1')
+    return parts[1], int(parts[2])
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    if not (parts := re.fullmatch(r"(.+)=\[?(\d+(?:[x,] ?\d+)*)\]?", text)):
+        raise argparse.ArgumentTypeError(f'"{text}" is not like image=1x3x224x224')
+    return parts[1], tuple(map(int, re.findall(r"\d+", parts[2])))
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file, or hf://owner/repo/path")
+    parser.add_argument(
+        "-d", "--dim", action="append", default=[], type=_size, metavar="NAME=SIZE", help="pin a named dimension"
+    )
+
+
+def add_context(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("where the model runs")
+    group.add_argument("-b", "--backend", choices=BACKENDS, default="cpu", help="default: cpu")
+    group.add_argument("--device", choices=("cpu", "gpu", "npu"), help="for a back end that has several")
+    group.add_argument("-t", "--threads", type=at_least(1), metavar="N", help="default: one a core")
+    group.add_argument("--precision", choices=PRECISIONS, default="model", help="default: the model's own")
+    group.add_argument("--instruction-set", metavar="NAME", help="avx512, avx2 or neon; default: the best there is")
+    group.add_argument("--no-fallback", action="store_true", help="fail rather than move a node to the CPU")
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs", "Those that are not given are made up.")
+    group.add_argument(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]SOURCE",
+        help=f"a {', '.join(tensor_files.READERS)} file, a folder of input_N.pb files, or JSON such as ids=[[1,2]]",
+    )
+    group.add_argument(
+        "--shape", action="append", default=[], type=_shape, metavar="NAME=1x3x8", help="the shape of a made-up input"
+    )
+    group.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="for made-up inputs; default: 0")
+
+
+def context_from(arguments: argparse.Namespace, **changes: Any) -> MLContext:
+    names = "backend", "device", "threads", "precision", "instruction_set"
+    given = {name: getattr(arguments, name) for name in names}
+    return create_context(**{**given, "fallback": not arguments.no_fallback, **changes})
+
+
+def model_from(arguments: argparse.Namespace) -> Model:
+    with progress("Loading the model"):
+        return load(arguments.model, context_from(arguments), dimensions=dict(arguments.dim))
+
+
+def feeds_from(arguments: argparse.Namespace, model: Model) -> dict[str, Any]:
+    given = tensor_files.read_inputs(arguments.input, list(model.inputs))
+    feeds = sample_inputs(model, given, dict(arguments.shape), arguments.seed)
+    if made_up := [f"{printable(name)}: {type_of(array)}" for name, array in feeds.items() if name not in given]:
+        note(f"Made up {', '.join(made_up[:4])}{f' and {len(made_up) - 4} more' if made_up[4:] else ''}.")
+    return feeds

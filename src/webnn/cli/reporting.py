@@ -1,0 +1,73 @@
+"""How commands speak: results on standard output, and everything else on standard error."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from webnn.ir import Array, DataType, TensorType
+
+
+class Status(IntEnum):
+    SUCCESS = 0
+    FAILURE = 1
+    """A file could not be read, or a model could not be compiled or run."""
+    MISUSE = 2
+    """The command line or an input is wrong."""
+    DIFFERENT = 3
+    """`compare` found a difference or a NaN."""
+    INTERRUPTED = 130
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """Shows `activity` on a terminal for as long as it lasts."""
+    line = f"{activity}..." if sys.stderr.isatty() else ""
+    print(line, end="", file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        if line:
+            print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+
+
+def type_of(array: Array) -> TensorType:
+    return TensorType(DataType.of(array.dtype), array.shape)
+
+
+def printable(text: object) -> str:
+    """Names come from files, and must not be able to steer a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def as_json(data: Any) -> str:
+    """JSON has no NaN and no infinities, so these become the strings "NaN", "Infinity" and "-Infinity"."""
+    return json.dumps(_plain(data), allow_nan=False)
+
+
+def _plain(data: Any) -> Any:
+    if isinstance(data, np.ndarray):
+        return data.tolist() if np.isfinite(data).all() else _plain(data.tolist())
+    if isinstance(data, TensorType):
+        return {"data_type": data.dtype, "shape": [size if isinstance(size, int) else str(size) for size in data.shape]}
+    if isinstance(data, dict):
+        return {key: _plain(item) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_plain, data))
+    return json.dumps(data) if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,143 @@
+"""Reads inputs from files, and writes outputs to them."""
+
+import json
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from webnn.api.safetensors import Arrays
+from webnn.cli.reporting import as_json
+from webnn.errors import OperationError
+from webnn.ir import Array
+
+Tensors = Mapping[str, Any]
+"""Arrays or nested lists by name. A file that holds one tensor and no name gives it the empty name."""
+
+
+def _read_numpy(path: Path) -> Tensors:
+    with path.open("rb") as file:
+        if not file.peek().startswith((b"\x93NUMPY", b"PK")):
+            raise ValueError("NumPy did not write it")
+        content = np.load(file)
+        return {"": content} if isinstance(content, np.ndarray) else dict(content)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f'it has "{name}" more than once')
+    return dict(pairs)
+
+
+def _parse_json(text: str | bytes) -> Tensors:
+    content = json.loads(text, object_pairs_hook=_without_repeats)
+    return content if isinstance(content, dict) else {"": content}
+
+
+def _read_protobuf(path: Path) -> Tensors:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensor = onnx.load_tensor(path)
+        return {tensor.name: onnx.numpy_helper.to_array(tensor, str(path.parent))}
+    except (DecodeError, onnx.checker.ValidationError, KeyError, TypeError):
+        raise ValueError("it is not an ONNX TensorProto") from None
+
+
+READERS: dict[str, Callable[[Path], Tensors]] = {
+    ".npy": _read_numpy,
+    ".npz": _read_numpy,
+    ".safetensors": Arrays,
+    ".json": lambda path: _parse_json(path.read_bytes()),
+    ".pb": _read_protobuf,
+}
+
+
+def _read(source: str) -> Tensors:
+    try:
+        if (suffix := Path(source).suffix.lower()) in READERS:
+            return dict(READERS[suffix](Path(source)))
+        if re.match(r"\s*([\[{]|(-?[\d.]+([eE][-+]?\d+)?|true|false)\s*$)", source):
+            return _parse_json(source)
+    except FileNotFoundError:
+        raise FileNotFoundError(f"there is no input file at {source}") from None
+    except (ValueError, EOFError, RecursionError, zipfile.BadZipFile) as error:
+        raise OperationError(f"the input {source:.200} could not be read: {error}") from None
+    raise TypeError(f"the input {source:.200} is neither JSON nor a file that ends in {', '.join(READERS)}")
+
+
+def _read_test_data(folder: Path, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """ONNX's test data sets go by position, whatever names the tensors carry."""
+    found = [(name, path) for index, name in enumerate(names) if (path := folder / f"input_{index}.pb").exists()]
+    if not found:
+        raise TypeError(f"the folder {folder} has no input_0.pb; name a file in it")
+    for name, path in found:
+        yield from _named(f"{name}={path}", names)
+
+
+def _named(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    name, _, source = argument.partition("=")
+    if not source or (name not in names and Path(argument).exists()):
+        name, source = "", argument
+    if not name and Path(source).suffix.lower() not in READERS and source[:1] not in "[{" and Path(source).is_dir():
+        yield from _read_test_data(Path(source), names)
+        return
+    tensors = _read(source)
+    if not tensors:
+        raise TypeError(f"{source} holds no tensors")
+    if not name and "" not in tensors:
+        yield from tensors.items()
+        return
+    if not name and len(names) > 1 and Path(source).stem not in names:
+        raise TypeError(
+            f"{source:.200} does not say which input it is; write NAME={source:.40} with one of {', '.join(names)}"
+        )
+    name = name or (names[0] if len(names) == 1 else Path(source).stem)
+    if len(tensors) > 1 and name not in tensors:
+        raise TypeError(f'{source:.200} holds {", ".join(tensors)}, and none of them is called "{name}"')
+    yield name, tensors[name] if name in tensors else next(iter(tensors.values()))
+
+
+def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    """The tensors that `--input` arguments give to a model whose inputs have these `names`."""
+    feeds: dict[str, Any] = {}
+    for argument in arguments:
+        for name, tensor in _named(argument, names):
+            if name in feeds:
+                raise TypeError(f'the input "{name}" is given twice')
+            feeds[name] = tensor
+    return feeds
+
+
+def _standard(array: Array) -> Array:
+    """NumPy's files cannot name the types of `ml_dtypes`, so those are widened, without loss."""
+    return array if array.dtype.kind in "biuf" else array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+
+
+def _write_npy(path: Path, arrays: Mapping[str, Array]) -> None:
+    if len(arrays) != 1:
+        raise TypeError(
+            f"a .npy file holds one array; save to .npz, or choose one of {', '.join(arrays)} with --output"
+        )
+    with path.open("wb") as file:
+        np.save(file, _standard(*arrays.values()))
+
+
+def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+    with zipfile.ZipFile(path, "w") as archive:  # np.savez cannot take an array that is called "file"
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, _standard(array))
+
+
+def _write_json(path: Path, arrays: Mapping[str, Array]) -> None:
+    path.write_text(as_json(dict(arrays)), "utf-8")
+
+
+WRITERS = {".npz": _write_npz, ".npy": _write_npy, ".json": _write_json}

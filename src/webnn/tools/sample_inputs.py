@@ -1,0 +1,72 @@
+"""Makes up inputs that fit a model, for trying it out and for timing it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from webnn import ops
+from webnn.api.graph import Compiled
+from webnn.api.model import Model
+from webnn.ir import Array, DataType, Dim, Graph, Signature, dims
+
+USUAL_SIZE = 16
+_OTHER_SIZES = (*(2**power for power in range(5, 13)), *range(1, 65), 224, 0)
+
+
+def sample_inputs(
+    subject: Compiled,
+    given: Mapping[str, Any] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """All inputs: those `given`, and made-up ones, which have the `shapes` asked for.
+
+    A dimension that nothing decides is 1 if it is an input's first, and else 16, unless the graph requires otherwise.
+    Floats are normally distributed and bytes uniformly; other integers, which tend to be indices or masks, are 1.
+    """
+    given, shapes, types = given or {}, shapes or {}, subject.signature.inputs
+    if twice := given.keys() & shapes.keys():
+        raise TypeError(f'the input "{min(twice)}" is given both its values and a shape')
+    overridden = subject.imported.defaults.keys() & given.keys() if isinstance(subject, Model) else set()
+    subject.signature.check_names(dict.fromkeys([*types, *shapes, *given.keys() - overridden]))
+    known = {name: array for name, array in given.items() if name in types}
+    arrays, _ = Signature({name: types[name] for name in known}, {}).bind(known)
+    decided = {name: tuple(shape) for name, shape in shapes.items()} | {name: a.shape for name, a in arrays.items()}
+    sizes = _choose_sizes(subject.graph, Signature({name: types[name] for name in decided}, {}).sizes(decided))
+    rng = np.random.default_rng(seed)
+    made_up = {
+        name: _values(type.dtype, [dims.evaluate(size, sizes) for size in type.shape], rng)
+        for name, type in types.items()
+        if name not in given
+    }
+    return {**given, **arrays, **made_up}
+
+
+def _choose_sizes(graph: Graph, fixed: Mapping[str, int]) -> dict[str, int]:
+    """Takes the graph's conditions in order, and mends each that fails by changing one dimension, if it can."""
+    sizes = dict(fixed)
+    for value in graph.inputs:
+        for axis, size in enumerate(value.shape):
+            if name := dims.name_of(size):
+                sizes.setdefault(name, min(max(USUAL_SIZE if axis else 1, dims.low(size)), dims.high(size)))
+    met: list[Dim] = []
+    for zero in dict.fromkeys(node["zero"] for node in graph.nodes if node.operator is ops.require):
+        if (names := dims.names_in([zero])) <= sizes.keys():
+            free = [name for name in reversed(sizes) if name in names and name not in fixed]
+            changes = [{}, *({name: size} for name in free for size in _OTHER_SIZES)]
+            for change in changes:
+                if not any(dims.evaluate(dim, sizes | change) for dim in [zero, *(met if change else [])]):
+                    sizes |= change
+                    met.append(zero)
+                    break
+    return sizes
+
+
+def _values(dtype: DataType, shape: Sequence[int], rng: np.random.Generator) -> Array:
+    if dtype.is_float:
+        return np.asarray(rng.standard_normal(shape, np.float32), dtype.numpy)
+    if dtype.is_integer and dtype.bits <= 8:
+        low, high = map(int, dtype.limits)
+        return np.asarray(rng.integers(low, high, shape, np.int16, endpoint=True), dtype.numpy)
+    return np.ones(shape, dtype.numpy)
