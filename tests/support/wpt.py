@@ -84,9 +84,9 @@ def decode(value, markers):
 
 def call(builder, operator, arguments):
     """Calls a method with the specification's arguments, already decoded."""
-    positional = [value for argument in arguments for key, value in argument.items() if key != "options"]
-    options = {snake_case(key): value for argument in arguments for key, value in argument.get("options", {}).items()}
-    return getattr(builder, snake_case(operator))(*positional, **options)
+    given = {key: value for argument in arguments for key, value in argument.items()}
+    options = given.pop("options") if isinstance(given.get("options"), dict) else {}
+    return getattr(builder, snake_case(operator))(*given.values(), **{snake_case(k): v for k, v in options.items()})
 
 
 def add_case(builder, case, prefix="", constants=True):

@@ -6,7 +6,7 @@ from typing import Any
 
 from webnn import ops
 from webnn.api.arguments import convert
-from webnn.api.catalog import annotations, constructor_signature
+from webnn.api.catalog import constructor_signature, parameter_types
 from webnn.api.methods import ActivationConstructors
 from webnn.ir import Builder, Constant, Operator
 from webnn.ir.types import float32
@@ -28,7 +28,7 @@ class MLActivation(ActivationConstructors):
     @classmethod
     def _apply(cls, operator: Operator[..., Any], given: dict[str, Any]) -> "MLActivation":
         options = {
-            name: convert(given.get(name, parameter.default), annotations(operator)[name], name)
+            name: convert(given.get(name, parameter.default), parameter_types(operator)[name], name)
             for name, parameter in constructor_signature(operator).parameters.items()
         }
         function = ops.Activation.of(operator.name, **options)

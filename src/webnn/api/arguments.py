@@ -1,6 +1,7 @@
 """Checks and converts a caller's arguments, as the annotations of a definition direct."""
 
 import numbers
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -15,10 +16,10 @@ from webnn.ir.types import WEBNN
 Converters = Mapping[type, tuple[type, Callable[[Any, str], Any]]]
 """For a type of the graph: the API's class that stands for it, and a function from that and its name."""
 
-MAX_TENSOR_COUNT = 8192
-
 # The integers in these options are sizes, so none may be 0.
 _SIZES = frozenset({"hidden_size", "new_shape", "output_sizes", "sizes", "splits", "steps", "window_dimensions"})
+# These options stand for an element of a tensor, so they may be infinite, or integers that no float holds.
+_ELEMENTS = frozenset({"max_value", "min_value", "value"})
 # The union of Web IDL's long and unsigned long. Definitions refuse what must not be negative.
 _INTEGERS = range(-(2**31), 2**32)
 
@@ -40,7 +41,7 @@ def convert(given: Any, annotation: Any, name: str, converters: Converters | Non
                 raise TypeError(f"{name} is {given}, which does not fit in 32 bits")
             return int(given)
         if choice is float and isinstance(given, numbers.Real) and not isinstance(given, bool):
-            return int(given) if isinstance(given, numbers.Integral) else float(given)
+            return _number(given, name)
         if (choice is str or origin is Literal) and isinstance(given, str) and given in (get_args(choice) or [given]):
             return given
         if choice is DataType:
@@ -49,6 +50,14 @@ def convert(given: Any, annotation: Any, name: str, converters: Converters | Non
             (item_type,) = get_args(choice)
             return tuple(convert(item, item_type, f"{name}[{index}]", converters) for index, item in enumerate(given))
     raise TypeError(f"{name} must be {_described(annotation)}, not {_briefly(given)}")
+
+
+def _number(given: Any, name: str) -> float:
+    if name in _ELEMENTS:
+        return int(given) if is_integer(given) else float(given)
+    if not abs(given) <= sys.float_info.max:
+        raise TypeError(f"{name} is {given}, but must be finite")
+    return float(given)
 
 
 def _described(annotation: Any) -> str:

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from webnn import ops
 from webnn.api import data
 from webnn.api.activation import MLActivation
-from webnn.api.arguments import MAX_TENSOR_COUNT, Converters, convert
-from webnn.api.catalog import annotations
+from webnn.api.arguments import Converters, convert
+from webnn.api.catalog import parameter_types
 from webnn.api.context import MLContext
 from webnn.api.descriptor import MLDimension, as_data_type, as_shape, check_limits, shown
 from webnn.api.graph import MLGraph, check_conditions
-from webnn.api.limits import check_operands
+from webnn.api.limits import check_node, check_operands
 from webnn.api.methods import OperatorMethods
 from webnn.api.operand import MLOperand, MLOperator
 from webnn.api.safetensors import Constants
@@ -160,9 +160,8 @@ class MLGraphBuilder(OperatorMethods):
         with _blaming(title):
             activation = convert(given.pop("activation", None), ops.Activation | None, "activation", converters)
             arguments = {
-                name: convert(item, annotations(operator)[name], name, converters) for name, item in given.items()
+                name: convert(item, parameter_types(operator)[name], name, converters) for name, item in given.items()
             }
-            _check_tensor_counts(arguments)
             arguments = operator.bind((), arguments)
             check_operands(operator, arguments)
         with Builder(share=False, label=label) as made:
@@ -171,8 +170,7 @@ class MLGraphBuilder(OperatorMethods):
             if activation:  # It becomes a node of its own, so compilers cannot tell it from a separate operator.
                 results = (activation(*results),)
         with _blaming(title):
-            for result in results:
-                check_limits(result.type, "the output")
+            check_node(node)
 
         options = _options(node, {name: arguments[name] for name in given}, activation, operands)
         inputs = [operands[value] for value in node.operands]
@@ -191,13 +189,6 @@ def _blaming(title: str) -> Iterator[None]:
 def _check_name(name: object, what: str) -> None:
     if not isinstance(name, str) or not name:
         raise TypeError(f"the name of {what} must be a string that is not empty, not {name!r:.80}")
-
-
-def _check_tensor_counts(arguments: Mapping[str, Any]) -> None:
-    for name in arguments.keys() & {"inputs", "splits"}:
-        count = arguments[name] if isinstance(arguments[name], int) else len(arguments[name])
-        if count > MAX_TENSOR_COUNT:
-            raise TypeError(f"{name} counts {count} tensors, but the limit is {MAX_TENSOR_COUNT}")
 
 
 def _options(

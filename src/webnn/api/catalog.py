@@ -38,7 +38,7 @@ _SPELLINGS = {
 
 
 @cache
-def annotations(operator: Operator[..., Any]) -> dict[str, Any]:
+def parameter_types(operator: Operator[..., Any]) -> dict[str, Any]:
     return get_type_hints(operator.rule, localns={"Symbolic": Symbolic, "Dim": int | Symbolic})
 
 
@@ -64,7 +64,7 @@ def _keyword(name: str, default: object, annotation: str) -> inspect.Parameter:
 def _parameters(operator: Operator[..., Any]) -> list[inspect.Parameter]:
     return [
         parameter.replace(
-            annotation=spelled(annotations(operator)[name]),
+            annotation=spelled(parameter_types(operator)[name]),
             default=parameter.default.value if isinstance(parameter.default, DataType) else parameter.default,
         )
         for name, parameter in operator.parameters.items()

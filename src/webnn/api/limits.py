@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from webnn import ops
 from webnn.api.catalog import OFFERED
-from webnn.api.descriptor import DATA_TYPES, MAX_BYTES, MAX_RANK
-from webnn.ir import DataType, Operator, ranks
+from webnn.api.descriptor import DATA_TYPES, MAX_BYTES, MAX_RANK, check_limits
+from webnn.ir import DataType, Node, Operator, TensorType, dims, ranks
 from webnn.ir.operator import describe_ranks
 from webnn.ir.types import WEBNN, int32, int64, uint8
 
+MAX_TENSOR_COUNT = 8192
 _ANY_RANK = ranks(0, MAX_RANK)
 
 
@@ -38,12 +40,32 @@ def operand_limits(operator: Operator[..., Any]) -> dict[str, Limits]:
 
 
 def check_operands(operator: Operator[..., Any], arguments: Mapping[str, Any]) -> None:
+    for name in arguments.keys() & {"inputs", "splits"}:
+        count = arguments[name] if isinstance(arguments[name], int) else len(arguments[name])
+        if count > MAX_TENSOR_COUNT:
+            raise TypeError(f"{name} counts {count} tensors, but the limit is {MAX_TENSOR_COUNT}")
     for name, value in operator.operands_in(arguments):
         allowed = operand_limits(operator)[name]
         if value.dtype not in allowed.types:
             raise TypeError(f"{name} is {value.dtype}, but must be one of {', '.join(sorted(allowed.types))}")
         if value.rank not in allowed.ranks:
             raise TypeError(f"{name} is {value.type}, but must have {describe_ranks(allowed.ranks)}")
+
+
+def check_node(node: Node) -> None:
+    """WebNN's limits on what a valid node computes, and on the padded input that an implementation may make."""
+    for output in node.outputs:
+        check_limits(output.type, "the output")
+    if node.operator in (ops.conv2d, ops.average_pool2d, ops.l2_pool2d, ops.max_pool2d):
+        channels_last = node["input_layout" if node.operator is ops.conv2d else "layout"] == "nhwc"
+        batch, channels, spatial = ops.split_layout(node["input"].shape, channels_last)
+        padded = [size + dims.total(widths) for size, widths in zip(spatial, ops.padding_pairs(node["padding"]))]
+        shape = ops.join_layout(batch, channels, padded, channels_last)
+        check_limits(TensorType(node["input"].dtype, shape), "the padded input")
+    if node.operator is ops.slice:
+        for size, stride in zip(node["sizes"], node["strides"]):
+            if isinstance(size, int) and stride > size:
+                raise TypeError(f"a stride of {stride} is longer than its size, {size}")
 
 
 def output_limits(operator: Operator[..., Any]) -> dict[str, Limits]:

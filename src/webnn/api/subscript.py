@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from webnn.api.descriptor import MLDimension, is_integer, shown
+from webnn.api.descriptor import MLDimension, Size, is_integer, shown
 from webnn.ir import Dim, dims
 
 if TYPE_CHECKING:
@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 def subscript(builder: MLGraphBuilder, operand: MLOperand, key: object) -> MLOperand:
     extents = operand._value.shape
-    starts, sizes, strides, backward = [], [], [], []
+    starts: list[Size] = []
+    sizes, strides, backward = [], [], []
     shape: list[Dim] = []
     for item in _one_for_each_axis(key, len(extents)):
         if item is None:
@@ -30,7 +31,7 @@ def subscript(builder: MLGraphBuilder, operand: MLOperand, key: object) -> MLOpe
                 raise IndexError(f"index {item} is outside axis {axis}, whose size is {extents[axis]}")
         starts.append(shown(start))
         sizes.append(shown(size))
-        strides.append(abs(step))
+        strides.append(max(min(abs(step), dims.high(size)), 1))  # WebNN allows no stride beyond the size
         backward += [axis] * (step < 0)
     result = builder.reverse(operand, axes=backward) if backward else operand
     result = builder.slice(result, starts, sizes, strides=strides)

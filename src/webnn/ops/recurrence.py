@@ -147,7 +147,9 @@ def _decompose_layer(layer: Operator[..., Any], cell: _Cell, states: Sequence[st
         lengths = sequence_lengths and reshape(cast(sequence_lengths, int64), [input.shape[1], 1])
         sweeps = []
         for index, way in enumerate(["forward", "backward"] if direction == "both" else [direction]):
-            own = {name: _at(item, index) if isinstance(item, Value) else item for name, item in arguments.items()}
+            own: dict[str, Any] = {
+                name: _at(item, index) if isinstance(item, Value) else item for name, item in arguments.items()
+            }
             sweeps.append(one_direction(input, lengths, way == "backward", **own))
         return [_stacked(results, results[0].rank - 2) for results in zip(*sweeps)]
 
