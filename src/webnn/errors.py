@@ -11,3 +11,7 @@ class NotSupportedError(RuntimeError):
 
 class OperationError(RuntimeError):
     """A model could not be read, or a computation failed."""
+
+
+class FallbackWarning(UserWarning):
+    """Some nodes run on the CPU, not on the chosen back end."""

@@ -1,0 +1,124 @@
+"""Other ways to write core operators, for the tables of back ends that lack them or some of their options."""
+
+from webnn import ops
+from webnn.ir import Constant, DataType, Node, Value, copy, dims
+from webnn.ir.types import float32
+from webnn.ops.windows import join_layout, split_layout
+
+
+def channels_first(node: Node) -> Value | None:
+    """A convolution or pool between two transposes."""
+    if not node["channels_last"]:
+        return None
+    rank = node["input"].rank
+    input = ops.transpose(node["input"], permutation=[0, rank - 1, *range(1, rank - 1)])
+    (result,) = copy(node, input=input, channels_last=False)
+    return ops.transpose(result, permutation=[0, *range(2, rank), 1])
+
+
+def is_padded(node: Node) -> bool:
+    return any(width != 0 for pair in node["padding"] for width in pair)
+
+
+def _unpadded(node: Node, input: Value, fill: float, **changes: object) -> Value:
+    beginnings, endings = (join_layout(0, 0, widths, node["channels_last"]) for widths in zip(*node["padding"]))
+    padded = ops.pad(input, beginnings, endings, value=fill)
+    return copy(node, input=padded, padding=[(0, 0)] * len(node["padding"]), **changes)[0]
+
+
+def convolution_after_pad(node: Node) -> Value | None:
+    return _unpadded(node, node["input"], 0) if is_padded(node) else None
+
+
+def pool_after_pad(node: Node) -> Value | None:
+    """A pool without padding of its own, in which the padding still does not count."""
+    if not is_padded(node):
+        return None
+    input: Value = node["input"]
+    if node["kind"] == "sum":
+        return _unpadded(node, input, 0)
+    _, _, spatial = split_layout(input.shape, node["channels_last"])
+    dtype = input.dtype if input.dtype.is_float else float32
+    ones = ops.expand(Constant.of(1, dtype), join_layout(1, 1, spatial, node["channels_last"]))
+    share = _unpadded(node, ones, 0, kind="average")
+    if node["kind"] == "average":
+        return _unpadded(node, input, 0) / ops.select(share > 0, share, share.like(1))
+    return ops.select(share > 0, _unpadded(node, input, input.dtype.limits[0]), input.like(0))
+
+
+def may_have_empty_window(node: Node) -> bool:
+    """Whether some window of a pool might hold nothing but padding."""
+    _, _, spatial = split_layout(node["input"].shape, node["channels_last"])
+    _, _, counts = split_layout(node.output.shape, node["channels_last"])
+    for size, count, taps, stride, dilation, (beginning, ending) in zip(
+        spatial, counts, node["window"], node["strides"], node["dilations"], node["padding"]
+    ):
+        if isinstance(size, int) and isinstance(count, int) and isinstance(taps + beginning, int):
+            starts = range(-beginning, count * stride - beginning, stride)
+            if not all(any(0 <= start + tap * dilation < size for tap in range(taps)) for start in starts):
+                return True
+        elif not all(dims.at_most(width + 1, taps if dilation == 1 else 1) for width in (beginning, ending)):
+            return True
+    return False
+
+
+def sum_from_average(node: Node) -> Value | None:
+    if node["kind"] != "sum" or is_padded(node) or not node.output.dtype.is_float:
+        return None
+    return copy(node, kind="average")[0] * ops.size_as(dims.product(node["window"]), node.output.dtype)
+
+
+def expm1_from_exp(node: Node) -> Value:
+    """Near 0, dividing by the logarithm of the rounded exponential cancels its rounding error."""
+    x: Value = node["input"]
+    power = ops.exp(x)
+    near_zero = ops.select(power.equals(1), x, (power - 1) * (x / ops.log(power)))
+    return ops.select(ops.abs(x) < 1, near_zero, power - 1)
+
+
+def log1p_from_log(node: Node) -> Value:
+    """Scales the logarithm by how much adding 1 has rounded the input."""
+    x: Value = node["input"]
+    total = x + 1
+    corrected = ops.select(total.equals(1), x, ops.log(total) * (x / (total - 1)))
+    return ops.select(ops.abs(x) < 1, corrected, ops.log(total))
+
+
+def remainder_from_div(node: Node) -> Value | None:
+    a, b = node.operands
+    if not a.dtype.is_integer:
+        return None
+    rest = a - a / b * b
+    return rest if isinstance(b, Constant) and b.array.all() else ops.select(b.equals(0), a.like(0), rest)
+
+
+def unsigned_shift(node: Node) -> Value | None:
+    a, count = node.operands
+    if not a.dtype.is_signed:
+        return None
+    # Flipping the bits of a negative number before and after makes the shift bring in ones.
+    sign = ops.select(a < 0, a.like(-1), a.like(0)) if node.operator is ops.shift_right else None
+    unsigned = DataType(f"u{a.dtype}")
+    (shifted,) = copy(node, a=ops.cast(a ^ sign if sign else a, unsigned), b=ops.cast(count, unsigned))
+    return ops.cast(shifted, a.dtype) ^ sign if sign else ops.cast(shifted, a.dtype)
+
+
+def integer_bit_cast(node: Node) -> Value | None:
+    is_integer = node["input"].dtype.is_integer and node.output.dtype.is_integer
+    return ops.cast(node["input"], node.output.dtype) if is_integer else None
+
+
+def extreme_from_select(node: Node) -> Value | None:
+    a, b = node.operands
+    return None if a.dtype.is_float else ops.select(a > b if node.operator is ops.max else a < b, a, b)
+
+
+def gather_in_three_axes(node: Node) -> Value | None:
+    """A gather from [before, axis, after] with a vector of indices."""
+    input, indices, axis = node["input"], node["indices"], node["axis"]
+    groups = [group for group in (input.shape[:axis], input.shape[axis : axis + 1], input.shape[axis + 1 :]) if group]
+    if len(groups) == input.rank and indices.rank == 1:
+        return None
+    flat = ops.reshape(input, list(map(dims.product, groups)))
+    (rows,) = copy(node, input=flat, indices=ops.reshape(indices, [indices.type.size]), axis=min(axis, 1))
+    return ops.reshape(rows, node.output.shape)

@@ -1,0 +1,162 @@
+"""The lowering table: the one record of what a back end supports, and of how it writes each operator."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from webnn import ops
+from webnn.ir import DataType, Node, Operand, Operator, Value, dims
+from webnn.ir.builder import Rewrite
+from webnn.ir.operator import MAX_RANK, describe_ranks
+from webnn.ir.types import ANY
+from webnn.passes.abilities import Abilities, Indexing
+from webnn.passes.legalize import NOT_DATA, carriers, data_operand
+
+Writer = TypeVar("Writer")
+AnyOperator = Operator[..., Any]
+Objection = Callable[[Node], str | Literal[False] | None]
+"""Says why a node is declined, in words that can follow "because"."""
+
+ANY_RANK = range(MAX_RANK + 1)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a lowering takes. `types` and `ranks` apply to the data: the first operand that is no index or condition."""
+
+    types: frozenset[DataType] = ANY
+    ranks: range = ANY_RANK
+    unless: tuple[Objection, ...] = ()
+
+    def objection(self, node: Node, backend: str) -> str | None:
+        if data := data_operand(node):
+            if data.dtype not in self.types:
+                return f"{backend} has no {node.operator.name} for {data.dtype}"
+            if data.rank not in self.ranks:
+                return f"{backend} needs {describe_ranks(self.ranks)} for {node.operator.name}, not {data.rank}"
+        return next((reason for objection in self.unless if (reason := objection(node))), None)
+
+    def __and__(self, other: Limits) -> Limits:
+        ranks = range(max(self.ranks.start, other.ranks.start), min(self.ranks.stop, other.ranks.stop))
+        return Limits(self.types & other.types, ranks, self.unless + other.unless)
+
+
+@dataclass(frozen=True)
+class Entry(Generic[Writer]):
+    lower: Callable[[Writer, Node], Any]
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class LoweringTable(Generic[Writer]):
+    """Maps operators to functions `(writer, node)`. The writer, and what the functions return, are the back end's own.
+
+    A node that no entry takes is rewritten, decomposed or widened if that helps, and otherwise moves to `cpu`.
+    """
+
+    name: str
+    indexing: Mapping[AnyOperator, Indexing]
+    types: frozenset[DataType] = ANY
+    """The types that any tensor may have."""
+    max_rank: int = MAX_RANK
+    sizes: Literal["fixed", "named", "any"] = "any"
+    """Whether sizes must be numbers, may follow from those of the inputs, or may also depend on data."""
+    empty_tensors: bool = True
+    cut_types: frozenset[DataType] = frozenset()
+    """Integer types that the back end holds in an int32. It gets only those values that provably fit."""
+    entries: dict[AnyOperator, tuple[Entry[Writer], ...]] = field(default_factory=dict)
+    other_forms: dict[AnyOperator, tuple[Rewrite, ...]] = field(default_factory=dict)
+
+    def lowers(
+        self,
+        *operators: AnyOperator,
+        types: Iterable[DataType] = ANY,
+        ranks: range = ANY_RANK,
+        unless: Objection | None = None,
+    ) -> Callable[[Callable[[Writer, Node], Any]], Callable[[Writer, Node], Any]]:
+        """Registers a lowering. Of several for one operator, the first that takes a node lowers it."""
+
+        def register(lower: Callable[[Writer, Node], Any]) -> Callable[[Writer, Node], Any]:
+            entry = Entry(lower, Limits(frozenset(types), ranks, (unless,) if unless else ()))
+            for operator in operators:
+                self.entries[operator] = (*self.entries.get(operator, ()), entry)
+            return lower
+
+        return register
+
+    def rewrites(self, *operators: AnyOperator) -> Callable[[Rewrite], Rewrite]:
+        """Registers a way to write a refused node in other operators. It returns None where it does not apply."""
+
+        def register(rewrite: Rewrite) -> Rewrite:
+            for operator in operators:
+                self.other_forms[operator] = (*self.other_forms.get(operator, ()), rewrite)
+            return rewrite
+
+        return register
+
+    def derive(self, **changes: Any) -> LoweringTable[Writer]:
+        """A copy with other fields, whose entries can change without touching this table's."""
+        return dataclasses.replace(self, entries=dict(self.entries), other_forms=dict(self.other_forms), **changes)
+
+    def restrict(
+        self,
+        *operators: AnyOperator,
+        types: Iterable[DataType] = ANY,
+        ranks: range = ANY_RANK,
+        unless: Objection | None = None,
+    ) -> None:
+        limits = Limits(frozenset(types), ranks, (unless,) if unless else ())
+        for operator in operators:
+            self.entries[operator] = tuple(Entry(e.lower, e.limits & limits) for e in self.entries[operator])
+
+    def remove(self, *operators: AnyOperator) -> None:
+        for operator in operators:
+            del self.entries[operator]
+
+    def lower(self, writer: Writer, node: Node) -> Any:
+        """Writes a node. A `require` without an entry writes nothing: the shared pipeline has seen to it."""
+        for entry in self.entries.get(node.operator, ()):
+            if entry.limits.objection(node, self.name) is None:
+                return entry.lower(writer, node)
+        assert node.operator is ops.require, f"{node} cannot be lowered, because {self.refusal(node)}"
+        return ()
+
+    def refusal(self, node: Node) -> str | None:
+        if node.operator not in self.entries:
+            return f"{self.name} has no {node.operator.name}"
+        if self.sizes == "fixed" and (names := node.dimension_names()):
+            return f"{self.name} needs fixed sizes, and {min(names)} is not pinned"
+        indices = node["indices"] if node.operator in self.indexing else None
+        for value in (*node.operands, *node.outputs):
+            if reason := self.tensor_refusal(value, any_type=value is indices):
+                return reason
+        objections = [entry.limits.objection(node, self.name) for entry in self.entries[node.operator]]
+        return objections[-1] if all(objections) else None
+
+    def tensor_refusal(self, value: Value, any_type: bool = False) -> str | None:
+        if value.dtype not in self.types and not any_type:
+            return f"{self.name} has no {value.dtype} tensors"
+        if value.rank > self.max_rank:
+            return f"{self.name} takes at most {self.max_rank} axes, not {value.rank}"
+        if not self.empty_tensors and 0 in map(dims.high, value.shape):
+            return f"{self.name} has no empty tensors"
+        return None
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(self.name, self.refusal, self.indexing, self.other_forms, self.sizes == "any", self.cut_types)
+
+    def operand_limits(self, operator: AnyOperator, name: str) -> Operand:
+        """Types and ranks beyond which that operand certainly moves its node, for `op_support_limits`."""
+        if operator in self.indexing and name == "indices":
+            return Operand(ranks=range(self.max_rank + 1))
+        entries = self.entries.get(operator, ())
+        if name in NOT_DATA or operator.decomposition or operator in self.other_forms:
+            return Operand(self.types, range(self.max_rank + 1))
+        taken = frozenset[DataType]().union(*(entry.limits.types for entry in entries))
+        widened = {dtype for dtype in ANY if not taken.isdisjoint(carriers(operator, dtype, {}))}
+        highest = max((entry.limits.ranks.stop for entry in entries), default=0)
+        return Operand((taken | widened) & self.types, range(min(highest, self.max_rank + 1)))

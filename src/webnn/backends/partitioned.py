@@ -1,0 +1,220 @@
+"""Runs a graph on a vendor's runtime, and on `cpu` where the runtime cannot."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from webnn import backends, ops
+from webnn.backends.base import Options
+from webnn.backends.lowering import LoweringTable
+from webnn.backends.pipeline import Plan, count, listing
+from webnn.errors import FallbackWarning, NotSupportedError, OperationError
+from webnn.ir import Array, Builder, Constant, Graph, Signature, Value, dims, rewrite
+from webnn.passes.folding import FOLDING
+from webnn.passes.partition import Part, partition
+from webnn.passes.placement import HOST, Explanation, Placement
+from webnn.reference import evaluate
+
+Call = Callable[[Sequence[Array]], Sequence[Array]]
+
+_REMEMBERED_SHAPES = 256
+_REMEMBERED_PROGRAMS = 32
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A graph that a runtime has compiled."""
+
+    call: Call
+    """Takes the inputs in order, of any strides, and gives new, writable arrays. A failure is an OperationError."""
+    moved: Sequence[Placement] = ()
+    """The nodes that the runtime itself took off the device."""
+
+
+@dataclass(frozen=True)
+class VendorBackend:
+    """A back end that consists of a lowering table and a function that lowers a graph and loads the result.
+
+    `load` gets only nodes that the table takes. It may raise NotSupportedError, which moves them all. With
+    `per_shape`, it gets fixed sizes only, and is called when inputs of a new shape first arrive.
+    """
+
+    table: LoweringTable[Any]
+    load: Callable[[Graph], Loaded]
+    options: Options
+    per_shape: bool = False
+
+    def compile(self, graph: Graph) -> Partitioned:
+        return Partitioned(self, graph)
+
+
+class Partitioned:
+    def __init__(self, backend: VendorBackend, graph: Graph) -> None:
+        self._backend, self._graph, self._signature = backend, graph, Signature.of(graph)
+        self._names = tuple(self._signature.inputs)
+        self._seen: dict[tuple[Any, ...], tuple[_Program, dict[str, int]]] = {}
+        self._warned = False
+        self._for_sizes = functools.lru_cache(_REMEMBERED_PROGRAMS)(functools.partial(_pinned, backend, graph))
+        plan = Plan.of(graph, backend.table)
+        self._announce(plan.explanation, final=False)
+        is_named = any(dims.names_in(value.shape) for value in graph.inputs)
+        self._program = None if backend.per_shape and is_named else _Program(backend, plan)
+        self._explanation = self._program.explanation if self._program else plan.explanation
+        self._announce(self._explanation)
+
+    def explain(self) -> Explanation:
+        return self._explanation
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        try:  # Plain arrays whose shapes and types have passed the checks once need not go through them again.
+            arrays = [feeds[name] for name in self._names]
+            program, sizes = self._seen[len(feeds), *[(type(a), a.shape, a.dtype) for a in arrays]]
+        except (LookupError, AttributeError, TypeError):
+            program = None
+        if program is None:
+            arrays, program, sizes = self._bind(feeds)
+        try:
+            return program.run(arrays, sizes)
+        except OperationError as error:
+            failure = error
+        self._diagnose(arrays)
+        raise failure
+
+    def _bind(self, feeds: Mapping[str, Any]) -> tuple[list[Array], _Program, dict[str, int]]:
+        bound, sizes = self._signature.bind(feeds)
+        arrays = [bound[name] for name in self._names]
+        key = (len(arrays), *[(type(a), a.shape, a.dtype) for a in arrays])
+        if known := self._seen.get(key):
+            return arrays, *known
+        program = self._program
+        if program is None:
+            program = self._for_sizes(tuple(sizes.items()))
+            if len(program.explanation.moved) > len(self._explanation.moved):
+                self._announce(program.explanation)
+                self._explanation = program.explanation
+        for condition in program.conditions:
+            if dims.evaluate(condition.zero, sizes):
+                raise TypeError(condition.describe(sizes))
+        if len(self._seen) >= (_REMEMBERED_SHAPES if self._program else _REMEMBERED_PROGRAMS):
+            self._seen.clear()
+        self._seen[key] = program, sizes
+        return arrays, program, sizes
+
+    def _announce(self, explanation: Explanation, final: bool = True) -> None:
+        if not (moved := explanation.moved):
+            return
+        title = f"{explanation.backend} cannot run {count(moved)}"
+        if not self._backend.options.fallback:
+            raise NotSupportedError(listing(f"{title}, and fallback=False keeps them from the CPU", moved))
+        if final and not self._warned:
+            self._warned = True
+            advice = "explain() lists every node, and fallback=False makes this an error"
+            warnings.warn(f"{listing(f'{title}, which the CPU runs', moved, 3)}\n{advice}", FallbackWarning, 7)
+
+    def _diagnose(self, arrays: Sequence[Array]) -> None:
+        """A device says only that something failed. Repeating the nodes that can fail finds the node and the value."""
+        builder = Builder()
+        builder.inputs, builder.nodes = list(self._graph.inputs), list(self._graph.nodes)
+        fallible = [
+            n for n in builder.nodes if "indices" in n.arguments or n.regions or n.operator is ops.read_dimension
+        ]
+        evaluate(builder.finish([value for node in fallible for value in node.outputs]), dict(zip(self._names, arrays)))
+
+
+def _pinned(backend: VendorBackend, graph: Graph, sizes: Sequence[tuple[str, int]]) -> _Program:
+    return _Program(backend, Plan.of(rewrite(graph, FOLDING, "pin", dict(sizes)), backend.table))
+
+
+@dataclass
+class _Step:
+    """One part, with its values as positions in the list that a run fills."""
+
+    call: Call
+    part: Part
+    reads: list[int]
+    writes: list[int]
+    checks: Sequence[str]
+    frees: list[int] = field(default_factory=list)
+
+
+class _Program:
+    def __init__(self, backend: VendorBackend, plan: Plan) -> None:
+        cut = partition(plan.graph, plan.on_host)
+        self.conditions = cut.conditions
+        slots: dict[Value, int] = {value: slot for slot, value in enumerate(plan.graph.inputs)}
+        placements: list[Placement] = []
+        self._steps: list[_Step] = []
+        for part in cut.parts:
+            call, checks, placed = _compile(backend, plan, part)
+            writes = [slots.setdefault(value, len(slots)) for value in part.outputs]
+            self._steps.append(_Step(call, part, [slots[value] for value in part.inputs], writes, checks))
+            placements += placed
+        self.explanation = Explanation(plan.table.name, tuple(placements))
+
+        self._blank: list[Any] = [None] * (len(slots) - len(plan.graph.inputs))
+        self._results: list[tuple[str, int, bool]] = []
+        held = set[Value](plan.graph.inputs)
+        for name, value in plan.graph.outputs.items():
+            if isinstance(value, Constant) and value not in held:
+                slots[value] = len(slots)
+                self._blank.append(value.array)
+                held.add(value)
+            self._results.append((name, slots[value], value in held))
+            held.add(value)
+        needed = {slots[value] for value in held}
+        for step in reversed(self._steps):
+            step.frees = [slot for slot in step.reads if slot not in needed]
+            needed.update(step.reads)
+
+    def run(self, arrays: list[Array], sizes: dict[str, int]) -> dict[str, Array]:
+        values = arrays + self._blank
+        for step in self._steps:
+            inputs = [values[slot] for slot in step.reads]
+            for name in step.part.witnesses:
+                inputs.append(np.empty((sizes[name], 0), np.int32))
+            results = step.call(inputs)
+            if step.checks and (status := results[-1][0]) > 0:
+                raise OperationError(step.checks[status - 1])
+            for slot, result in zip(step.writes, results):
+                values[slot] = result
+            for slot in step.frees:
+                values[slot] = None  # type: ignore[call-overload]
+            if step.part.defines:
+                sizes = sizes | dict(zip(step.part.defines, map(int, results[len(step.writes) :])))
+        return {name: values[slot].copy() if shared else values[slot] for name, slot, shared in self._results}
+
+
+def _compile(backend: VendorBackend, plan: Plan, part: Part) -> tuple[Call, Sequence[str], list[Placement]]:
+    placements = [plan.placements[node] for node in part.nodes if node in plan.placements]
+    if not part.on_host:
+        guarded = plan.guarded(part)
+        try:
+            loaded = backend.load(guarded.graph)
+        except NotSupportedError as error:
+            placements = [dataclasses.replace(p, place=HOST, reason=str(error), moved=True) for p in placements]
+        else:
+            return loaded.call, guarded.checks, _corrected(placements, loaded.moved)
+    executable = backends.create("cpu", dataclasses.replace(backend.options, device=None)).compile(part.graph)
+    names = [value.name for value in part.graph.inputs]
+    return lambda arrays: list(executable.run(dict(zip(names, arrays))).values()), (), placements
+
+
+def _corrected(planned: Sequence[Placement], moved: Sequence[Placement]) -> list[Placement]:
+    """Puts each of the runtime's moves in place of a node of that name. One of a guard's nodes has none, and is added."""
+    result = list(planned)
+    positions: dict[str, list[int]] = {}
+    for position, placement in enumerate(planned):
+        positions.setdefault(placement.node, []).append(position)
+    for move in moved:
+        if positions.get(move.node):
+            result[positions[move.node].pop(0)] = move
+        else:
+            result.append(move)
+    return result

@@ -1,0 +1,71 @@
+"""The way from a graph to what a vendor's back end can lower: optimise, legalise, place, partition, guard indices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from webnn.backends.lowering import LoweringTable
+from webnn.errors import NotSupportedError
+from webnn.ir import Graph, Node, Value, dims
+from webnn.passes import optimize
+from webnn.passes.bounds import Bounds, Interval
+from webnn.passes.indices import Guarded, guard_indices
+from webnn.passes.legalize import Legalizer
+from webnn.passes.partition import Part
+from webnn.passes.placement import Explanation, Placement, place
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A graph in the back end's operators as far as that can be, and the place of each node."""
+
+    table: LoweringTable[Any]
+    graph: Graph
+    placements: dict[Node, Placement]
+
+    @staticmethod
+    def of(graph: Graph, table: LoweringTable[Any]) -> "Plan":
+        legalizer = Legalizer(table.abilities)
+        graph = legalizer.run(optimize(graph))
+        return Plan(table, graph, place(graph, legalizer))
+
+    @property
+    def explanation(self) -> Explanation:
+        return Explanation(self.table.name, tuple(self.placements.values()))
+
+    @property
+    def on_host(self) -> set[Node]:
+        return {node for node, placement in self.placements.items() if placement.place != self.table.name}
+
+    def guarded(self, part: Part | None = None) -> Guarded:
+        """One part, or the whole graph, ready to lower."""
+        input_names = dims.names_in(dim for value in self.graph.inputs for dim in value.shape)
+        known: dict[Value, Interval] = {}
+        if part:
+            bounds = Bounds()
+            for outer, inner in zip(part.inputs, part.graph.inputs):
+                if outer.dtype.is_integer:
+                    known[inner] = Interval(*bounds(outer).numeric())
+        abilities = self.table.abilities
+        guarded = guard_indices(part.graph if part else self.graph, abilities, Bounds(known), input_names)
+        if not any(map(self.table.refusal, (node for node in guarded.graph.walk() if node.outputs))):
+            return guarded
+        return Guarded(Legalizer(abilities).run(guarded.graph, fold=False), guarded.checks)
+
+
+def whole(graph: Graph, table: LoweringTable[Any]) -> Guarded:
+    """All of `graph`, ready to lower into a file. No host stands behind a file, so no node may move."""
+    plan = Plan.of(graph, table)
+    if refused := [placement for placement in plan.placements.values() if placement.place != table.name]:
+        raise NotSupportedError(listing(f"{table.name} cannot express {count(refused)}", refused))
+    return plan.guarded()
+
+
+def count(placements: Sequence[Placement]) -> str:
+    return "1 node" if len(placements) == 1 else f"{len(placements)} nodes"
+
+
+def listing(title: str, placements: Sequence[Placement], most: int | None = None) -> str:
+    lines = [f"  {placement.node}: {placement.reason}" for placement in placements[:most]]
+    rest = [f"  and {len(placements) - len(lines)} more"] if len(lines) < len(placements) else []
+    return "\n".join([f"{title}:", *lines, *rest])
