@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -46,15 +46,19 @@ class DataType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(getattr(ml_dtypes, self.value, self.value))
+        if self.value not in ("bfloat16", "int4", "uint4"):
+            return np.dtype(self.value)
+        import ml_dtypes  # This takes longer than all other imports together, and most models never need it.
+
+        return np.dtype(getattr(ml_dtypes, self.value))
 
     @cached_property
     def itemsize(self) -> int:
-        return self.numpy.itemsize
+        return (self.bits + 7) // 8
 
     @cached_property
     def bits(self) -> int:
-        return 4 if self.value.endswith("int4") else 8 * self.itemsize
+        return 8 if self.value == "bool" else int(self.value.lstrip(string.ascii_lowercase))
 
     @cached_property
     def is_float(self) -> bool:

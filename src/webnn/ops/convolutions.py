@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from webnn.ir import Checker, Dim, Operand, Shape, TensorType, Value, dims, operator, ranks, same_as
 from webnn.ir.types import FLOATS
+from webnn.ops.axiswise import lengthen
 from webnn.ops.decomposition import decomposes
-from webnn.ops.movement import expand, pad, reshape, reverse, slice, slice_axis, transpose
+from webnn.ops.movement import expand, reshape, reverse, slice, slice_axis, transpose
 from webnn.ops.windows import (
     InputLayout,
     Padding,
@@ -218,15 +219,10 @@ def _transposed_convolution(
     return slice(whole, join_layout(0, 0, starts, channels_last), join_layout(batch, features, sizes, channels_last))
 
 
-def _lengthened(value: Value, axis: int, size: Dim) -> Value:
-    widths = [size - extent if other == axis else 0 for other, extent in enumerate(value.shape)]
-    return pad(value, [0] * value.rank, widths)
-
-
 def _dilated(filter: Value, axis: int, dilation: int) -> Value:
     """`filter` with zeros between its taps along `axis`."""
     before, taps, after = filter.shape[:axis], filter.shape[axis], filter.shape[axis + 1 :]
-    spaced = _lengthened(reshape(filter, [*before, taps, 1, *after]), axis + 1, dilation)
+    spaced = lengthen(reshape(filter, [*before, taps, 1, *after]), axis + 1, dilation)
     return slice_axis(reshape(spaced, [*before, taps * dilation, *after]), axis, 0, (taps - 1) * dilation + 1)
 
 
@@ -235,7 +231,7 @@ def _phase_filter(filter: Value, strides: Sequence[int], dilations: Sequence[int
     for axis, (stride, dilation) in enumerate(zip(strides, dilations), 2):
         if stride > 1 and dilation > 1:
             filter = _dilated(filter, axis, dilation)
-        filter = _lengthened(filter, axis, dims.ceildiv(filter.shape[axis], stride) * stride)
+        filter = lengthen(filter, axis, dims.ceildiv(filter.shape[axis], stride) * stride)
     channels, features, *window = filter.shape
     taps = [size // stride for size, stride in zip(window, strides)]
     parts = reshape(filter, [groups, channels // groups, features, *chain(*zip(taps, strides))])

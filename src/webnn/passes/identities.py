@@ -1,10 +1,10 @@
 """Rules that remove nodes which do nothing, and merge chains of movement or of casts."""
 
-import ml_dtypes
 import numpy as np
 
 from webnn import ops
 from webnn.ir import Constant, DataType, Node, Replay, Results, Value, dims, rule
+from webnn.ir.types import bfloat16, float16, float32, float64
 
 _LARGEST_INSPECTED = 4096
 
@@ -26,7 +26,7 @@ def holds(wide: DataType, narrow: DataType) -> bool:
         return wide is narrow or (wide.is_float and wide.bits > narrow.bits)
     low, high = narrow.limits
     if wide.is_float:
-        return bool(high <= 2 ** (ml_dtypes.finfo(wide.numpy).nmant + 1))
+        return bool(high <= 2 ** {float64: 53, float32: 24, float16: 11, bfloat16: 8}[wide])
     return wide.limits[0] <= low and high <= wide.limits[1]
 
 
