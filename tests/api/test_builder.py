@@ -119,7 +119,7 @@ def test_a_graph_holds_only_what_its_outputs_need(context, builder):
     y = builder.expand(x, [sized.shape[0], "n"])
     graph = builder.build({"y": y, "same": y})
     assert list(graph.inputs) == ["x", "sized"]
-    results = context.compute(graph, {"x": np.ones(2, "f"), "sized": np.ones(3, "f")})
+    results = context.compute(graph, {"x": np.ones(2, "f"), "sized": np.ones(3, "f"), "unused": np.ones(9, "f")})
     assert results["y"].shape == results["same"].shape == (3, 2)
 
 

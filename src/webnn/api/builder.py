@@ -89,7 +89,7 @@ class MLGraphBuilder(OperatorMethods):
         """Compile the operators that `outputs` depend on. Inputs that they do not use are left out of the graph."""
         self._check_can_build()
         graph = self._graph(outputs)
-        built = MLGraph(self._context, graph)
+        built = MLGraph(self._context, graph, self._inputs.keys() - {value.name for value in graph.inputs})
         self._has_built = True
         return built
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from webnn import ops
@@ -90,11 +90,13 @@ class Compiled(Resource):
 class MLGraph(Compiled):
     """What `MLGraphBuilder.build` gives, for `MLContext.compute` and `MLContext.dispatch` to run."""
 
-    def __init__(self, context: MLContext, graph: Graph) -> None:
+    def __init__(self, context: MLContext, graph: Graph, unused_inputs: Set[str] = frozenset()) -> None:
         super().__init__(context)
         self._graph: Graph | None = graph
         self.signature = Signature.of(graph)
         self._start(context._compile(graph))
+        if unused_inputs:
+            self._run = partial(_run_without, unused_inputs, self.executable)
 
     @property
     def graph(self) -> Graph:
@@ -103,6 +105,13 @@ class MLGraph(Compiled):
     def destroy(self) -> None:
         super().destroy()
         self._graph = None
+
+
+def _run_without(unused: Set[str], executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    """An input that was declared may be fed, even if no output turned out to need it."""
+    if isinstance(feeds, Mapping):
+        feeds = {name: array for name, array in feeds.items() if name not in unused}
+    return executable.run(feeds)
 
 
 def check_conditions(nodes: Iterable[Node], sizes: Mapping[str, int]) -> None:
