@@ -4,14 +4,16 @@ from webnn.api.activation import MLActivation
 from webnn.api.builder import MLGraphBuilder
 from webnn.api.context import ML, MLContext, MLContextLostInfo, create_context
 from webnn.api.descriptor import MLDimension, MLOperandDescriptor
+from webnn.api.exporting import export
 from webnn.api.graph import MLGraph
 from webnn.api.model import Model, load
 from webnn.api.operand import MLOperand, MLOperator
 from webnn.api.tensor import MLTensor
-from webnn.errors import InvalidStateError, NotSupportedError, OperationError
+from webnn.errors import FallbackWarning, InvalidStateError, NotSupportedError, OperationError
 
 __all__ = [
     "ML",
+    "FallbackWarning",
     "InvalidStateError",
     "MLActivation",
     "MLContext",
@@ -27,5 +29,6 @@ __all__ = [
     "NotSupportedError",
     "OperationError",
     "create_context",
+    "export",
     "load",
 ]

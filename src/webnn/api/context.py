@@ -103,8 +103,13 @@ class MLContext(Resource):
         return self._lost
 
     def op_support_limits(self) -> dict[str, Any]:
-        """The data types and ranks that the builder accepts for each operand of each operator."""
-        return support_limits()
+        """The data types and ranks that the builder accepts for each operand of each operator.
+
+        With `fallback=False`, they narrow to what the back end can take.
+        """
+        if self._options.fallback or self._name not in backends.TABLES:
+            return support_limits()
+        return support_limits(backends.lowering_table(self._name).operand_limits)
 
     def compute(self, graph: MLGraph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Run `graph` on NumPy arrays or DLPack objects, which are never changed, and give new arrays."""

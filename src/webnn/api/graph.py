@@ -15,6 +15,7 @@ from webnn.ir import Array, Condition, Graph, Node, Signature, dims
 
 if TYPE_CHECKING:
     from webnn.api.context import MLContext
+    from webnn.passes.placement import Explanation
 
 
 class Compiled(Resource):
@@ -70,6 +71,15 @@ class Compiled(Resource):
             name: tuple(size if isinstance(size := dims.substitute(dim, sizes), int) else None for dim in type.shape)
             for name, type in self.signature.outputs.items()
         }
+
+    def explain(self) -> Explanation:
+        """Where each node runs and, if not on the back end, why. Print it, or read its `placements`."""
+        from webnn.backends.partitioned import Partitioned
+        from webnn.passes.placement import Explanation
+
+        if isinstance(self.executable, Partitioned):
+            return self.executable.explain()
+        return Explanation.whole(self.graph, self.context.backend)
 
     def destroy(self) -> None:
         """Release the compiled code and its memory. Running is then an `InvalidStateError`."""

@@ -1,6 +1,6 @@
 """The data types and ranks that the builder accepts, as the definitions state them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 from webnn import ops
 from webnn.api.catalog import OFFERED
 from webnn.api.descriptor import DATA_TYPES, MAX_BYTES, MAX_RANK, check_limits
-from webnn.ir import DataType, Node, Operator, TensorType, dims, ranks
+from webnn.ir import DataType, Node, Operand, Operator, TensorType, dims, ranks
 from webnn.ir.operator import describe_ranks
 from webnn.ir.types import WEBNN, int32, int64, uint8
 
 MAX_TENSOR_COUNT = 8192
+Narrower = Callable[[Operator[..., Any], str], Operand]
+
 _ANY_RANK = ranks(0, MAX_RANK)
 
 
@@ -100,13 +102,25 @@ def output_limits(operator: Operator[..., Any]) -> dict[str, Limits]:
     return {"output": first}
 
 
-def support_limits() -> dict[str, Any]:
+def _narrowed(operator: Operator[..., Any], narrower: Narrower | None) -> dict[str, Limits]:
+    limits = operand_limits(operator) | output_limits(operator)
+    if narrower is None:
+        return limits
+    for name, own in operand_limits(operator).items():
+        taken = narrower(operator, name)
+        highest = max(own.ranks[0], min(own.ranks[-1], taken.ranks.stop - 1))
+        limits[name] = Limits(own.types & taken.types, ranks(own.ranks[0], highest))
+    return limits
+
+
+def support_limits(narrower: Narrower | None = None) -> dict[str, Any]:
+    """`narrower` gives a back end's own limits for an operand."""
     return {
         "preferred_input_layout": "nhwc",
         "max_tensor_byte_length": MAX_BYTES,
         **{kind: Limits(DATA_TYPES).as_dictionary() for kind in ("input", "constant", "output")},
         **{
-            name: {key: item.as_dictionary() for key, item in (operand_limits(op) | output_limits(op)).items()}
+            name: {key: item.as_dictionary() for key, item in _narrowed(op, narrower).items()}
             for name, op in OFFERED.items()
         },
     }

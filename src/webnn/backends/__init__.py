@@ -1,13 +1,15 @@
 """The back ends. Each is imported only when a context asks for it."""
 
 import importlib
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from webnn.backends.base import Backend, Executable, Options
 
-__all__ = ["Backend", "BackendName", "Executable", "Options", "create"]
+__all__ = ["NAMES", "TABLES", "Backend", "BackendName", "Executable", "Options", "create", "lowering_table"]
 
 BackendName = Literal["cpu", "reference", "onnxruntime", "directml", "qnn", "xla", "coreml"]
+
+NAMES: tuple[BackendName, ...] = get_args(BackendName)
 
 # Each back end's module, and the function in it that takes `Options`.
 _FACTORIES = {
@@ -19,6 +21,22 @@ _FACTORIES = {
     "xla": ("stablehlo", "create"),
     "coreml": ("coreml", "create"),
 }
+
+# The module and the name of each lowering table.
+TABLES = {
+    "onnxruntime": ("onnx", "ONNXRUNTIME"),
+    "directml": ("onnx", "DIRECTML"),
+    "qnn": ("onnx", "QNN"),
+    "xla": ("stablehlo", "TABLE"),
+    "coreml": ("coreml", "TABLE"),
+    "javascript": ("javascript", "TABLE"),
+}
+
+
+def lowering_table(name: str) -> Any:
+    """A back end's `LoweringTable`, which can be asked about a graph where the device is absent."""
+    module, table = TABLES[name]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), table)
 
 
 def create(name: BackendName, options: Options) -> Backend:

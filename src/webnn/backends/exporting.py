@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from webnn.ir import Array, Builder, Constant, Graph, Replay
+from webnn.ir import Graph
 
 _PACKAGES = {".onnx": "onnx", ".mlir": "stablehlo", ".mlpackage": "coreml", ".js": "javascript"}
 
@@ -17,26 +17,11 @@ class Exported:
     """What the `export(model, path)` function of a package under `webnn.backends` gets."""
 
     graph: Graph
-    defaults: Mapping[str, Array] = field(default_factory=dict)
-    """Values for the inputs that a caller may leave out."""
     metadata: Mapping[str, str] = field(default_factory=dict)
 
-    def without_defaults(self) -> Graph:
-        """The graph with those inputs made constant, for formats that have no optional inputs."""
-        if not self.defaults:
-            return self.graph
-        with Builder() as builder:
-            inputs = [
-                Constant(self.defaults[old.name], old.name)
-                if old.name in self.defaults
-                else builder.input(old.name, old.type)
-                for old in self.graph.inputs
-            ]
-            return builder.finish(dict(zip(self.graph.outputs, Replay().inline(self.graph, inputs))))
 
-
-def export(model: Exported, path: Path) -> None:
-    """The format writes `path`, and any files that go beside it, in an empty folder. They move when all are whole."""
+def export(model: Exported, path: Path) -> list[Path]:
+    """Gives the files written. The format writes them in an empty folder, and they move when all are whole."""
     if path.suffix not in _PACKAGES:
         raise TypeError(f'cannot tell a format from "{path.name}"; the name must end in {", ".join(_PACKAGES)}')
     if not path.parent.is_dir():
@@ -47,7 +32,9 @@ def export(model: Exported, path: Path) -> None:
         new.mkdir()
         old.mkdir()
         write(model, new / path.name)
-        _move_in(sorted(new.iterdir(), key=lambda file: file.name == path.name), path.parent, old)
+        files = sorted(new.iterdir(), key=lambda file: (file.name == path.name, file.name))
+        _move_in(files, path.parent, old)
+    return [path.with_name(file.name) for file in files]
 
 
 def _move_in(files: list[Path], destination: Path, aside: Path) -> None:

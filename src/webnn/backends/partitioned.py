@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from webnn import backends, ops
+from webnn import backends
 from webnn.backends.base import Options
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.pipeline import Plan, count, listing
@@ -122,9 +122,7 @@ class Partitioned:
         """A device says only that something failed. Repeating the nodes that can fail finds the node and the value."""
         builder = Builder()
         builder.inputs, builder.nodes = list(self._graph.inputs), list(self._graph.nodes)
-        fallible = [
-            n for n in builder.nodes if "indices" in n.arguments or n.regions or n.operator is ops.read_dimension
-        ]
+        fallible = [node for node in builder.nodes if "indices" in node.arguments or node.regions or node.defines]
         evaluate(builder.finish([value for node in fallible for value in node.outputs]), dict(zip(self._names, arrays)))
 
 
@@ -185,7 +183,7 @@ class _Program:
             for slot, result in zip(step.writes, results):
                 values[slot] = result
             for slot in step.frees:
-                values[slot] = None  # type: ignore[call-overload]
+                values[slot] = None
             if step.part.defines:
                 sizes = sizes | dict(zip(step.part.defines, map(int, results[len(step.writes) :])))
         return {name: values[slot].copy() if shared else values[slot] for name, slot, shared in self._results}
@@ -207,7 +205,7 @@ def _compile(backend: VendorBackend, plan: Plan, part: Part) -> tuple[Call, Sequ
 
 
 def _corrected(planned: Sequence[Placement], moved: Sequence[Placement]) -> list[Placement]:
-    """Puts each of the runtime's moves in place of a node of that name. One of a guard's nodes has none, and is added."""
+    """Puts each of the runtime's moves in place of a node of that name, or last if the plan has none."""
     result = list(planned)
     positions: dict[str, list[int]] = {}
     for position, placement in enumerate(planned):

@@ -8,11 +8,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from webnn.cli import bench, compare, inspect, run
+from webnn.cli import backends, bench, compare, explain, export, inspect, run
 from webnn.cli.reporting import Status
 from webnn.errors import InvalidStateError, NotSupportedError, OperationError
 
-COMMANDS = [run, inspect, bench, compare]
+COMMANDS = [run, inspect, bench, compare, explain, export, backends]
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -22,14 +22,14 @@ from webnn.ir import (
     rewrite,
 )
 from webnn.ir.builder import Rewrite
-from webnn.ir.types import boolean, float32, float64, int32, int64, uint8
+from webnn.ir.types import boolean, float32, float64, int8, int32, int64, uint8
 from webnn.passes.abilities import INDEX_OPERATORS, Abilities
 from webnn.passes.bounds import Bounds, Interval
 from webnn.passes.folding import FOLDING
 from webnn.passes.indices import index_refusal, saturated
 
 NOT_DATA = ("indices", "condition")
-_CARRIERS = (uint8, int32, int64, float32, float64)
+_CARRIERS = (uint8, int8, int32, int64, float32, float64)
 _TIED_TO_A_TYPE = (ops.cast, ops.bit_cast, ops.if_else, ops.loop)
 _MOVE_ELEMENTS = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.concat, ops.select)
 _ONLY_COMPARE = (ops.pad, ops.max, ops.min, ops.compare, ops.arg_max, ops.arg_min, ops.top_k, ops.non_zero)
@@ -130,9 +130,9 @@ def carriers(operator: Operator[..., Any], dtype: DataType, options: Mapping[str
 
 def _computed_in(carrier: DataType, dtype: DataType, node: Node) -> Results:
     def widened(argument: Any) -> Any:
-        return (
-            tuple(map(widened, argument)) if isinstance(argument, tuple) else argument and ops.cast(argument, carrier)
-        )
+        if isinstance(argument, tuple):
+            return tuple(map(widened, argument))
+        return None if argument is None else ops.cast(argument, carrier)
 
     results = copy(node, **{name: widened(node[name]) for name in node.operator.operands if name not in NOT_DATA})
     if node.operator in _EXTREMES and dtype.is_integer and 0 in map(dims.low, node["input"].shape):

@@ -45,6 +45,12 @@ class Explanation:
     backend: str
     placements: tuple[Placement, ...]
 
+    @staticmethod
+    def whole(graph: Graph, backend: str) -> "Explanation":
+        """For a back end that runs everything."""
+        nodes = (node for node in graph.nodes if node.operator is not ops.require)
+        return Explanation(backend, tuple(Placement.of(node, backend) for node in nodes))
+
     @property
     def moved(self) -> tuple[Placement, ...]:
         """The nodes that fell back from the back end."""
@@ -75,7 +81,7 @@ def place(graph: Graph, legalizer: Legalizer) -> dict[Node, Placement]:
         if not abilities.data_dependent_sizes and (node.defines or not node.dimension_names() <= input_names):
             return "one of its sizes depends on data"
         cut = next(filter(would_be_cut, _numbers_in(node)), None) if abilities.cut_types else None
-        return cut and f"{abilities.name} would cut its {cut.dtype} values to 32 bits"
+        return f"{abilities.name} would cut its {cut.dtype} values to 32 bits" if cut else None
 
     nodes = [node for node in graph.nodes if node.operator is not ops.require]
     reasons = {node: reason for node in nodes if (reason := refusal(node))}

@@ -1,0 +1,39 @@
+"""Writing graphs and models to files."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from webnn.api.descriptor import as_size
+from webnn.api.graph import Compiled
+from webnn.api.model import Model
+from webnn.backends import exporting
+from webnn.ir import Graph, dims, rewrite
+from webnn.passes.folding import FOLDING
+
+
+def export(model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping[str, int] | None = None) -> None:
+    """Write a loaded model or a built graph in the format that the suffix of `path` names.
+
+    Args:
+        path: Ends in `.onnx`, `.mlir` (StableHLO), `.mlpackage` (Core ML) or `.js` (WebNN in JavaScript). If the
+            export fails, what was there stays whole.
+        dimensions: Fixes named dimensions to these sizes.
+    """
+    if not isinstance(model, Compiled):
+        raise TypeError(f"export needs what webnn.load or MLGraphBuilder.build gives, not {model!r:.80}")
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a string or a path, not {path!r:.80}")
+    if not isinstance(dimensions, Mapping | None):
+        raise TypeError(f"dimensions must be a dictionary from name to size, not {dimensions!r:.80}")
+    graph = _pinned(model.graph, dimensions) if dimensions else model.graph
+    exporting.export(exporting.Exported(graph, model.metadata if isinstance(model, Model) else {}), Path(path))
+
+
+def _pinned(graph: Graph, dimensions: Mapping[str, int]) -> Graph:
+    names = dims.names_in(size for value in graph.inputs for size in value.shape)
+    for name in dimensions:
+        if name not in names:
+            raise TypeError(f'there is no dimension named "{name}"; the names are {", ".join(sorted(names)) or "none"}')
+    sizes = {name: as_size(size, f'the dimension "{name}"', least=0) for name, size in dimensions.items()}
+    return rewrite(graph, FOLDING, "pin", sizes)

@@ -1,0 +1,95 @@
+"""Quantised operators in ONNX. Keeping them whole keeps the weights small, and lets runtimes use integer kernels."""
+
+from collections.abc import Sequence
+
+from webnn import ops
+from webnn.backends.onnx.table import ONNX
+from webnn.backends.onnx.windows import window_attributes, window_objection
+from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter
+from webnn.ir import Constant, Node, Value, dims
+from webnn.ir.types import NIBBLES, float16, float32, int8, int16, int32, uint8, uint16
+
+_LEVELS = NIBBLES | {int8, uint8, int16, uint16}
+
+
+def granularity(node: Node) -> dict[str, int] | None:
+    """ONNX's attributes for one scale, one along an axis, or blocks along an axis, if the scales fit one of those."""
+    shape, counts = node["input"].shape, node["scale"].shape
+    varying = [axis for axis, count in enumerate(counts) if count != 1]
+    blocked = [axis for axis, count in enumerate(counts) if count != shape[axis]]
+    if dims.names_in(counts):
+        return None
+    if not varying:
+        return {}
+    if len(varying) == 1 and varying[0] not in blocked:
+        return {"axis": varying[0]}
+    if len(blocked) != 1 or not isinstance(shape[axis := blocked[0]], int):
+        return None
+    block_size = node["block_sizes"][axis] if node["block_sizes"] else shape[axis] // counts[axis]
+    return {"axis": axis, "block_size": block_size}
+
+
+def _linear_objection(node: Node) -> str | None:
+    zero_point: Value = node["zero_point"]
+    is_plain_int32 = zero_point.dtype is int32 and isinstance(zero_point, Constant) and not zero_point.array.any()
+    if zero_point.dtype not in _LEVELS and not (is_plain_int32 and node.operator is ops.dequantize_linear):
+        return f"ONNX does not quantise to {zero_point.dtype}"
+    if node["scale"].dtype not in (float32, float16):
+        return f"ONNX Runtime has no {node['scale'].dtype} scales"
+    if zero_point.dtype in NIBBLES and not isinstance(zero_point, Constant):
+        return "ONNX Runtime cannot reshape 4-bit zero points"
+    return "ONNX has blocks along one axis only" if granularity(node) is None else None
+
+
+@ONNX.lowers(ops.quantize_linear, ops.dequantize_linear, unless=_linear_objection)
+def lower_linear(out: OnnxWriter, node: Node) -> str:
+    attributes = granularity(node) or {}
+    counts = node["scale"].shape
+    shape = counts if "block_size" in attributes else [counts[attributes["axis"]]] if attributes else []
+    op_type = "QuantizeLinear" if node.operator is ops.quantize_linear else "DequantizeLinear"
+    scale, zero_point = out.reshaped(node["scale"], shape), out.reshaped(node["zero_point"], shape)
+    return out.op(op_type, node["input"], scale, zero_point, **attributes)
+
+
+@ONNX.lowers(ops.dynamic_quantize_linear)
+def lower_dynamic_quantize_linear(out: OnnxWriter, node: Node) -> Sequence[str]:
+    return out.ops("DynamicQuantizeLinear", 3, node["input"])
+
+
+def _is_single(zero_point: Value | None) -> bool:
+    return zero_point is None or zero_point.type.size == 1
+
+
+def _matmul_integer_objection(node: Node) -> str | None:
+    a_zero, b_zero = node["a_zero_point"], node["b_zero_point"]
+    is_per_column = b_zero and node["b"].rank == 2 and isinstance(b_zero.type.size, int)
+    return None if _is_single(a_zero) and (_is_single(b_zero) or is_per_column) else "its zero points vary too finely"
+
+
+@ONNX.lowers(ops.matmul_integer, unless=_matmul_integer_objection)
+def lower_matmul_integer(out: OnnxWriter, node: Node) -> str:
+    zero_points = node["a_zero_point"], node["b_zero_point"]
+    flat = [value and out.reshaped(value, [] if _is_single(value) else [value.type.size]) for value in zero_points]
+    return out.op("MatMulInteger", node["a"], node["b"], *flat)
+
+
+@ONNX.lowers(
+    ops.convolution_integer,
+    unless=lambda node: window_objection(node) if _is_single(node["filter_zero_point"]) else "its zero points vary",
+)
+def lower_convolution_integer(out: OnnxWriter, node: Node) -> str:
+    zero_points = [value and out.reshaped(value, []) for value in (node["input_zero_point"], node["filter_zero_point"])]
+    return out.op("ConvInteger", node["input"], node["filter"], *zero_points, **window_attributes(node))
+
+
+def _n_bits_objection(node: Node) -> str | None:
+    if dims.names_in([node["a"].shape[-1], *node["b"].shape]):
+        return "its weights have no fixed size"
+    has_float_zeros = node["zero_points"] and node["zero_points"].dtype is not uint8
+    return "MatMulNBits lacks that format" if node["bits"] == 2 or has_float_zeros or node["block_size"] > 256 else None
+
+
+@ONNX.lowers(ops.matmul_n_bits, types={float32, float16}, unless=_n_bits_objection)
+def lower_matmul_n_bits(out: OnnxWriter, node: Node) -> str:
+    sizes = {"K": node["a"].shape[-1], "N": node["b"].shape[0]}
+    return out.op("MatMulNBits", *node.operands, domain=MICROSOFT, **sizes, **node.options)

@@ -1,0 +1,133 @@
+"""Loads graphs into ONNX Runtime, and finds out which provider got each node."""
+
+import functools
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from webnn import ops
+from webnn.backends.lowering import LoweringTable
+from webnn.backends.onnx.writer import SIZE_NODE, OnnxWriter
+from webnn.backends.optional import import_optional
+from webnn.backends.partitioned import Loaded
+from webnn.errors import NotSupportedError, OperationError
+from webnn.ir import Array, Builder, DataType, Graph, Replay, TensorType
+from webnn.ir.types import bfloat16, float32, int4, int8, uint4, uint8
+from webnn.passes.placement import Placement
+
+CPU_PROVIDER = "CPUExecutionProvider"
+
+# ONNX Runtime exchanges no NumPy arrays of these types.
+_PASSED_AS = {bfloat16: float32, int4: int8, uint4: uint8}
+_SETTINGS = {
+    "session.record_ep_graph_assignment_info": "1",
+    # By default, two fusions of quantised weights give up accuracy that the model has not offered.
+    "session.qdq_matmulnbits_accuracy_level": "1",
+    "session.x64quantprecision": "1",
+}
+_FATAL_ONLY = 4
+
+
+def import_runtime(backend: str, distribution: str = "onnxruntime") -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    ort = import_optional("onnxruntime", f"the {backend} back end", distribution)
+    ort.disable_telemetry_events()
+    return ort
+
+
+@dataclass(frozen=True)
+class Runtime:
+    ort: Any
+    table: LoweringTable[OnnxWriter]
+    provider: str
+    configure: Callable[[Any], Sequence[Any] | None]
+    """Adds the provider's own settings to the session options, and gives the list of providers if it needs one."""
+    threads: int | None
+    one_call_at_a_time: bool = False
+
+    def load(self, graph: Graph) -> Loaded:
+        types = [value.dtype for value in (*graph.inputs, *graph.outputs.values())]
+        plain = graph if _PASSED_AS.keys().isdisjoint(types) else _with_plain_types(graph)
+        writer = OnnxWriter(self.table, plain)
+        session = self._session(writer)
+        if self.provider not in session.get_providers():
+            raise NotSupportedError(f"ONNX Runtime could not start {self.provider}; check its driver and libraries")
+        run, inputs, outputs = session.run, [value.name for value in graph.inputs], list(graph.outputs)
+        if self.one_call_at_a_time:
+            run = functools.partial(_locked, threading.Lock(), run)
+        failures = self._errors("Fail", "InvalidArgument", "RuntimeException", "EPFail", "NotImplemented")
+
+        def call(arrays: Sequence[Array]) -> Sequence[Array]:
+            try:
+                results: list[Array] = run(outputs, dict(zip(inputs, arrays)))
+            except failures as error:
+                raise OperationError(f"{self.table.name} failed: {error}") from None
+            return results
+
+        def converting_call(arrays: Sequence[Array]) -> Sequence[Array]:
+            results = call([array.astype(value.dtype.numpy, copy=False) for array, value in zip(arrays, plain.inputs)])
+            return [array.astype(dtype.numpy, copy=False) for array, dtype in zip(results, types[len(inputs) :])]
+
+        return Loaded(call if plain is graph else converting_call, list(self._moves(session, writer)))
+
+    def _session(self, writer: OnnxWriter) -> Any:
+        options = self.ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY  # Errors come back as exceptions, and placement through explain().
+        options.intra_op_num_threads = self.threads or 0
+        for name, setting in _SETTINGS.items():
+            options.add_session_config_entry(name, setting)
+        arguments = {"sess_options": options, "providers": self.configure(options), "enable_fallback": False}
+        start = functools.partial(self.ort.InferenceSession, **arguments)
+        try:
+            if not writer.is_large:
+                return start(writer.model().SerializeToString())
+            folder = tempfile.TemporaryDirectory(prefix="webnn-", ignore_cleanup_errors=True)
+            writer.save(path := Path(folder.name, "model.onnx"))
+            session = start(path)
+            session.weights_folder = folder  # The runtime maps the file, so it must live as long as the session.
+        except self._errors("Fail", "EPFail", "NotImplemented", "RuntimeException") as error:
+            reason = str(error).strip().splitlines()[0]
+            raise NotSupportedError(f"{self.table.name} could not compile the part that holds it ({reason})") from None
+        return session
+
+    def _errors(self, *names: str) -> tuple[type[Exception], ...]:
+        return tuple(getattr(self.ort.capi.onnxruntime_pybind11_state, name) for name in names)
+
+    def _moves(self, session: Any, writer: OnnxWriter) -> Iterator[Placement]:
+        if self.provider == CPU_PROVIDER:
+            return
+        reported = set()
+        for part in session.get_provider_graph_assignment_info():
+            for written in part.get_nodes() if part.ep_name != self.provider else ():
+                owner = writer.owners.get(written.name)
+                # Sizes are always worked out on the CPU.
+                is_size = written.name.startswith(SIZE_NODE) or (owner and owner.operator is ops.dimensions)
+                if is_size or owner in reported:
+                    continue
+                place, reason = f"ONNX Runtime's {part.ep_name}", f"{self.provider} declined its {written.op_type}"
+                if owner:
+                    reported.add(owner)
+                    yield Placement.of(owner, place, reason, moved=True)
+                else:
+                    yield Placement(written.op_type, written.name, place, reason, moved=True)
+
+
+def _locked(lock: AbstractContextManager[Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    with lock:
+        return function(*arguments)
+
+
+def _with_plain_types(graph: Graph) -> Graph:
+    def plain(dtype: DataType) -> DataType:
+        return _PASSED_AS.get(dtype, dtype)
+
+    with Builder() as builder:
+        given = [builder.input(old.name, TensorType(plain(old.dtype), old.shape)) for old in graph.inputs]
+        inputs = [ops.cast(new, old.dtype) if old.dtype in _PASSED_AS else new for old, new in zip(graph.inputs, given)]
+        results = [ops.cast(v, plain(v.dtype)) if v.dtype in _PASSED_AS else v for v in Replay().inline(graph, inputs)]
+        return builder.finish(dict(zip(graph.outputs, results)))

@@ -1,0 +1,35 @@
+"""Show where each node of a model would run, and why.
+
+The device need not be present. Where it is, the vendor's runtime is also asked which nodes it moves by itself.
+"""
+
+import argparse
+import dataclasses
+
+from webnn.backends import Options
+from webnn.cli import options
+from webnn.cli.reporting import Status, as_json, note, print_table, progress
+from webnn.importers import read_model
+from webnn.tools.explain import EXPLAINED, explain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("-b", "--backend", choices=EXPLAINED, default="cpu", help="default: cpu")
+    parser.add_argument("--device", choices=("cpu", "gpu", "npu"), help="for a back end that has several")
+    parser.add_argument("--moved", action="store_true", help="list only the nodes that fall back")
+
+
+def execute(arguments: argparse.Namespace) -> Status:
+    with progress("Placing the nodes"):
+        graph = read_model(arguments.model, dict(arguments.dim)).graph
+        explanation, absence = explain(graph, arguments.backend, Options(arguments.device))
+    if absence:
+        note(f"This follows from the lowering table alone, and the runtime may move more: {absence}")
+    shown = explanation.moved if arguments.moved else explanation.placements
+    if arguments.json:
+        print(as_json({"backend": explanation.backend, "nodes": list(map(dataclasses.asdict, shown))}))
+    else:
+        print_table([placement.node, placement.place, placement.reason] for placement in shown)
+        print(explanation.summary())
+    return Status.SUCCESS

@@ -1,0 +1,22 @@
+"""Write a model as ONNX (.onnx), StableHLO (.mlir), Core ML (.mlpackage) or WebNN JavaScript (.js)."""
+
+import argparse
+from pathlib import Path
+
+from webnn.backends.exporting import Exported, export
+from webnn.cli import options
+from webnn.cli.reporting import Status, as_json, printable, progress
+from webnn.importers import read_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("output", metavar="OUTPUT", type=Path, help="its suffix chooses the format")
+
+
+def execute(arguments: argparse.Namespace) -> Status:
+    with progress("Exporting the model"):
+        model = read_model(arguments.model, dict(arguments.dim))
+        files = list(map(str, export(Exported(model.graph, model.metadata), arguments.output)))
+    print(as_json({"files": files}) if arguments.json else "\n".join(map(printable, files)))
+    return Status.SUCCESS
