@@ -1,0 +1,11 @@
+"""The generic kernel maker: fuses core operators into vector loop nests.
+
+`formulas` says what one element of each operator is, `tracing` chains those into one expression, `arrangement` and
+`schedule` choose its loops, and `nest` emits them. `fuser` decides which values reach memory.
+"""
+
+from webnn.backends.cpu.loops.evaluation import evaluate
+from webnn.backends.cpu.loops.expressions import Expr, weight
+from webnn.backends.cpu.loops.fuser import Fuser
+
+__all__ = ["Expr", "Fuser", "evaluate", "weight"]

@@ -1,0 +1,171 @@
+"""Operators that are planned at once, because one expression cannot give their elements, or not fast."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from webnn import ops
+from webnn.backends.cpu.buffers import View
+from webnn.backends.cpu.loops.algebra import Loop, typical
+from webnn.backends.cpu.loops.expressions import Store, computed_as
+from webnn.backends.cpu.loops.formulas import REDUCERS, addressed, replacing
+from webnn.backends.cpu.loops.scans import Columns, CumulativeSum, NonZero
+from webnn.backends.cpu.loops.sorting import TopK
+from webnn.backends.cpu.loops.tracing import Tracer
+from webnn.backends.cpu.plan import Plan
+from webnn.ir import Condition, Dim, Node, Operator, Value, dims
+from webnn.ir.types import int64
+from webnn.ops.indexing import indexed_sizes
+
+if TYPE_CHECKING:
+    from webnn.backends.cpu.loops.fuser import Fuser
+
+STAGE_ELEMENTS = 1 << 14
+"""How many elements each partial result of a long reduction covers."""
+WIDE_VECTOR = 64
+
+
+def lower(fuser: Fuser, node: Node) -> bool:
+    """Plans `node` and binds its outputs, unless it is better left lazy."""
+    procedure = _reduce_in_stages if _has_few_results(node) else _PROCEDURES.get(node.operator)
+    if procedure:
+        procedure(fuser, node)
+    return procedure is not None
+
+
+def refuse_empty_axes(plan: Plan, node: Node) -> bool:
+    """Makes it an error to index an empty axis, where no position is safe. Returns whether there can be one."""
+    sizes = [size for size in indexed_sizes(node) if dims.low(size) < 1] if "indices" in node.arguments else []
+    for size in sizes:
+        both = dims.minimum(node["indices"].type.size, dims.maximum(1 - size, 0))
+        plan.require(Condition(both, f"{_escaped(node)}: an index points into an empty axis", ()), "OperationError")
+    return bool(sizes)
+
+
+def _escaped(node: Node) -> str:
+    return str(node).replace("{", "{{").replace("}", "}}")
+
+
+def _concat(fuser: Fuser, node: Node) -> None:
+    whole, axis = fuser.destination(node.output), node["axis"]
+    offset = whole.offset
+    for piece in node["inputs"]:
+        fuser.write(piece, View(whole.buffer, piece.shape, whole.strides, offset))
+        offset += piece.shape[axis] * whole.strides[axis]
+    fuser.bind(node.output, whole)
+
+
+def _scatter(fuser: Fuser, node: Node) -> None:
+    result, updates = fuser.destination(node.output), node["updates"]
+
+    def statement(t: Tracer) -> tuple[Store, Sequence[Loop]]:
+        loops, index = t.loops(updates.shape)
+        place, conditions = addressed(t, node, index)
+        value, operation = t.at(updates, index), None if node["reduction"] == "none" else node["reduction"]
+        with t.guarded(conditions):
+            return Store(t.load(result, place), value if operation else t.cast(value, updates.dtype), operation), loops
+
+    refuse_empty_axes(fuser.plan, node)
+    fuser.write(node["input"], result)
+    if 0 not in (*updates.shape, *result.shape):
+        fuser.launch([node["indices"], updates], statement)
+    fuser.bind(node.output, result)
+
+
+def _columns(view: View, axis: int) -> Columns:
+    return Columns(view.buffer, view.offset, view.shape[axis], dims.product(view.shape[axis + 1 :]))
+
+
+def _cumulative_sum(fuser: Fuser, node: Node) -> None:
+    source, axis = fuser.dense(node["input"]), node["axis"]
+    result, outer = fuser.destination(node.output), dims.product(source.shape[:axis])
+    fuser.plan.launch(
+        CumulativeSum(_columns(source, axis), _columns(result, axis), outer, node["exclusive"], node["reversed"])
+    )
+    fuser.bind(node.output, result)
+
+
+def _top_k(fuser: Fuser, node: Node) -> None:
+    source, axis = fuser.dense(node["input"]), node["axis"]
+    values, positions = map(fuser.destination, node.outputs)
+    columns = (_columns(view, axis) for view in (source, values, positions))
+    fuser.plan.launch(TopK(dims.product(source.shape[:axis]), node["largest"], *columns))
+    for output, view in zip(node.outputs, (values, positions)):
+        fuser.bind(output, view)
+
+
+def _non_zero(fuser: Fuser, node: Node) -> None:
+    source = _columns(fuser.dense(node["input"]), 0)
+    positions, count = (fuser.plan.allocate(int64, size) for size in (source.length + NonZero.LANES, 1))
+    fuser.plan.launch(NonZero(source, positions, count))
+    fuser.plan.define(node.defines[0], count)
+    fuser.bind(node.output, positions.view(node.output.shape))
+
+
+def _across(node: Node) -> int:
+    """How many results of a reduction lie side by side, so that one vector loop computes them together."""
+    return min(typical(dims.product(node["input"].shape[max(node["axes"]) + 1 :])), WIDE_VECTOR) or 1
+
+
+def _has_few_results(node: Node) -> bool:
+    """Whether a reduction is long, and its results are too few to keep threads busy."""
+    if node.operator not in REDUCERS or not node["axes"]:
+        return False
+    size, pieces = node["input"].type.size, typical(node.output.type.size) // _across(node)
+    if isinstance(size, int):
+        return pieces < 8 and size >= 4 * STAGE_ELEMENTS
+    return pieces == 1 and isinstance(node.output.type.size, int) and dims.high(size) >= 4 * STAGE_ELEMENTS
+
+
+def _reduce_in_stages(fuser: Fuser, node: Node) -> None:
+    """Reduces stretches of a length that the shape alone decides, so that threads cannot change the result."""
+    input: Value = node["input"]
+    operation, axes, room = REDUCERS[node.operator], list(node["axes"]), STAGE_ELEMENTS // _across(node)
+    whole = []
+    while len(axes) > 1 and typical(input.shape[axes[-1]]) <= room // 2:
+        whole.append(axes.pop())
+        room //= max(typical(input.shape[whole[-1]]), 1)
+    cut = axes[-1]
+    length = input.shape[cut]
+    shape = replacing(
+        tuple(1 if axis in whole else size for axis, size in enumerate(input.shape)), cut, dims.ceildiv(length, room)
+    )
+    partial = fuser.plan.allocate(computed_as(input.dtype), dims.product(shape)).view(shape)
+
+    def first(t: Tracer) -> tuple[Store, Sequence[Loop]]:
+        loops, index = t.loops(shape)
+        start = index[cut] * room
+        inner = {cut: t.loop(dims.minimum(length - start, room), room)}
+        inner |= {axis: t.loop(input.shape[axis]) for axis in reversed(whole) if input.shape[axis] != 1}
+        element = [
+            inner[axis].counter + (start if axis == cut else 0) if axis in inner else at
+            for axis, at in enumerate(index)
+        ]
+        return Store(t.load(partial, index), t.reduce(operation, list(inner.values()), t.at(input, element))), loops
+
+    fuser.launch([input], first)
+    result = fuser.destination(node.output)
+
+    def second(t: Tracer) -> tuple[Store, Sequence[Loop]]:
+        outer_shape: list[Dim] = [1 if axis in node["axes"] else size for axis, size in enumerate(shape)]
+        (loops, outer), (inner_loops, inner) = (
+            t.loops(outer_shape),
+            t.loops([size if axis in axes else 1 for axis, size in enumerate(shape)]),
+        )
+        total = t.reduce(operation, inner_loops, t.load(partial, [a + b for a, b in zip(outer, inner)]))
+        flat = View(result.buffer, tuple(outer_shape), dims.strides(tuple(outer_shape)), result.offset)
+        return Store(t.load(flat, outer), t.cast(total, input.dtype)), loops
+
+    fuser.launch([], second)
+    fuser.bind(node.output, result)
+
+
+_PROCEDURES: dict[Operator[..., Any], Callable[[Fuser, Node], None]] = {
+    ops.concat: _concat,
+    ops.scatter_elements: _scatter,
+    ops.scatter_nd: _scatter,
+    ops.cumulative_sum: _cumulative_sum,
+    ops.top_k: _top_k,
+    ops.non_zero: _non_zero,
+}
