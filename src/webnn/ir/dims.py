@@ -14,9 +14,6 @@ from typing import Literal, TypeAlias
 
 MAX_SIZE = 2**31 - 1
 
-Dim: TypeAlias = "int | Symbolic"
-Shape: TypeAlias = "tuple[Dim, ...]"
-Monomial: TypeAlias = "tuple[Atom, ...]"
 AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
 
 
@@ -120,6 +117,11 @@ class Symbolic:
             return ("- " if coefficient < 0 else "+ ") + "*".join(map(str, [*number, *monomial]))
 
         return " ".join(itertools.starmap(term, self.terms.items())).removeprefix("+ ")
+
+
+Dim: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Dim, ...]
+Monomial: TypeAlias = tuple[Atom, ...]
 
 
 def terms_of(dim: Dim) -> Mapping[Monomial, int]:

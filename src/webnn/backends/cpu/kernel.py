@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from webnn.backends.cpu.buffers import Buffer
@@ -13,6 +14,9 @@ from webnn.ir import Dim, Symbolic, dims
 from webnn.ir.dims import Atom
 from webnn.ir.types import int64, uint8
 from webnn.ops.indexing import IndexRule
+
+SCRATCH_HEADER_BYTES = 128
+NOTHING_PREPARED = -1
 
 
 class IndexSite:
@@ -40,6 +44,11 @@ class Kernel(ABC):
     @abstractmethod
     def cost(self) -> Dim:
         """Roughly the processor cycles that all items take. Cheap kernels stay on the calling thread."""
+
+    @property
+    def arithmetic(self) -> tuple[str, Dim]:
+        """For profiles: the type in which it multiplies, and how many multiply-adds that takes."""
+        return "float32", 0
 
     @property
     def scratch_bytes(self) -> Dim:
@@ -85,8 +94,16 @@ class KernelEmitter(Emitter):
         self._positions = {parameter: position for position, parameter in enumerate(parameters, 1)}
         self.size_names: list[str] = []
         """The named dimensions that the code reads."""
-        self.scratch = self.pointer(self.parameters[3], uint8)
-        """This thread's own memory, aligned to a cache line. It holds nothing from one call to the next."""
+        self.scratch = self.pointer(self.parameters[3], uint8) + SCRATCH_HEADER_BYTES
+        """This thread's own memory, aligned to a cache line. It holds nothing from one step to the next."""
+
+    @contextmanager
+    def unless_prepared(self, key: Index) -> Iterator[None]:
+        """Skips its body if that last ran on this thread, in this step, with the same `key`, which is not negative."""
+        header = self.pointer(self.parameters[3], int64)
+        with self.when(header[0].ne(key)):
+            header[0] = self.index(key)
+            yield
 
     def _argument(self, position: int) -> Reg:
         at = self._arguments + position

@@ -25,6 +25,10 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 1 << 20
 
+    def __repr__(self) -> str:
+        """The same in every process, since it is part of the cache's keys."""
+        return repr({**vars(self), "features": sorted(self.features)})
+
     def lanes(self, dtype: DataType) -> int:
         return self.vector_bytes // dtype.itemsize
 

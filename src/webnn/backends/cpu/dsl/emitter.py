@@ -6,6 +6,7 @@ that has its operands. So kernels spell index arithmetic where it reads best.
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -190,6 +191,18 @@ class Emitter:
         self.module.declarations["zeros"] = "@zeros = internal constant [64 x i8] zeroinitializer, align 64"
         return Pointer(self, "@zeros", dtype, 0)
 
+    def table(self, values: Sequence[float], dtype: DataType) -> Pointer:
+        """Constants in the library itself, to read only."""
+        elements = ", ".join(f"{type_name(dtype)} {_literal(value, dtype)}" for value in values)
+        name = f"@table{hashlib.sha256(elements.encode()).hexdigest()[:16]}"
+        self.module.declarations[name] = f"{name} = internal constant [{len(values)} x {type_name(dtype)}] [{elements}]"
+        return Pointer(self, name, dtype, 0)
+
+    def exported_words(self, name: str, count: int) -> Pointer:
+        """Writable memory in the library itself, which `Library.address` finds."""
+        self.module.declarations[name] = f"@{name} = dso_local global [{count} x i64] zeroinitializer, align 64"
+        return Pointer(self, f"@{name}", int64, 0)
+
     def lanes_below(self, count: Index, lanes: int) -> Reg:
         """The mask of the first `count` lanes. Any count is fine."""
         if isinstance(count, int):
@@ -333,6 +346,10 @@ class Emitter:
     def pause(self) -> None:
         """Eases a spinning loop."""
         self.procedure(*(["llvm.x86.sse2.pause"] if self.target.is_x86 else ["llvm.aarch64.isb", "i32 15"]))
+
+    def clock(self) -> Reg:
+        """Ticks at some steady rate."""
+        return self.intrinsic("llvm.readcyclecounter", int64, 1, pure=False)
 
     def fence(self) -> None:
         self.procedure("llvm.x86.sse.sfence") if self.target.is_x86 else self.line("fence release")

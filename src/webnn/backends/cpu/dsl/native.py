@@ -12,6 +12,8 @@ import llvmlite.binding as llvm
 if TYPE_CHECKING:
     from webnn.backends.cpu.target import Target
 
+LLVM_VERSION = llvm.llvm_version_info
+
 
 @cache
 def host_triple() -> str:
@@ -111,11 +113,7 @@ class Library:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
-    def address(self, function: str) -> int:
-        address = int(self._engine.get_function_address(function))
-        assert address, f"{function} was not compiled"
+    def address(self, symbol: str) -> int:
+        address = int(self._engine.get_global_value_address(symbol))
+        assert address, f"{symbol} was not compiled"
         return address
-
-    def keep_forever(self) -> None:
-        """For code that other threads may still be running when the interpreter exits."""
-        self._engine.detach()

@@ -161,6 +161,11 @@ class Reg:
         width = self.lanes * (1 if self.dtype is boolean else 8 * self.dtype.itemsize)
         return self.convert("bitcast", dtype, width // (1 if dtype is boolean else 8 * dtype.itemsize))
 
+    def as_bfloat_pairs(self) -> str:
+        """These bits as an intrinsic's argument of LLVM's own bfloat type."""
+        pairs = f"<{2 * self.lanes} x bfloat>"
+        return f"{pairs} {self.k.effect(f'bitcast {self} to {pairs}', self.dtype, self.lanes).text}"
+
     def to(self, dtype: DataType) -> Reg:
         """Converts as the `cast` operator does."""
         from webnn.backends.cpu.dsl.casts import cast

@@ -1,0 +1,305 @@
+"""Turns a plan into a program: generates each distinct kernel, assigns registers, and writes the instructions."""
+
+from __future__ import annotations
+
+import os
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from webnn.backends.cpu.buffers import Buffer
+from webnn.backends.cpu.dsl import Module
+from webnn.backends.cpu.dsl.native import assembly, compile_object
+from webnn.backends.cpu.kernel import SCRATCH_HEADER_BYTES, IndexSite, KernelEmitter, Parameter, fingerprint
+from webnn.backends.cpu.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
+from webnn.backends.cpu.runtime.memory import CACHE_LINE, aligned_bytes, wants_guard_pages
+from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Op, OutputAllocator, Program
+from webnn.backends.cpu.slots import assign_slots
+from webnn.ir import Array, Dim, Signature, Symbolic, dims
+from webnn.ir.dims import Atom
+from webnn.ir.types import boolean
+
+_ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast": Op.BROADCAST}
+_INT64 = np.iinfo(np.int64)
+
+
+def assemble(plan: Plan, signature: Signature) -> Program:
+    return _Assembler(plan, signature).program()
+
+
+class _Assembler:
+    def __init__(self, plan: Plan, signature: Signature) -> None:
+        self.plan, self.signature = plan, signature
+        self.module = Module(plan.target)
+        self.instructions: list[int] = []
+        self.registers = [0] * Fixed.FIRST_FREE
+        self.literals = {0: int(Fixed.ZERO)}
+        self.names: dict[str, int] = {}
+        self.computed: ChainMap[tuple[Op, int, int], int] = ChainMap()
+        self.evaluated: ChainMap[Symbolic, int] = ChainMap()
+        self.addresses: dict[Buffer, int] = {}
+        self.slot_registers: dict[int, int] = {}
+        self.objects: dict[int, Any] = {}
+        self.generated: dict[Hashable, tuple[str, int, list[str]]] = {}
+        self.fingerprints: dict[int, tuple[Hashable, list[Parameter]]] = {}
+        self.complaints: list[tuple[str, str]] = []
+        self.sites: list[IndexSite] = []
+        self.steps: list[KernelStep] = []
+        self.most_arguments = 0
+        self.scratch = self.new_slot()
+        self.output_names = {buffer: name for name, buffer in plan.outputs.items()}
+        self.slots = assign_slots(plan.steps, self.buffers_of, set(self.output_names), share=not wants_guard_pages())
+
+    def program(self) -> Program:
+        self.bind_inputs()
+        # What depends on the inputs' shapes alone goes first, while the machine still holds the GIL.
+        input_names = set(self.names)
+        for step in sorted(self.plan.steps, key=lambda step: self.urgency(step, input_names)):
+            self.step(step)
+        self.emit(Op.FINISH)
+        source = self.module.source()
+        if folder := os.environ.get("WEBNN_DUMP"):
+            Path(folder, "kernels.ll").write_text(source, "utf-8")
+            Path(folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
+        offsets, size = self.lay_out_constants()
+        with ThreadPoolExecutor(1) as packer:  # LLVM and NumPy both release the GIL.
+            constants = packer.submit(self.pack_constants, offsets, size)
+            code = compile_object(source, self.plan.target)
+        return Program(
+            self.signature,
+            code,
+            np.array(self.instructions, np.int32),
+            np.array(self.registers, np.int64),
+            {register: name for name, register, _ in self.generated.values()},
+            {self.addresses[buffer]: offset for buffer, offset in offsets.items()},
+            self.objects,
+            constants.result(),
+            self.complaints,
+            self.sites,
+            self.steps,
+            self.most_arguments,
+        )
+
+    def urgency(self, step: Step, input_names: set[str]) -> int:
+        if isinstance(step, Require) and dims.names_in([step.condition.zero, *step.condition.shown]) <= input_names:
+            return 0
+        if isinstance(step, Reserve) and (name := self.output_names.get(step.buffer)) is not None:
+            return 1 if dims.names_in(self.signature.outputs[name].shape) <= input_names else 2
+        return 2
+
+    # Registers
+
+    def emit(self, op: Op, *operands: int) -> int:
+        position = len(self.instructions)
+        self.instructions += [op, 2 + len(operands), *operands]
+        return position
+
+    def new_register(self, first_value: int = 0) -> int:
+        self.registers.append(first_value)
+        return len(self.registers) - 1
+
+    def new_slot(self) -> int:
+        address, _capacity = self.new_register(), self.new_register(-1)
+        return address
+
+    def object(self, item: Any) -> int:
+        self.objects[register := self.new_register()] = item
+        return register
+
+    def name(self, text: str) -> int:
+        if text not in self.names:
+            self.names[text] = self.new_register()
+        return self.names[text]
+
+    def address(self, buffer: Buffer) -> int:
+        if buffer in self.slots:
+            if self.slots[buffer] not in self.slot_registers:
+                self.slot_registers[self.slots[buffer]] = self.new_slot()
+            return self.slot_registers[self.slots[buffer]]
+        if buffer not in self.addresses:
+            self.addresses[buffer] = self.new_register()
+        return self.addresses[buffer]
+
+    # Dimensions
+
+    def dim(self, dim: Dim) -> int:
+        """The register that holds `dim` from here on."""
+        if not isinstance(dim, Symbolic):
+            if dim not in self.literals:
+                self.literals[dim] = self.new_register(min(max(dim, _INT64.min), _INT64.max))
+            return self.literals[dim]
+        if dim not in self.evaluated:
+            terms = []
+            for monomial, coefficient in dim.terms.items():
+                factors = [
+                    *map(self.atom, monomial),
+                    *([] if monomial and coefficient == 1 else [self.dim(coefficient)]),
+                ]
+                terms.append(self.fold(Op.MUL, factors))
+            self.evaluated[dim] = self.fold(Op.ADD, terms)
+        return self.evaluated[dim]
+
+    def atom(self, atom: Atom) -> int:
+        if atom.kind == "name":
+            return self.names[atom.text]
+        return self.fold(_ATOM_OPS[atom.kind], [self.dim(argument) for argument in atom.arguments])
+
+    def fold(self, op: Op, operands: Sequence[int]) -> int:
+        def apply(a: int, b: int) -> int:
+            if (op, a, b) not in self.computed:
+                self.computed[op, a, b] = self.new_register()
+                self.emit(op, self.computed[op, a, b], a, b)
+            return self.computed[op, a, b]
+
+        return reduce(apply, operands)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Instructions that may be skipped, so nothing later can count on their results."""
+        outer = self.computed, self.evaluated
+        self.computed, self.evaluated = self.computed.new_child(), self.evaluated.new_child()
+        yield
+        self.computed, self.evaluated = outer
+
+    def forget_dimensions(self) -> None:
+        """A name is about to change its value."""
+        for known in (*self.computed.maps, *self.evaluated.maps):
+            known.clear()
+
+    # Steps
+
+    def bind_inputs(self) -> None:
+        self.registers[Fixed.INPUT_COUNT] = len(self.signature.inputs)
+        given: list[tuple[Dim, int]] = []
+        for name, type in self.signature.inputs.items():
+            shape = [self.new_register() for _ in type.shape]
+            self.emit(
+                Op.INPUT, self.object(name), self.object(type.dtype), self.address(self.plan.inputs[name]), *shape
+            )
+            given += zip(type.shape, shape)
+        for size, register in given:
+            if (dimension := dims.name_of(size)) and dimension not in self.names:
+                self.names[dimension] = register
+                capped = self.fold(Op.MIN, [register, self.dim(dims.high(size))])
+                self.emit(Op.EXPECT, register, self.fold(Op.MAX, [capped, self.dim(dims.low(size))]))
+        for size, register in given:
+            if self.dim(size) != register:
+                self.emit(Op.EXPECT, register, self.dim(size))
+
+    def step(self, step: Step) -> None:
+        match step:
+            case Launch():
+                self.launch(step)
+            case Reserve(buffer, size, keep):
+                self.reserve(buffer, self.dim(size * buffer.dtype.itemsize), keep)
+            case Swap(first, second):
+                self.emit(Op.SWAP, self.address(first), self.address(second))
+            case Require(condition, error):
+                self.complaints.append((error, condition.message))
+                self.emit(
+                    Op.REQUIRE, self.dim(condition.zero), len(self.complaints) - 1, *map(self.dim, condition.shown)
+                )
+            case Define(name, source):
+                if isinstance(source, Buffer):
+                    op, operand = Op.LOAD_BOOL if source.dtype is boolean else Op.LOAD_INT64, self.address(source)
+                else:
+                    op, operand = Op.MOVE, self.dim(source)
+                if str(name) in self.names:
+                    self.forget_dimensions()
+                self.emit(op, self.name(str(name)), operand)
+            case Branch(condition, then, otherwise):
+                to_otherwise = self.emit(Op.JUMP_UNLESS, self.dim(condition), 0)
+                self.block(then)
+                to_end = self.emit(Op.JUMP_UNLESS, Fixed.ZERO, 0)
+                self.land(to_otherwise)
+                self.block(otherwise)
+                self.land(to_end)
+            case Repeat(condition, body):
+                self.forget_dimensions()
+                top = len(self.instructions)
+                to_end = self.emit(Op.JUMP_UNLESS, self.dim(condition), 0)
+                self.block(body)
+                self.emit(Op.JUMP_BACK, top)
+                self.land(to_end)
+
+    def block(self, steps: Sequence[Step]) -> None:
+        with self.scope():
+            for step in steps:
+                self.step(step)
+
+    def land(self, jump: int) -> None:
+        self.instructions[jump + 3] = len(self.instructions)
+
+    def reserve(self, buffer: Buffer, count: int, keep: bool) -> None:
+        if (name := self.output_names.get(buffer)) is None:
+            self.emit(Op.RESERVE, self.address(buffer), count, keep)
+        else:
+            shape = map(self.dim, self.signature.outputs[name].shape)
+            allocator = self.object(OutputAllocator(name))
+            self.emit(
+                Op.OUTPUT, self.object(name), self.object(buffer.dtype), self.address(buffer), allocator, count, *shape
+            )
+
+    def buffers_of(self, launch: Launch) -> list[Buffer]:
+        self.fingerprints[id(launch)] = _, parameters = fingerprint(launch.kernel)
+        return [parameter for parameter in parameters if isinstance(parameter, Buffer)]
+
+    def launch(self, launch: Launch) -> None:
+        kernel, (key, parameters) = launch.kernel, self.fingerprints[id(launch)]
+        if kernel.items == 0:
+            return
+        if key not in self.generated:
+            name = f"{type(kernel).__name__}_{len(self.generated)}"
+            k = KernelEmitter(self.module, name, parameters)
+            kernel.emit(k, k.parameters[1], k.parameters[2])
+            k.close()
+            self.generated[key] = name, self.new_register(), k.size_names
+        name, code, size_names = self.generated[key]
+        stride = self.reserve_scratch(kernel.scratch_bytes)
+        arguments = [*map(self.parameter, parameters), *(self.names[size] for size in size_names)]
+        self.most_arguments = max(self.most_arguments, len(arguments))
+        position = self.emit(
+            Op.LAUNCH, code, self.dim(kernel.items), self.dim(kernel.cost), self.scratch, stride, *arguments
+        )
+        size = dims.total(p.size * p.dtype.itemsize for p in parameters if isinstance(p, Buffer))
+        self.steps.append(KernelStep(position, name, launch.labels, kernel.arithmetic, size))
+
+    def reserve_scratch(self, count: Dim) -> int:
+        stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES)
+        if (Op.RESERVE, self.scratch, stride) not in self.computed:
+            self.computed[Op.RESERVE, self.scratch, stride] = stride
+            self.emit(Op.RESERVE, self.scratch, self.fold(Op.MUL, [stride, Fixed.THREADS]), False)
+        return stride
+
+    def parameter(self, parameter: Parameter) -> int:
+        if isinstance(parameter, Buffer):
+            return self.address(parameter)
+        self.sites.append(parameter)
+        return self.dim(len(self.sites) - 1)
+
+    # Constants
+
+    def lay_out_constants(self) -> tuple[dict[Buffer, int], int]:
+        """In the order of their first use, so that a kernel which prefetches past its weights meets the next one's."""
+        offsets, end = {}, 0
+        for buffer in self.addresses:
+            if buffer in self.plan.constants:
+                offsets[buffer] = end
+                end += -(-max(_bytes_of(buffer), 1) // CACHE_LINE) * CACHE_LINE
+        return offsets, end
+
+    def pack_constants(self, offsets: dict[Buffer, int], size: int) -> Array:
+        block = aligned_bytes(size, zeroed=True)
+        for buffer, offset in offsets.items():
+            self.plan.constants[buffer](block[offset : offset + _bytes_of(buffer)].view(buffer.dtype.numpy))
+        return block
+
+
+def _bytes_of(constant: Buffer) -> int:
+    return dims.evaluate(constant.size, {}) * constant.dtype.itemsize

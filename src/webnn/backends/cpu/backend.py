@@ -1,0 +1,49 @@
+"""The `cpu` back end."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+from webnn.backends.base import Options
+from webnn.backends.cpu.runtime.executable import Executable
+from webnn.backends.cpu.target import host_target
+from webnn.errors import NotSupportedError
+from webnn.ir import Graph
+
+
+class CpuBackend:
+    def __init__(self, options: Options) -> None:
+        if options.device not in (None, "cpu"):
+            raise NotSupportedError(f'the "cpu" back end has no {options.device} device; choose another back end')
+        self.target = host_target(options.instruction_set)
+        self.threads = options.threads or usable_cores()
+        self.precision = options.precision
+
+    def compile(self, graph: Graph) -> Executable:
+        from webnn.backends.cpu.compiler import compile_program
+
+        return Executable(compile_program(graph, self.target, self.threads, self.precision), self.target, self.threads)
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The physical cores that this process may run on, within its container's quota."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    topology = [root / f"sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list" for number in allowed]
+    cores = len({file.read_text() if file.exists() else file for file in topology})
+    return max(1, math.floor(min([cores, *_quotas(root)])))
+
+
+def _quotas(root: Path) -> list[float]:
+    """In cores, from each control group that this process is in, and those above it."""
+    membership, mount = root / "proc/self/cgroup", root / "sys/fs/cgroup"
+    quotas = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
+            if (folder := mount / controllers / group).joinpath(files[0]).exists():
+                quota, period = " ".join((folder / file).read_text() for file in files).split()
+                quotas += [int(quota) / int(period)] if quota.isdigit() else []
+    return quotas

@@ -1,0 +1,32 @@
+"""From a graph to a program."""
+
+from webnn import passes
+from webnn.backends.cpu import templates
+from webnn.backends.cpu.assembler import assemble
+from webnn.backends.cpu.layout import CHANNELS_LAST, channels_first
+from webnn.backends.cpu.lowering import lower
+from webnn.backends.cpu.plan import Plan
+from webnn.backends.cpu.runtime.program import Program
+from webnn.backends.cpu.target import Target
+from webnn.backends.cpu.templates.blocked import fill_last_block
+from webnn.backends.cpu.templates.narrow import integer_rules, multiply_in_bfloat16
+from webnn.backends.cpu.widening import WIDENING, narrowed
+from webnn.ir import Graph, Signature, rewrite
+from webnn.passes.decomposition import decomposing
+from webnn.passes.folding import FOLDING
+
+
+def compile_program(graph: Graph, target: Target, threads: int, precision: str = "model") -> Program:
+    plan = Plan(target, threads)
+    signature = Signature.of(graph)
+    graph = passes.optimize(graph)
+    rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block]
+    if precision == "bfloat16" and "avx512bf16" in target.features:
+        rules.append(multiply_in_bfloat16)
+    pending = (narrowed, channels_first)
+    expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)
+    graph = rewrite(graph, [*rules, expand], "arrange")
+    if any(node.operator in pending for node in graph.walk()):
+        graph = passes.decompose(graph, keep=templates.takes)
+    lower(graph, plan)
+    return assemble(plan, Signature(signature.inputs, Signature.of(graph).outputs))

@@ -1,0 +1,95 @@
+"""Convolutions run channels-last. These rules put off going back, so that a whole network stays that way."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from webnn import ops
+from webnn.backends.cpu import templates
+from webnn.backends.cpu.clusters import is_elementwise
+from webnn.ir import Checker, Node, Results, TensorType, Value, copy, operator, rule
+from webnn.ir.types import ANY
+from webnn.ops.decomposition import decomposes
+
+T = TypeVar("T")
+
+# A convolution with fewer channels reads a whole row of its window as one run, which needs the padding in memory.
+FEW_CHANNELS = 16
+
+
+@operator(input=ANY)
+def channels_first(check: Checker, input: Value) -> TensorType:
+    """Moves the last axis to second place. A reader that can work channels-last takes the input instead."""
+    return TensorType(input.dtype, (input.shape[0], input.shape[-1], *input.shape[1:-1]))
+
+
+@decomposes(channels_first)
+def _transpose_back(input: Value) -> Value:
+    return ops.transpose(input, permutation=(0, input.rank - 1, *range(1, input.rank - 1)))
+
+
+def _moved(per_axis: Sequence[T]) -> list[T]:
+    return [per_axis[0], *per_axis[2:], per_axis[1]]
+
+
+def _moved_axis(axis: int, rank: int) -> int:
+    return _moved(range(rank)).index(axis)
+
+
+def _last(value: Value, rank: int) -> Value:
+    """`value`, which broadcasts to a channels-first tensor of `rank`, for the same tensor channels-last."""
+    if value.rank == rank and (node := value.made_by(channels_first)):
+        unmoved: Value = node["input"]
+        return unmoved
+    full = ops.reshape(value, (1,) * (rank - value.rank) + value.shape)
+    return ops.transpose(full, permutation=_moved(range(rank)))
+
+
+@rule(ops.convolution, ops.convolution_integer)
+def convolve_channels_last(node: Node) -> Results | None:
+    if not (templates.takes(node) or node.operator is ops.convolution_integer):
+        return None
+    input = node["input"]
+    if not node["channels_last"]:
+        return channels_first(*copy(node, input=_last(input, input.rank), channels_last=True))
+    if node.operator is ops.convolution_integer:
+        return None
+    if node["bias"] is not None:
+        return copy(node, bias=None)[0] + node["bias"]
+    if node["groups"] == 1 and input.shape[-1] < FEW_CHANNELS and node["padding"][-1] != (0, 0):
+        padded = ops.pad(input, *zip((0, 0), *node["padding"], (0, 0)))
+        return copy(node, input=padded, padding=[(0, 0)] * len(node["padding"]))
+    return None
+
+
+@rule()
+def stay_channels_last(node: Node) -> Results | None:
+    rank = max((value.rank for value in node.operands), default=0)
+    if not any(value.rank == rank and value.made_by(channels_first) for value in node.operands):
+        return None
+    changes: dict[str, Any]
+    match node.operator:
+        case _ if is_elementwise(node):
+            changes = {name: _last(value, rank) for name, value in node.operator.operands_in(node.arguments)}
+            return channels_first(*copy(node, **changes))
+        case ops.concat:
+            inputs = [_last(value, rank) for value in node["inputs"]]
+            return channels_first(ops.concat(inputs, _moved_axis(node["axis"], rank)))
+        case ops.transpose:
+            permutation = [_moved_axis(axis, rank) for axis in node["permutation"]]
+            return ops.transpose(_last(node["input"], rank), permutation=permutation)
+        case ops.pool if not node["channels_last"]:
+            changes = {"channels_last": True}
+        case ops.pad:
+            changes = {name: _moved(node[name]) for name in ("beginning_padding", "ending_padding")}
+        case ops.slice:
+            changes = {name: _moved(node[name]) for name in ("starts", "sizes", "strides")}
+        case ops.gather if node["indices"].rank == 1:
+            changes = {"axis": _moved_axis(node["axis"], rank)}
+        case ops.reduce_sum | ops.reduce_max | ops.reduce_min:
+            changes = {"axes": [_moved_axis(axis, rank) for axis in node["axes"]], "keep_dimensions": True}
+        case _:
+            return None
+    return ops.reshape(channels_first(*copy(node, input=_last(node["input"], rank), **changes)), node.output.shape)
+
+
+CHANNELS_LAST = [convolve_channels_last, stay_channels_last]

@@ -1,0 +1,1 @@
+"""Runs compiled programs: the step machine, the thread pool, and the little that they leave to Python."""

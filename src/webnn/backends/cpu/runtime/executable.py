@@ -1,0 +1,95 @@
+"""A program, loaded and ready to run."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from webnn.backends.cpu import cache as disk
+from webnn.backends.cpu.dsl.native import Library, compile_object
+from webnn.backends.cpu.runtime.cpython import fill_function_table
+from webnn.backends.cpu.runtime.machine import runtime_source
+from webnn.backends.cpu.runtime.pool import Pool
+from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Program
+from webnn.backends.cpu.runtime.workspace import Workspace
+from webnn.backends.cpu.target import Target, host_target
+from webnn.ir import Array
+
+_MOST_TRACED = 1 << 18
+_SECONDS_TO_CALIBRATE = 0.02
+
+_starting = threading.Lock()
+
+
+@cache
+def _runtime() -> Library:
+    target = host_target()
+    code = disk.remembered(("runtime", target), lambda: compile_object(runtime_source(target), target))
+    library = Library(code, target)
+    fill_function_table(library)
+    return library
+
+
+@cache
+def _pool(threads: int) -> Pool:
+    return Pool(threads, _runtime().address("work"))
+
+
+class Executable:
+    """Any number of Python threads may run it at once: each borrows a workspace."""
+
+    def __init__(self, program: Program, target: Target, threads: int) -> None:
+        self.program = program
+        self._library = Library(program.code, target)
+        self._registers = registers = program.registers.copy()
+        with _starting:
+            self._entry = _runtime().address("dispatch")
+            registers[Fixed.POOL] = _pool(threads).address
+        registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
+        for register, name in program.kernels.items():
+            registers[register] = self._library.address(name)
+        offsets = program.constant_offsets
+        registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + program.constants.ctypes.data
+        self._idle: list[Workspace] = []
+
+    def workspace(self) -> Workspace:
+        return Workspace(self.program, self._registers, self._entry)
+
+    def trace(self, feeds: Mapping[str, Any], runs: int) -> list[list[tuple[KernelStep, float, float]]]:
+        """For each of `runs` warm runs, every launch with its start and end, in seconds since the first began."""
+        workspace, steps = self.workspace(), {step.position: step for step in self.program.steps}
+        records, registers = np.zeros((_MOST_TRACED, 3), np.int64), workspace.registers
+        arrays, _ = self.program.signature.bind(feeds)
+        workspace.dispatch(arrays)
+        ticks, seconds = [], []
+        while len(ticks) < runs or seconds[-1] - seconds[0] < _SECONDS_TO_CALIBRATE:
+            registers[Fixed.TRACE], registers[Fixed.TRACE_END] = (
+                records.ctypes.data,
+                records.ctypes.data + records.nbytes,
+            )
+            workspace.dispatch(arrays)
+            seconds.append(time.perf_counter())
+            ticks.append(records[: (registers[Fixed.TRACE] - records.ctypes.data) // records.strides[0]].copy())
+            if not len(ticks[0]):
+                return [[]] * runs
+        tick = (seconds[-1] - seconds[0]) / (ticks[-1][-1, 2] - ticks[0][-1, 2])
+        return [
+            [(steps[at], (start - run[0, 1]) * tick, (end - run[0, 1]) * tick) for at, start, end in run.tolist()]
+            for run in ticks[-runs:]
+        ]
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = self.workspace()
+        try:
+            results = workspace.dispatch(feeds)
+            return workspace.convert_and_dispatch(feeds) if results is None else results
+        finally:
+            self._idle.append(workspace)

@@ -1,0 +1,96 @@
+"""A compiled graph: machine code for its kernels, and a table of instructions that says when to run which."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import Any
+
+from webnn.backends.cpu.kernel import IndexSite
+from webnn.ir import Array, Dim, Signature
+
+
+class Op(IntEnum):
+    """An instruction is its opcode, its length, then these operands. Each is a register's number unless it says `#`."""
+
+    ADD = 0  # result, a, b; and so for the next five
+    MUL = auto()
+    FLOORDIV = auto()
+    MIN = auto()
+    MAX = auto()
+    BROADCAST = auto()
+    MOVE = auto()  # result, source
+    LOAD_INT64 = auto()  # result, address
+    LOAD_BOOL = auto()  # result, address
+    REQUIRE = auto()  # zero, #complaint, *shown
+    RESERVE = auto()  # slot (its address; the next register is its capacity), bytes, #keep
+    SWAP = auto()  # slot, slot
+    JUMP_UNLESS = auto()  # condition, #target
+    JUMP_BACK = auto()  # #target
+    LAUNCH = auto()  # kernel, items, cost, scratch address, scratch bytes a thread, *arguments
+    INPUT = auto()  # name, dtype, address, *shape
+    EXPECT = auto()  # a, b: the inputs do not fit unless these are equal
+    OUTPUT = auto()  # name, dtype, address, allocator for large arrays, bytes, *shape
+    HOST = auto()  # nothing: Python binds the arrays that grow in place
+    FINISH = auto()
+
+
+class Fixed(IntEnum):
+    """The registers that every program has."""
+
+    ZERO = 0
+    INSTRUCTIONS = auto()
+    POOL = auto()
+    THREADS = auto()
+    JOB = auto()
+    SERVICE = auto()  # the Python callable that deals with rare instructions
+    POSITION = auto()  # of the instruction that the service is to deal with
+    INPUT_COUNT = auto()
+    RESULTS = auto()  # a dictionary with the outputs' names, in order
+    DTYPE_NAME = auto()
+    EMPTY = auto()  # numpy.empty
+    NONE = auto()
+    TRACE = auto()  # where to write the next launch's (position, start, end), or 0
+    TRACE_END = auto()
+    FAULT = auto()  # set by a kernel, with the next three: site, index, size
+    FIRST_FREE = FAULT + 4
+
+
+# Smaller outputs come from `numpy.empty`; larger ones are recycled, because fresh pages are slow.
+LARGE_OUTPUT_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class KernelStep:
+    """One launch, for people and profilers."""
+
+    position: int
+    kernel: str
+    labels: tuple[str, ...]
+    arithmetic: tuple[str, Dim]
+    buffer_bytes: Dim
+
+
+@dataclass(frozen=True)
+class OutputAllocator:
+    """Stands for the register that recycles one output's large arrays."""
+
+    name: str
+
+
+@dataclass
+class Program:
+    signature: Signature
+    code: bytes
+    instructions: Array
+    registers: Array
+    """The registers' first values. Loading fills in those that the next three fields list."""
+    kernels: dict[int, str]
+    constant_offsets: dict[int, int]
+    objects: dict[int, Any]
+    constants: Array
+    complaints: list[tuple[str, str]]
+    """The exception's name and the message's template, for each `REQUIRE`."""
+    sites: list[IndexSite]
+    steps: list[KernelStep]
+    most_arguments: int

@@ -1,0 +1,37 @@
+"""Tuned kernels for the operators that take most of a model's time."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from webnn import ops
+from webnn.backends.cpu.templates import attention, blocked, convolution, matmul, narrow
+from webnn.backends.cpu.templates.site import Site
+from webnn.ir import Node
+
+
+class Template(NamedTuple):
+    takes: Callable[[Node], bool]
+    lower: Callable[[Site], None]
+    has_epilogue: bool = True
+
+
+_TEMPLATES: dict[object, Template] = {
+    ops.matmul: Template(matmul.takes, matmul.lower),
+    ops.convolution: Template(convolution.takes, convolution.lower),
+    ops.matmul_n_bits: Template(blocked.takes, blocked.lower),
+    narrow.narrow_matmul: Template(lambda node: True, matmul.lower),
+    narrow.narrow_convolution: Template(lambda node: True, convolution.lower),
+    ops.attention: Template(attention.takes, attention.lower, has_epilogue=False),
+}
+
+
+def takes(node: Node) -> bool:
+    return node.operator in _TEMPLATES and _TEMPLATES[node.operator].takes(node)
+
+
+def has_epilogue(node: Node) -> bool:
+    return _TEMPLATES[node.operator].has_epilogue
+
+
+def lower(site: Site) -> None:
+    _TEMPLATES[site.node.operator].lower(site)

@@ -1,0 +1,56 @@
+"""Attention that never stores its scores, so its memory grows linearly with length."""
+
+from __future__ import annotations
+
+from webnn.backends.cpu.buffers import View
+from webnn.backends.cpu.plan import Branch
+from webnn.backends.cpu.templates.attention.few_queries import Combine, FewQueries
+from webnn.backends.cpu.templates.attention.many_queries import ManyQueries
+from webnn.backends.cpu.templates.attention.problem import Problem
+from webnn.backends.cpu.templates.site import FLOATS, Site, permuted_view
+from webnn.ir import Node, Value, dims
+from webnn.ir.types import float32
+
+_FEW = 3
+
+
+def takes(node: Node) -> bool:
+    sizes = (*node["query"].shape[1::2], *node["value"].shape[1::2])
+    return node["query"].dtype in FLOATS and all(isinstance(size, int) and size > 0 for size in sizes)
+
+
+def _broadcast(view: View, rank: int) -> View:
+    strides = [stride * dims.minimum(size - 1, 1) for size, stride in zip(view.shape, view.strides)]
+    missing = rank - len(strides)
+    return View(view.buffer, (1,) * missing + view.shape, (0,) * missing + tuple(strides), view.offset)
+
+
+def lower(site: Site) -> None:
+    plan, node = site.plan, site.node
+
+    def optional(value: Value | None, rank: int) -> View | None:
+        return None if value is None else _broadcast(site.fuser.view(value), rank)
+
+    query, key, value = (site.rows(node[name]) for name in ("query", "key", "value"))
+    mask = optional(node["mask"], 4)
+    per_batch = [optional(node[name], 1) for name in ("key_counts", "query_offsets", "sinks")]
+    # Heads side by side, since the next node nearly always joins them.
+    output = site.destination(order=(0, 2, 1, 3))
+    options = {name: node[name] for name in ("scale", "causal", "window", "softcap")}
+    problem = Problem(query, key, value, output, *per_batch, **options, lanes=plan.target.lanes(float32))
+
+    queries = query.shape[2]
+    branch = Branch(dims.maximum(queries - _FEW, 0))
+    if not dims.at_most(queries, _FEW):
+        by_key = mask
+        if mask and mask.strides[2] not in (0, 1):
+            order = [*range(node["mask"].rank - 2), node["mask"].rank - 1, node["mask"].rank - 2]
+            by_key = _broadcast(permuted_view(site.transposed(node["mask"], order), node["mask"].shape, order), 4)
+        with plan.inside(branch.then):
+            plan.launch(ManyQueries(problem, by_key, plan.target.registers))
+    if not dims.at_most(_FEW + 1, queries):
+        with plan.inside(branch.otherwise):
+            partials = plan.allocate(float32, FewQueries.partials_size(problem))
+            plan.launch(FewQueries(problem, mask, partials, plan.target.registers))
+            plan.launch(Combine(problem, partials))
+    plan.add(branch)

@@ -1,0 +1,188 @@
+"""Attention for a step of generation: vectors run along features, and threads split the keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from webnn.backends.cpu.buffers import Buffer, View
+from webnn.backends.cpu.dsl import Index, Pointer, Reg
+from webnn.backends.cpu.kernel import Kernel, KernelEmitter
+from webnn.backends.cpu.templates.attention.problem import Problem, element, higher, normalizer, strided, weight
+from webnn.ir import Dim, dims
+from webnn.ir.types import float32
+
+_KEYS_A_CHUNK = 128
+_KEYS_AHEAD = 16
+_VECTORS_AT_ONCE = 4
+
+
+def _chunks(problem: Problem) -> Dim:
+    return dims.ceildiv(problem.keys, _KEYS_A_CHUNK)
+
+
+def _partial(
+    k: KernelEmitter, problem: Problem, partials: Buffer, batch: Reg, head: Reg, query: Reg, chunk: Reg
+) -> Pointer:
+    """One query's result over one chunk of keys: the peak score, the total weight, then the weighted values."""
+    row = (batch * problem.heads + head) * k.size(problem.queries) + query
+    return k.buffer(partials) + (row * k.size(_chunks(problem)) + chunk) * (problem.value_features + 2)
+
+
+@dataclass(frozen=True)
+class FewQueries(Kernel):
+    """An item is a chunk of one head's keys, which is read from memory once for all the queries that share it."""
+
+    problem: Problem
+    mask: View | None
+    partials: Buffer
+    registers: int
+
+    @staticmethod
+    def partials_size(problem: Problem) -> Dim:
+        return dims.product(problem.query.shape[:3]) * _chunks(problem) * (problem.value_features + 2)
+
+    @property
+    def items(self) -> Dim:
+        return dims.product(self.problem.key.shape[:2]) * _chunks(self.problem)
+
+    @property
+    def cost(self) -> Dim:
+        return 2 * self.problem.cost
+
+    @property
+    def arithmetic(self) -> tuple[str, Dim]:
+        return "float32", self.problem.multiply_adds
+
+    def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
+        problem, chunks = self.problem, k.size(_chunks(self.problem))
+        key_heads = problem.heads // problem.group
+        together = max(n for n in range(1, self.registers // (2 * _VECTORS_AT_ONCE) + 1) if problem.group % n == 0)
+        weights = k.stack(float32, together * _KEYS_A_CHUNK)
+        for item in k.loop(begin, end):
+            batch, key_head, chunk = item // chunks // key_heads, item // chunks % key_heads, item % chunks
+            for query in k.loop(k.size(problem.queries)):
+                first, last = problem.visible(k, batch, query, query)
+                first = k.max(first, chunk * _KEYS_A_CHUNK)
+                count = k.min(last, (chunk + 1) * _KEYS_A_CHUNK) - first
+                for head in k.loop(key_head * problem.group, (key_head + 1) * problem.group, together):
+                    for number in k.loop(together):
+                        partial = _partial(k, problem, self.partials, batch, head + number, query, chunk)
+                        self._weigh(
+                            k, (batch, head + number, query), first, count, weights + number * _KEYS_A_CHUNK, partial
+                        )
+                    sums = [
+                        _partial(k, problem, self.partials, batch, head + n, query, chunk) + 2 for n in range(together)
+                    ]
+                    self._add_values(k, element(k, problem.value, batch, key_head, first), count, weights, sums)
+
+    def _weigh(
+        self, k: KernelEmitter, place: tuple[Reg, Reg, Reg], first: Reg, count: Reg, weights: Pointer, partial: Pointer
+    ) -> None:
+        problem, lanes, (batch, head, _) = self.problem, self.problem.lanes, place
+        peaks = k.variable(k.constant(-math.inf, float32, lanes))
+        products = k.stack(float32, lanes * lanes)
+        for at in k.loop(0, count, lanes):
+            valid = k.lanes_below(count - at, lanes)
+            for number in k.loop(lanes):
+                position = first + k.min(at + number, count - 1)
+                key, value = (
+                    element(k, view, batch, head // problem.group, position) for view in (problem.key, problem.value)
+                )
+                product = k.constant(0, float32, lanes)
+                for feature, mask in _vectors(k, 0, problem.features, lanes):
+                    product = k.fma(
+                        key.load(feature, lanes, mask),
+                        element(k, problem.query, *place).load(feature, lanes, mask),
+                        product,
+                    )
+                products.store(product, number * lanes)
+                with k.when((head % problem.group).eq(0)):
+                    for feature in range(0, problem.features, 16):
+                        key.prefetch(k.size(problem.key.strides[2]) * _KEYS_AHEAD + feature)
+                    for feature in range(0, problem.value_features, 16):
+                        value.prefetch(feature, level=2)
+            bias = self.mask and strided(
+                k, element(k, self.mask, *place, first + at), self.mask.strides[3], lanes, valid
+            )
+            sums = _lane_sums([products.load(number * lanes, lanes) for number in range(lanes)])
+            scores = k.select(valid, problem.score(k, sums, bias), -math.inf)
+            weights.store(scores, at)
+            peaks.value = higher(scores, peaks.value)
+        peak, totals = k.reduce(higher, peaks.value), k.variable(k.constant(0, float32, lanes))
+        for at in k.loop(0, count, lanes):
+            weights.store(shares := weight(weights.load(at, lanes), peak), at)
+            totals.value += shares
+        partial[0], partial[1] = peak, k.reduce(Reg.__add__, totals.value)
+
+    def _add_values(
+        self, k: KernelEmitter, values: Pointer, count: Reg, weights: Pointer, results: list[Pointer]
+    ) -> None:
+        problem, lanes = self.problem, self.problem.lanes
+        for start in range(0, problem.value_features, _VECTORS_AT_ONCE * lanes):
+            vectors = list(_vectors(k, start, min(start + _VECTORS_AT_ONCE * lanes, problem.value_features), lanes))
+            sums = [[k.variable(k.constant(0, float32, lanes)) for _ in vectors] for _ in results]
+            for key in k.loop(count):
+                row = [(values + key * k.size(problem.value.strides[2])).load(at, lanes, mask) for at, mask in vectors]
+                for number, totals in enumerate(sums):
+                    share = (weights + key)[number * _KEYS_A_CHUNK]
+                    for total, vector in zip(totals, row):
+                        total.value = k.fma(share, vector, total.value)
+            for result, totals in zip(results, sums):
+                for total, (at, mask) in zip(totals, vectors):
+                    result.store(total.value, at, mask)
+
+
+def _lane_sums(vectors: list[Reg]) -> Reg:
+    """Lane i of the result is the sum of the lanes of vectors[i]."""
+    evens, odds = (range(start, 2 * vectors[0].lanes, 2) for start in (0, 1))
+    while len(vectors) > 1:
+        vectors = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors[0]
+
+
+def _vectors(k: KernelEmitter, start: int, end: int, lanes: int) -> Iterable[tuple[Index, Reg | None]]:
+    return ((at, None if at + lanes <= end else k.lanes_below(end - at, lanes)) for at in range(start, end, lanes))
+
+
+@dataclass(frozen=True)
+class Combine(Kernel):
+    """Merges each query's chunks."""
+
+    problem: Problem
+    partials: Buffer
+
+    @property
+    def items(self) -> Dim:
+        return dims.product(self.problem.query.shape[:3])
+
+    @property
+    def cost(self) -> Dim:
+        return self.items * (_chunks(self.problem) + 1) * (self.problem.value_features // 8 + 20)
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return 4 * _chunks(self.problem)
+
+    def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
+        problem, lanes, factors = self.problem, self.problem.lanes, k.scratch.of(float32)
+        queries, chunks = k.size(problem.queries), k.size(_chunks(problem))
+        for item in k.loop(begin, end):
+            place = item // queries // problem.heads, item // queries % problem.heads, item % queries
+            sink, _ = problem.start(k, place[1])
+            peak = k.variable(sink)
+            for chunk in k.loop(chunks):
+                peak.value = higher(_partial(k, problem, self.partials, *place, chunk)[0], peak.value)
+            total = k.variable(weight(sink, peak.value) if problem.sinks else k.constant(0, float32))
+            for chunk in k.loop(chunks):
+                partial = _partial(k, problem, self.partials, *place, chunk)
+                factors[chunk] = factor = weight(partial[0], peak.value)
+                total.value = k.fma(partial[1], factor, total.value)
+            scale = normalizer(total.value)
+            for at, mask in k.vector_loop(problem.value_features, lanes):
+                result = k.variable(k.constant(0, float32, lanes))
+                for chunk in k.loop(chunks):
+                    values = _partial(k, problem, self.partials, *place, chunk).load(at + 2, lanes, mask)
+                    result.value = k.fma(values, factors[chunk], result.value)
+                element(k, problem.output, *place).store(result.value * scale, at, mask)

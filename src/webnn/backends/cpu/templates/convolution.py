@@ -1,0 +1,71 @@
+"""Lowers a channels-last `convolution` of floats, whose bias has become part of the epilogue, or a `narrow_convolution`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from webnn.backends.cpu.buffers import Buffer, View
+from webnn.backends.cpu.templates import depthwise, winograd
+from webnn.backends.cpu.templates.formats import format_for
+from webnn.backends.cpu.templates.product import RUN, STEP, Packed, Product, Rows, Staged, Weights, counters
+from webnn.backends.cpu.templates.site import FLOATS, Site, known_array, unflatten
+from webnn.backends.cpu.templates.tile import Tile
+from webnn.ir import Constant, Dim, Node, dims
+from webnn.ir.types import float32
+
+
+def takes(node: Node) -> bool:
+    return node["input"].dtype in FLOATS and has_fixed_filter(node)
+
+
+def has_fixed_filter(node: Node) -> bool:
+    channels = node["input"].shape[-1 if node["channels_last"] else 1]
+    return all(isinstance(size, int) and size > 0 for size in (channels, *node["filter"].shape))
+
+
+def is_depthwise(node: Node) -> bool:
+    return bool(node["filter"].shape[:2] == (node["groups"], 1) and node["groups"] > 1)
+
+
+def window_rows(node: Node, input: View, group: Dim, row: Dim, padding: Buffer, depth: int) -> Rows:
+    """Each output position as a row, whose runs are the taps of its window."""
+    _, channels, *window = node["filter"].shape
+    if node["padding"][-1] == (0, 0) and node["dilations"][-1] == 1 and input.strides[-2] == channels:
+        channels, window[-1] = channels * window[-1], 1
+    runs = dims.product(window)
+    sample, *place = unflatten(row, node.output.shape[:-1])
+    taps = unflatten(0 if runs == 1 else dims.counter(RUN, runs), tuple(window))
+    options = zip(place, taps, node["strides"], node["dilations"], node["padding"])
+    positions = [at * stride + tap * dilation - before for at, tap, stride, dilation, (before, _) in options]
+    limits = [(at, size) for at, size, widths in zip(positions, input.shape[1:], node["padding"]) if widths != (0, 0)]
+    offset = input.at([sample, *positions, group * channels])
+    return Rows(input.buffer, offset, runs, channels // depth, tuple(limits), padding if limits else None)
+
+
+def lower(site: Site) -> None:
+    plan, node = site.plan, site.node
+    input, filter, groups = node["input"], node["filter"], node["groups"]
+    if is_depthwise(node):
+        depthwise.lower(site)
+        return
+    if input.dtype is float32 and (size := winograd.best_size(node, plan)):
+        winograd.lower(site, size)
+        return
+    features, channels, *window = filter.shape
+    rows, columns, array = dims.product(node.output.shape[:-1]), features // groups, known_array(filter)
+    group, row, column = counters(groups, rows, columns)
+    format = format_for(input.dtype, array, rows)
+    steps = channels * dims.product(window) // format.depth
+    tile = Tile.choose(plan.target, format, columns, steps)
+
+    right: Weights
+    if array is not None:
+        grouped = array.reshape(groups, columns, channels, *window)
+        right = Packed.of(plan, tile, grouped.transpose(0, *range(3, grouped.ndim), 2, 1), group)
+    else:
+        buffer = site.transposed(filter, [*range(2, filter.rank), 1, 0])
+        right = Staged(buffer, dims.counter(STEP, steps) * features + group * columns, steps, columns, tile)
+    fill = node.arguments.get("fill") or Constant(np.zeros(channels * window[-1], input.dtype.numpy))
+    left = window_rows(node, site.rows(input), group, row, site.transposed(fill, [0]), format.depth)
+    epilogue = site.epilogue(row, group * columns + column)
+    plan.launch(Product(tile, groups, rows, columns, left, right, epilogue, plan.target.l2_bytes, plan.threads))

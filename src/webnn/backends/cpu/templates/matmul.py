@@ -1,0 +1,47 @@
+"""Lowers `matmul` of floats, and `narrow_matmul`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from webnn.backends.cpu.templates.formats import format_for
+from webnn.backends.cpu.templates.product import STEP, Packed, Product, Rows, Staged, Weights, counters
+from webnn.backends.cpu.templates.site import FLOATS, Site, flatten, known_array, unflatten
+from webnn.backends.cpu.templates.tile import Tile
+from webnn.ir import Dim, Node, Shape, dims
+
+
+def takes(node: Node) -> bool:
+    return node["a"].dtype in FLOATS
+
+
+def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> list[Dim]:
+    """The index into an operand of `shape` that broadcasting to `full_shape` reads."""
+    aligned = zip(index[len(index) - len(shape) :], shape, full_shape[len(index) - len(shape) :])
+    return [position if size == full else position * dims.minimum(size - 1, 1) for position, size, full in aligned]
+
+
+def lower(site: Site) -> None:
+    plan, a, b = site.plan, site.node["a"], site.node["b"]
+    *leading, columns = site.node.output.shape
+    outer = tuple(leading[:-1])
+    # Leading axes along which `b` does not vary are just more rows.
+    varying = max((axis + 1 for axis, size in enumerate(b.shape[:-2], len(outer) + 2 - b.rank) if size != 1), default=0)
+    batches, rows = dims.product(leading[:varying]), dims.product(leading[varying:])
+    batch, row, column = counters(batches, rows, columns)
+    *place, line = *unflatten(batch, outer[:varying]), *unflatten(row, tuple(leading[varying:]))
+    matrix = broadcast_index(place, b.shape[:-2], outer)
+    array = known_array(b)
+    format = format_for(a.dtype, array, rows)
+    steps = a.shape[-1] // format.depth
+    tile, left = Tile.choose(plan.target, format, columns, steps), site.rows(a)
+    right: Weights
+    if array is not None:
+        matrices = array.reshape(dims.product(b.shape[:-2]), *array.shape[-2:])
+        right = Packed.of(plan, tile, matrices, flatten(matrix, b.shape[:-2]))
+    else:
+        view = site.rows(b)
+        right = Staged(view.buffer, view.at([*matrix, dims.counter(STEP, steps), 0]), steps, columns, tile)
+    source = Rows(left.buffer, left.at([*broadcast_index(place, a.shape[:-2], outer), line, 0]), 1, steps)
+    epilogue = site.epilogue(batch * rows + row, column)
+    plan.launch(Product(tile, batches, rows, columns, source, right, epilogue, plan.target.l2_bytes, plan.threads))

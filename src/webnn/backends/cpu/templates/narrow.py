@@ -1,0 +1,142 @@
+"""Products whose operands are narrower than their sums: quantised ones, and bfloat16 ones on request.
+
+Rules turn them into two operators that the templates take as they stand. Zero points become ordinary arithmetic
+around those, which fuses with its neighbours.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from webnn import ops
+from webnn.backends.cpu.target import Target
+from webnn.backends.cpu.templates import convolution
+from webnn.backends.cpu.templates.formats import multiplies_bytes
+from webnn.backends.cpu.templates.site import known_array
+from webnn.ir import Array, Checker, Constant, Node, Results, Rule, TensorType, Value, dims, operator, rule
+from webnn.ir.types import ANY, bfloat16, float32, int8, int16, int32, uint8
+from webnn.ops.axiswise import along, lengthen
+from webnn.ops.windows import Padding
+
+_MOST_EXACT_TAPS = 256  # float32 sums that many products of 9-bit integers exactly.
+_LEAST_BFLOAT_CHANNELS = 16
+
+
+@operator(a=ANY, b=ANY)
+def narrow_matmul(check: Checker, a: Value, b: Value) -> TensorType:
+    """The rows of `a` are whole 32-bit words. `b` is a constant, or int32 words that hold as many terms as those."""
+    batch = check.broadcast(a.shape[:-2], b.shape[:-2])
+    return TensorType(float32 if a.dtype.is_float else int32, (*batch, a.shape[-2], b.shape[-1]))
+
+
+@operator(input=ANY, filter=ANY, fill=ANY)
+def narrow_convolution(
+    check: Checker,
+    input: Value,
+    filter: Value,
+    fill: Value,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Padding,
+    groups: int,
+) -> TensorType:
+    """Channels-last, with a constant filter and whole words of channels. `fill` is a row of the window's padding."""
+    window: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
+    shape = ops.convolution.rule(check, input, filter, **window, channels_last=True).shape
+    return TensorType(float32 if input.dtype.is_float else int32, shape)
+
+
+def _whole_words(value: Value, axis: int, terms: int) -> Value:
+    return lengthen(value, axis, dims.ceildiv(value.shape[axis], terms) * terms)
+
+
+def _convolve(node: Node, input: Value, filter: Array, fill: Value) -> Value:
+    groups, terms = node["groups"], 4 // input.dtype.itemsize
+    if missing := -filter.shape[1] % terms:
+        grouped = _whole_words(ops.reshape(input, (*input.shape[:-1], groups, filter.shape[1])), input.rank, terms)
+        filter = np.pad(filter, [(0, 0), (0, missing), *[(0, 0)] * (filter.ndim - 2)])
+        input = ops.reshape(grouped, (*input.shape[:-1], groups * filter.shape[1]))
+    window = {name: node[name] for name in ("strides", "dilations", "padding", "groups")}
+    return narrow_convolution(input, Constant(filter), ops.expand(fill, [filter.shape[1] * filter.shape[-1]]), **window)
+
+
+def _centered(levels: Value, zero_point: Value | None) -> Value:
+    return ops.cast(levels, int16) if zero_point is None else ops.cast(levels, int16) - ops.cast(zero_point, int16)
+
+
+def _in_pairs(shorts: Value) -> Value:
+    """Each two rows of int16 as one row of int32 words."""
+    *batch, rows, columns = (padded := ops.cast(_whole_words(shorts, shorts.rank - 2, 2), int32)).shape
+    paired = ops.reshape(padded, (*batch, rows // 2, 2 * columns))
+    low, high = (ops.slice_axis(paired, paired.rank - 1, start, columns) for start in (0, columns))
+    return low & 0xFFFF | high * 0x10000
+
+
+def _centered_weights(levels: Value, zero_point: Value | None) -> Array | None:
+    """As int8 if they fit, else as int16; None if they are not constant."""
+    if not isinstance(levels, Constant) or not isinstance(zero_point, Constant | None):
+        return None
+    if levels.dtype is int8 and (zero_point is None or not zero_point.array.any()):
+        return levels.array
+    weights: Array = np.subtract(levels.array, 0 if zero_point is None else zero_point.array, dtype=np.int16)
+    return weights.astype(np.int8) if np.array_equal(weights.astype(np.int8), weights) else weights
+
+
+def _as_native_bytes(target: Target, levels: Value, zero_point: Value | None) -> tuple[Value, Value]:
+    """x86 multiplies unsigned bytes by signed weights, and ARM signed ones."""
+    native, zero_point = uint8 if target.is_x86 else int8, zero_point or levels.like(0)
+    if levels.dtype is native:
+        return levels, zero_point
+    sign_bit = 128 if native is uint8 else -128
+    return ops.cast(levels, native) ^ sign_bit, ops.cast(zero_point, native) ^ sign_bit
+
+
+def integer_rules(target: Target) -> list[Rule]:
+    def in_bytes(weights: Array) -> bool:
+        return multiplies_bytes(target) and weights.dtype == np.int8
+
+    @rule(ops.matmul_integer)
+    def multiply_integers(node: Node) -> Results | None:
+        a, b, last = node["a"], node["b"], node["a"].rank - 1
+        weights = _centered_weights(b, node["b_zero_point"])
+        if weights is not None and in_bytes(weights):
+            levels, zero_point = _as_native_bytes(target, a, node["a_zero_point"])
+            sums = Constant(weights.sum(axis=-2, dtype=np.int32, keepdims=True))
+            return narrow_matmul(_whole_words(levels, last, 4), Constant(weights)) - ops.cast(zero_point, int32) * sums
+        right = _in_pairs(_centered(b, node["b_zero_point"])) if weights is None else Constant(weights)
+        return narrow_matmul(_whole_words(_centered(a, node["a_zero_point"]), last, 2), right)
+
+    @rule(ops.convolution_integer)
+    def convolve_integers(node: Node) -> Results | None:
+        input, filter, zero_point = node["input"], node["filter"], node["filter_zero_point"]
+        weights = _centered_weights(filter, zero_point and along(zero_point, 0, filter.rank))
+        if weights is None or not convolution.has_fixed_filter(node):
+            return None
+        if convolution.is_depthwise(node):
+            if weights[0].size > _MOST_EXACT_TAPS:
+                return None
+            exact = ops.cast(input, float32) - ops.cast(node["input_zero_point"] or input.like(0), float32)
+            return ops.cast(ops.convolution(exact, Constant(weights.astype(np.float32)), **node.options), int32)
+        if not in_bytes(weights):
+            return _convolve(node, _centered(input, node["input_zero_point"]), weights, Constant.of(0, int16))
+        levels, fill = _as_native_bytes(target, input, node["input_zero_point"])
+        sums = Constant(weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int32))
+        return _convolve(node, levels, weights, fill) - ops.cast(fill, int32) * sums
+
+    return [multiply_integers, convolve_integers]
+
+
+@rule(ops.matmul, ops.convolution)
+def multiply_in_bfloat16(node: Node) -> Results | None:
+    left, weights = node.operands[0], known_array(node.operands[1])
+    if left.dtype is not float32 or weights is None or not dims.at_most(_LEAST_BFLOAT_CHANNELS, left.shape[-1]):
+        return None
+    if node.operator is ops.matmul:
+        return narrow_matmul(_whole_words(ops.cast(left, bfloat16), left.rank - 1, 2), Constant(weights))
+    if not convolution.has_fixed_filter(node) or convolution.is_depthwise(node):
+        return None
+    return _convolve(node, ops.cast(left, bfloat16), weights, Constant.of(0, bfloat16))

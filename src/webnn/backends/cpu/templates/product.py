@@ -1,0 +1,241 @@
+"""The one kernel behind matrix products and convolutions: blocks of rows times panels of weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from webnn.backends.cpu.buffers import Buffer
+from webnn.backends.cpu.dsl import Index, Pointer, Reg
+from webnn.backends.cpu.kernel import Kernel, KernelEmitter
+from webnn.backends.cpu.plan import Plan
+from webnn.backends.cpu.templates.site import COLUMN, Epilogue
+from webnn.backends.cpu.templates.tile import Tile
+from webnn.ir import Array, Dim, Symbolic, dims
+from webnn.ir.types import int64, uint8
+
+BATCH, ROW, RUN, STEP = "batch#", "row#", "run#", "step#"
+_ROWS_A_BLOCK = 128  # Enough that fetching a panel costs little beside using it.
+_TABLE_LANES = 4
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The left operand. `offset` and `limits` depend on the counters BATCH, ROW and RUN."""
+
+    buffer: Buffer
+    offset: Dim
+    runs: Dim
+    steps: Dim
+    limits: tuple[tuple[Dim, Dim], ...] = ()
+    """(position, size) pairs. A run with a position outside [0, size) lies in the padding."""
+    padding: Buffer | None = None
+
+
+class Weights(Protocol):
+    @property
+    def scratch_bytes(self) -> Dim: ...
+
+    def panel(self, k: KernelEmitter, batch: Index, number: Index, scratch: Pointer) -> Pointer: ...
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Constant weights, as panels."""
+
+    buffer: Buffer
+    panel_size: int
+    first_panel: Dim
+    """Depends on the counter BATCH."""
+    scratch_bytes: Dim = 0
+
+    @staticmethod
+    def of(plan: Plan, tile: Tile, matrices: Array, matrix: Dim) -> Packed:
+        """`matrices` is [matrix, *terms, column]; the terms are flattened only when the panels are filled."""
+        count, *terms, columns = matrices.shape
+        depth, format = int(dims.product(terms)), tile.format  # type: ignore[arg-type]
+        shape = (count, -(-columns // tile.width), -(-depth // format.depth), tile.width, format.depth)
+
+        def fill(room: Array) -> None:
+            for source, panels in zip(matrices, room.reshape(shape)):
+                format.pack(source.reshape(depth, columns), panels)
+
+        panel_size = shape[2] * shape[3] * shape[4]
+        return Packed(plan.packed(format.stored, count * shape[1] * panel_size, fill), panel_size, matrix * shape[1])
+
+    def panel(self, k: KernelEmitter, batch: Index, number: Index, scratch: Pointer) -> Pointer:
+        return k.buffer(self.buffer) + (k.size(self.first_panel, {BATCH: batch}) + number) * self.panel_size
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Weights that arrive at run time, with contiguous columns. A thread copies the panel that it is about to use."""
+
+    buffer: Buffer
+    offset: Dim
+    """Of the first column; depends on the counters BATCH and STEP."""
+    steps: Dim
+    columns: Dim
+    tile: Tile
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return self.steps * self.tile.step_bytes
+
+    def panel(self, k: KernelEmitter, batch: Index, number: Index, scratch: Pointer) -> Pointer:
+        tile, panel = self.tile, scratch.of(self.buffer.dtype)
+        first, columns = number * tile.width, k.size(self.columns)
+        with k.unless_prepared(batch * columns + number):
+            is_whole = True if self.columns % tile.width == 0 else k.index(first) + tile.width <= columns
+            for whole in k.branches(is_whole):
+                for step in k.loop(k.size(self.steps)):
+                    source = k.buffer(self.buffer) + k.size(self.offset, {BATCH: batch, STEP: step}) + first
+                    for at in range(0, tile.width, tile.lanes):
+                        mask = None if whole else k.lanes_below(columns - first - at, tile.lanes)
+                        panel.store(source.load(at, tile.lanes, mask), step * tile.width + at)
+        return panel
+
+
+def counters(batches: Dim, rows: Dim, columns: Dim) -> tuple[Dim, Symbolic, Symbolic]:
+    return 0 if batches == 1 else dims.counter(BATCH, batches), dims.counter(ROW, rows), dims.counter(COLUMN, columns)
+
+
+@dataclass(frozen=True)
+class Product(Kernel):
+    """An item is one block of rows times one panel. A block stays in the L2 cache while the panels pass."""
+
+    tile: Tile
+    batches: Dim
+    rows: Dim
+    columns: Dim
+    left: Rows
+    right: Weights
+    epilogue: Epilogue
+    cache_bytes: int
+    threads: int
+
+    @property
+    def steps(self) -> Dim:
+        return self.left.runs * self.left.steps
+
+    @property
+    def panels(self) -> Dim:
+        return dims.ceildiv(self.columns, self.tile.width)
+
+    @property
+    def tiles(self) -> Dim:
+        return dims.ceildiv(self.rows, self.tile.height)
+
+    @property
+    def most_tiles_a_block(self) -> int:
+        fitting = (
+            self.cache_bytes // 2 // max(self.tile.row_bytes * self.left.steps * self.tile.height, 1)
+            if isinstance(self.left.steps, int)
+            else 8
+        )
+        return max(4, min(fitting, -(-_ROWS_A_BLOCK // self.tile.height)))
+
+    @property
+    def blocks(self) -> Dim:
+        """More than the cache asks for, if that is what it takes to give every thread as much."""
+        needed = dims.ceildiv(self.tiles, self.most_tiles_a_block)
+        columns_of_items = self.batches * self.panels
+        if (
+            not isinstance(columns_of_items, int)
+            or columns_of_items % self.threads == 0
+            or columns_of_items > 8 * self.threads
+        ):
+            return needed
+        return dims.minimum(
+            dims.ceildiv(needed, self.threads) * self.threads, dims.maximum(dims.ceildiv(self.tiles, 2), needed)
+        )
+
+    @property
+    def items(self) -> Dim:
+        return self.batches * self.blocks * self.panels
+
+    @property
+    def cost(self) -> Dim:
+        vectors = self.batches * self.panels * self.tile.vectors
+        products = self.steps * self.tile.products
+        return vectors * (self.rows * (products + self.epilogue.weight + 4) // 2 + 4 * products)
+
+    @property
+    def arithmetic(self) -> tuple[str, Dim]:
+        kind, terms = self.tile.arithmetic
+        return kind, self.batches * self.rows * self.columns * self.steps * terms
+
+    @property
+    def _table_stride(self) -> int:
+        return -(-self.most_tiles_a_block * self.tile.height // 8) * 8
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return self.right.scratch_bytes + 8 * self.left.runs * self._table_stride
+
+    def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
+        tile, rows = self.tile, k.size(self.rows)
+        blocks, panels, tiles, steps = (k.size(size) for size in (self.blocks, self.panels, self.tiles, self.steps))
+        table = (k.scratch + k.size(self.right.scratch_bytes)).of(int64)
+        sums = k.stack(tile.format.accumulator, tile.height * tile.width)
+        is_staged = self.right.scratch_bytes != 0
+        for item in k.loop(begin, end):
+            batch: Index = 0 if self.batches == 1 else item // (blocks * panels)
+            if is_staged:
+                block, number = item % blocks, item // blocks % panels
+            else:
+                block, number = item // panels % blocks, item % panels
+            first_tile, end_tile = block * tiles // blocks, (block + 1) * tiles // blocks
+            first_row, end_row = first_tile * tile.height, k.min(end_tile * tile.height, rows)
+            with k.when(True) if is_staged else k.unless_prepared(item // panels):
+                self._fill_table(k, table, batch, first_row, end_tile * tile.height)
+            panel = self.right.panel(k, batch, number, k.scratch).of(uint8)
+
+            # Each tile prefetches its share of the next panel.
+            ahead_stride = 0 if is_staged else (tile.step_bytes - 1) // (end_tile - first_tile) + 1
+            ahead = panel if is_staged else panel + steps * tile.step_bytes
+            for position in k.loop(end_tile - first_tile):
+                top = first_row + position * tile.height
+                height = k.min(end_row - top, tile.height)
+                runs = (
+                    table + position * tile.height,
+                    self._table_stride,
+                    k.size(self.left.runs),
+                    k.size(self.left.steps),
+                )
+                prefetch = ahead + position * steps * ahead_stride, ahead_stride
+                tile.run(k, height, tile.heights_for(self.rows), *runs, panel, sums, tile.width, *prefetch)
+                for row in k.loop(height):
+                    for at, mask in panel_vectors(k, tile, self.columns, number, not self.epilogue.is_heavy):
+                        bound = {BATCH: batch, ROW: top + row, COLUMN: number * tile.width + at}
+                        self.epilogue.finish(k, bound, sums.load(row * tile.width + at, tile.lanes, None), mask)
+
+    def _fill_table(self, k: KernelEmitter, table: Pointer, batch: Index, first_row: Reg, end_row: Reg) -> None:
+        left = self.left
+        for position in k.loop(0, end_row - first_row, _TABLE_LANES):
+            row = k.min(k.vector(range(_TABLE_LANES), int64) + (first_row + position), k.size(self.rows) - 1)
+            for run in k.loop(k.size(left.runs)):
+                bound = {BATCH: batch, ROW: row, RUN: run}
+                address = k.buffer(left.buffer).address + k.size(left.offset * left.buffer.dtype.itemsize, bound)
+                for at, size in left.limits:
+                    assert left.padding
+                    place = k.index(k.size(at, bound))
+                    address = k.select((place >= 0) & (place < k.size(size)), address, k.buffer(left.padding).address)
+                table.store(address.spread(_TABLE_LANES), run * self._table_stride + position)
+
+
+def panel_vectors(
+    k: KernelEmitter, tile: Tile, columns: Dim, panel: Index, unroll: bool
+) -> Iterator[tuple[Index, Reg | None]]:
+    """The (position, mask) of each vector of a panel that holds real columns."""
+    if columns % tile.width == 0 and unroll:
+        yield from ((at, None) for at in range(0, tile.width, tile.lanes))
+    elif isinstance(columns, int) and columns <= tile.width:
+        yield from k.vector_loop(columns, tile.lanes)
+    else:
+        count = k.min(k.size(columns) - panel * tile.width, tile.width)
+        if columns % tile.lanes == 0:
+            yield from ((at, None) for at in k.loop(0, count, tile.lanes))
+        else:
+            yield from k.vector_loop(count, tile.lanes)

@@ -1,0 +1,275 @@
+"""3x3 convolution by Winograd's method: a patch of m x m outputs takes (m + 2)^2 products a channel, not 9 m^2.
+
+Patch and filter are read as polynomials and evaluated at 0, at pairs of points +-p, and at infinity. There the sum over
+channels is a plain matrix product. A block of patches goes through all three stages while it is in the cache.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from webnn.backends.cpu.buffers import Buffer, View
+from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine
+from webnn.backends.cpu.kernel import Kernel, KernelEmitter
+from webnn.backends.cpu.plan import Plan
+from webnn.backends.cpu.templates.formats import Format
+from webnn.backends.cpu.templates.product import panel_vectors
+from webnn.backends.cpu.templates.site import COLUMN, Epilogue, Site, known_array
+from webnn.backends.cpu.templates.tile import Tile
+from webnn.ir import Array, Dim, Node, Shape, dims
+from webnn.ir.types import float32, int64
+
+_POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook's 1 and 2.
+_SAMPLE, _Y, _X = "sample#", "y#", "x#"
+_LEAST_CHANNELS = 16
+_MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
+_TYPICAL_SIZE = 64
+_SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
+
+
+def best_size(node: Node, plan: Plan) -> int | None:
+    """The patch size that should be fastest, or None if the direct method is."""
+    features, channels, *window = node["filter"].shape
+    is_plain = window == [3, 3] and node["strides"] == node["dilations"] == (1, 1) and node["groups"] == 1
+    if not is_plain or min(features, channels) < _LEAST_CHANNELS or known_array(node["filter"]) is None:
+        return None
+    samples, *image = (size if isinstance(size, int) else None for size in node.output.shape[:-1])
+    lanes = plan.target.lanes(float32)
+
+    def cycles(size: int | None) -> float:
+        points = (size + 2) ** 2 if size else 9
+        patches = (samples or 1) * math.prod(-(-(extent or _TYPICAL_SIZE) // (size or 1)) for extent in image)
+        products = patches * points * channels * features / (2 * lanes * plan.threads)
+        transforms = patches * points * (channels + features) * 4 / (lanes * plan.threads) if size else 0
+        return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
+
+    return min([None, *_POINTS], key=cycles)
+
+
+def _combine(k: Emitter, weights: Sequence[float], terms: Sequence[Reg]) -> Reg:
+    (weight, term), *rest = sorted(zip(weights, terms), key=lambda pair: pair[0] != 1)
+    total = term if weight == 1 else term * weight
+    for weight, term in rest:
+        total = total + term if weight == 1 else total - term if weight == -1 else k.fma(term, weight, total)
+    return total
+
+
+def _evaluate(k: Emitter, size: int, d: Sequence[Reg]) -> list[Reg]:
+    def vanishing_at(points: Sequence[float], shift: int) -> Reg:
+        coefficients = np.atleast_1d(np.poly(np.square(points)))[::-1]
+        return _combine(k, coefficients.tolist(), d[shift::2])
+
+    points = _POINTS[size]
+    values = [vanishing_at(points, 0)]
+    for point in points:
+        others = [other for other in points if other != point]
+        even, odd = vanishing_at(others, 2), vanishing_at(others, 1)
+        values += [_combine(k, [1, point], [even, odd]), _combine(k, [1, -point], [even, odd])]
+    return [*values, vanishing_at(points, 1)]
+
+
+def _interpolate(k: Emitter, size: int, values: Sequence[Reg]) -> list[Reg]:
+    at_zero, *paired, at_infinity = values
+    halves = [[a + b for a, b in zip(paired[::2], paired[1::2])], [a - b for a, b in zip(paired[::2], paired[1::2])]]
+    ends = {0: [at_zero], size - 1: [at_infinity]}
+    return [
+        _combine(k, [*(point**power for point in _POINTS[size]), 1], [*halves[power % 2], *ends.get(power, [])])
+        for power in range(size)
+    ]
+
+
+def _filter_transform(size: int) -> Array:
+    points = [0.0, *(signed for point in _POINTS[size] for signed in (point, -point))]
+    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
+    one_axis = np.array([*rows, [0, 0, 1]])
+    return np.kron(one_axis, one_axis).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _TransformPatch(Routine):
+    size: int
+    has_tail: bool
+
+    def emit(self, k: Emitter, *arguments: Reg) -> None:
+        table, channels, destination, stride = arguments
+        span, lanes = self.size + 2, k.target.lanes(float32)
+        for channel in k.loop(0, channels, lanes):
+            mask = k.lanes_below(channels - channel, lanes) if self.has_tail else None
+            columns = []
+            for x in range(span):
+                pixels = [k.pointer(k.pointer(table, int64)[y * span + x], float32) for y in range(span)]
+                columns.append(_evaluate(k, self.size, [pixel.load(channel, lanes, mask) for pixel in pixels]))
+            at = k.pointer(destination, float32) + channel
+            for row in zip(*columns):
+                for value in _evaluate(k, self.size, row):
+                    at.store(value)
+                    at = at + stride
+
+
+@dataclass(frozen=True)
+class Winograd(Kernel):
+    """An item is one block of patches times one panel of the filter."""
+
+    size: int
+    tile: Tile
+    input: View
+    zeros: Buffer
+    padding: tuple[Dim, ...]
+    filter: Buffer
+    """[panel, point, channel, column]"""
+    output_shape: Shape
+    epilogue: Epilogue
+    most_patches: int
+    blocks: Dim
+
+    @property
+    def points(self) -> int:
+        return (self.size + 2) ** 2
+
+    @property
+    def channels(self) -> int:
+        return dims.evaluate(self.input.shape[-1], {})
+
+    @property
+    def panels(self) -> Dim:
+        return dims.ceildiv(self.output_shape[-1], self.tile.width)
+
+    @property
+    def items(self) -> Dim:
+        return self.blocks * self.panels
+
+    @property
+    def cost(self) -> Dim:
+        return _patches(self.output_shape, self.size) * self.panels * self.points * self.channels * self.tile.vectors
+
+    @property
+    def arithmetic(self) -> tuple[str, Dim]:
+        return "float32", _patches(self.output_shape, self.size) * self.points * self.channels * self.output_shape[-1]
+
+    @property
+    def _row_floats(self) -> int:
+        return -(-self.channels // self.tile.lanes) * self.tile.lanes
+
+    @property
+    def _input_stride(self) -> int:
+        return self.most_patches * self._row_floats + _SKEW
+
+    @property
+    def _sums_stride(self) -> int:
+        return self.most_patches * self.tile.width + _SKEW
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return 4 * self.points * (self._input_stride + self._sums_stride)
+
+    def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
+        patches = k.size(_patches(self.output_shape, self.size))
+        blocks, panels = k.size(self.blocks), k.size(self.panels)
+        inputs = k.scratch.of(float32)
+        sums = inputs + self.points * self._input_stride
+        for item in k.loop(begin, end):
+            block, panel = item // panels, item % panels
+            first = block * patches // blocks
+            count = (block + 1) * patches // blocks - first
+            with k.unless_prepared(block):
+                for number in k.loop(count):
+                    self._transform(k, first + number, inputs + number * self._row_floats)
+            self._multiply(k, inputs, count, panel, sums)
+            for number in k.loop(count):
+                self._finish(k, first + number, panel, sums + number * self.tile.width)
+
+    def _corner(self, k: KernelEmitter, patch: Reg) -> tuple[Reg, Reg, Reg]:
+        down, across = (k.size(dims.ceildiv(extent, self.size)) for extent in self.output_shape[1:3])
+        return patch // across // down, patch // across % down * self.size, patch % across * self.size
+
+    def _transform(self, k: KernelEmitter, patch: Reg, destination: Pointer) -> None:
+        span, table = self.size + 2, k.stack(int64, self.points)
+        sample, top, left = self._corner(k, patch)
+        height, width = (k.size(extent) for extent in self.input.shape[1:3])
+        offset = self.input.at([*map(dims.named, (_SAMPLE, _Y, _X)), 0])
+        for row in k.loop(span):
+            for column in range(span):
+                y, x = top + row - k.size(self.padding[0]), left + column - k.size(self.padding[1])
+                pixel = k.buffer(self.input.buffer) + k.size(offset, {_SAMPLE: sample, _Y: y, _X: x})
+                is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+                table[row * span + column] = k.select_pointer(is_inside, pixel, k.buffer(self.zeros)).address
+        routine = _TransformPatch(self.size, self.channels % self.tile.lanes != 0)
+        k.call(routine, table, self.channels, destination, self._input_stride)
+
+    def _multiply(self, k: KernelEmitter, inputs: Pointer, count: Reg, panel: Reg, sums: Pointer) -> None:
+        tile, table = self.tile, k.stack(int64, self.tile.height)
+        matrix_floats = self.channels * tile.width
+        tiles = (count + tile.height - 1) // tile.height
+        ahead_stride = (tile.step_bytes - 1) // tiles + 1
+        for point in k.loop(self.points):
+            weights = k.buffer(self.filter) + (panel * self.points + point) * matrix_floats
+            for number in k.loop(tiles):
+                top = number * tile.height
+                for row in range(tile.height):
+                    table[row] = (
+                        inputs + point * self._input_stride + k.min(top + row, count - 1) * self._row_floats
+                    ).address
+                results = sums + point * self._sums_stride + top * tile.width, tile.width
+                prefetch = (weights + matrix_floats).address + number * self.channels * ahead_stride, ahead_stride
+                heights = tile.heights_for(dims.named(_X))
+                tile.run(k, count - top, heights, table, 0, 1, self.channels, weights, *results, *prefetch)
+
+    def _finish(self, k: KernelEmitter, patch: Reg, panel: Reg, sums: Pointer) -> None:
+        size, span, lanes = self.size, self.size + 2, self.tile.lanes
+        sample, top, left = self._corner(k, patch)
+        height, width = (k.size(extent) for extent in self.output_shape[1:3])
+        halfway = k.stack(float32, size * span * lanes)
+        for at, mask in panel_vectors(k, self.tile, self.output_shape[-1], panel, unroll=False):
+            for x in k.loop(span):
+                column = [
+                    (sums + at + x * self._sums_stride).load(y * span * self._sums_stride, lanes) for y in range(span)
+                ]
+                for y, value in enumerate(_interpolate(k, size, column)):
+                    (halfway + x * lanes).store(value, y * span * lanes)
+            for row in k.loop(k.min(height - top, size)):
+                values = [(halfway + row * span * lanes).load(number * lanes, lanes) for number in range(span)]
+                for number, value in enumerate(_interpolate(k, size, values)):
+                    with k.when(self.output_shape[2] % size == 0 or left + number < width):
+                        place: dict[str, Index] = {_SAMPLE: sample, _Y: top + row, _X: left + number}
+                        self.epilogue.finish(k, {**place, COLUMN: panel * self.tile.width + at}, value, mask)
+
+
+def _patches(output_shape: Shape, size: int) -> Dim:
+    samples, height, width, _ = output_shape
+    return samples * dims.ceildiv(height, size) * dims.ceildiv(width, size)
+
+
+def lower(site: Site, size: int) -> None:
+    plan, node = site.plan, site.node
+    array, shape = known_array(node["filter"]), node.output.shape
+    assert array is not None
+    (features, channels, _, _), points = array.shape, (size + 2) ** 2
+    tile = Tile.choose(plan.target, Format(), features, channels)
+    panels = -(-features // tile.width)
+
+    def fill(room: Array) -> None:
+        for panel, first in zip(room.reshape(panels, points, channels, -1), itertools.count(0, tile.width)):
+            taps = array[first : first + tile.width].astype(np.float32).transpose(2, 3, 1, 0).reshape(9, -1)
+            panel[..., : min(tile.width, features - first)] = (_filter_transform(size) @ taps).reshape(
+                points, channels, -1
+            )
+
+    # A filter that stays in the cache needs few patches at a time; one that streams past needs many to pay for that.
+    floats, cache_floats = panels * points * channels * tile.width, plan.target.l2_bytes // 4
+    fitting = cache_floats * 3 // 4 // (points * (channels + tile.width) * tile.height)
+    most_patches = tile.height * (2 if floats < cache_floats * 0.6 else max(fitting, 3))
+    blocks = dims.ceildiv(_patches(shape, size), most_patches)
+    if panels % plan.threads or dims.at_most(plan.threads, blocks):
+        blocks = dims.minimum(dims.ceildiv(blocks, plan.threads) * plan.threads, _patches(shape, size))
+
+    input = site.rows(node["input"])
+    sample, y, x = map(dims.counter, (_SAMPLE, _Y, _X), shape)
+    epilogue = site.epilogue((sample * shape[1] + y) * shape[2] + x, dims.counter(COLUMN, features))
+    zeros, padding = plan.constant(np.zeros(channels, np.float32)), tuple(before for before, _ in node["padding"])
+    filter = plan.packed(float32, floats, fill)
+    plan.launch(Winograd(size, tile, input, zeros, padding, filter, shape, epilogue, most_patches, blocks))

@@ -1,0 +1,50 @@
+"""Templates compute in float32. These rules keep their results that wide until something needs the narrow type.
+
+Large constants stay narrow in memory: a template reads them through the cast.
+"""
+
+from typing import Any
+
+from webnn import ops
+from webnn.backends.cpu import templates
+from webnn.backends.cpu.clusters import is_elementwise
+from webnn.backends.cpu.templates.narrow import narrow_convolution, narrow_matmul
+from webnn.ir import Checker, DataType, Node, Results, TensorType, Value, copy, operator, rule
+from webnn.ir.types import bfloat16, float16, float32
+from webnn.ops.decomposition import decomposes
+
+_NARROW = (float16, bfloat16)
+_PASS_THROUGH = (ops.reshape, ops.transpose, ops.slice, ops.pool, ops.reduce_sum, ops.reduce_max, ops.reduce_min)
+
+
+@operator(input=frozenset({float32}))
+def narrowed(check: Checker, input: Value, data_type: DataType) -> TensorType:
+    """A cast that the model did not ask for, so its reader may take the wide value instead."""
+    return TensorType(data_type, input.shape)
+
+
+@decomposes(narrowed)
+def _round(input: Value, data_type: DataType) -> Value:
+    return ops.cast(input, data_type)
+
+
+def _wide(argument: Any) -> Any:
+    if not isinstance(argument, Value) or argument.dtype not in _NARROW:
+        return argument
+    node = argument.made_by(narrowed)
+    return node["input"] if node else ops.cast(argument, float32)
+
+
+@rule()
+def compute_wide(node: Node) -> Results | None:
+    narrow = [value for value in node.operands if value.dtype in _NARROW]
+    if not narrow or node.operator in (ops.bit_cast, narrow_matmul, narrow_convolution):
+        return None
+    follows = any(value.made_by(narrowed) for value in narrow)
+    if not (templates.takes(node) or (follows and (is_elementwise(node) or node.operator in _PASS_THROUGH))):
+        return None
+    (result,) = copy(node, **{name: _wide(argument) for name, argument in node.arguments.items()})
+    return result if result.dtype is node.output.dtype else narrowed(result, node.output.dtype)
+
+
+WIDENING = [compute_wide]

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from support.templates import assert_agrees, every_instruction_set, graph_of, levels, weights
+
+from webnn import ops
+from webnn.ir import Constant
+
+
+@pytest.fixture(autouse=True)
+def _guard_pages(monkeypatch):
+    monkeypatch.setenv("WEBNN_GUARD_PAGES", "1")
+
+
+def window(rank, stride=1, dilation=1, padding=(1, 1), groups=1):
+    return {"strides": [stride] * rank, "dilations": [dilation] * rank, "padding": [padding] * rank, "groups": groups}
+
+
+def convolved(x, *filter_shape, **options):
+    filter = weights(*filter_shape)
+    return ops.convolution(x, filter, weights(filter_shape[0]), **window(filter.rank - 2, **options))
+
+
+@every_instruction_set
+@pytest.mark.parametrize(
+    ("shape", "filter_shape", "options", "kernel"),
+    [
+        ([2, 3, 17, 15], (20, 3, 7, 7), {"stride": 2, "padding": (3, 2)}, "Product"),
+        ([1, 24, 9, 9], (40, 24, 1, 1), {"stride": 2, "padding": (0, 0)}, "Product"),
+        ([1, 34, 8, 9], (10, 17, 3, 2), {"dilation": 2, "groups": 2}, "Product"),
+        ([2, 18, 30], (33, 18, 5), {"padding": (0, 4)}, "Product"),
+        ([1, 2, 4, 5, 6], (3, 2, 2, 3, 2), {}, "Product"),
+        ([2, 19, 9, 11], (19, 1, 3, 3), {"groups": 19}, "Depthwise"),
+        ([1, 32, 12, 13], (32, 1, 7, 7), {"groups": 32, "stride": 2, "padding": (3, 3)}, "Depthwise"),
+        ([1, 5, 23], (5, 1, 4), {"groups": 5, "dilation": 3}, "Depthwise"),
+    ],
+)
+def test_windows(instruction_set, shape, filter_shape, options, kernel):
+    graph = graph_of(lambda x: ops.relu(convolved(x, *filter_shape, **options)), x=shape)
+    assert_agrees(graph, uses=kernel, instruction_set=instruction_set)
+
+
+@every_instruction_set
+@pytest.mark.parametrize(("shape", "features"), [([2, 35, 21, 18], 50), ([5, 96, 2, 6], 96)])
+def test_winograd(instruction_set, shape, features):
+    graph = graph_of(lambda x: convolved(x, features, shape[1], 3, 3), x=shape)
+    assert_agrees(graph, tolerance=5e-6, uses="Winograd", instruction_set=instruction_set)
+
+
+def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
+    def network(x):
+        x = ops.relu(convolved(x, 32, 3, 3, 3, stride=2))
+        x = x + convolved(x, 32, 32, 3, 3)
+        return convolved(convolved(x, 32, 1, 3, 3, groups=32), 8, 32, 1, 1, padding=(0, 0))
+
+    sizes = [{"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 19, "w": 30}, {"n": 0, "h": 4, "w": 4}]
+    executable = assert_agrees(graph_of(network, x=["n", 3, "h", "w"]), *sizes, tolerance=5e-6)
+    assert sum(step.kernel.startswith("Nest") for step in executable.program.steps) == 2
+
+
+@pytest.mark.parametrize(("filter_shape", "groups"), [([6, 4, 3, 3], 2), ([8, 1, 3, 3], 8)])
+def test_a_filter_that_arrives_at_run_time(filter_shape, groups):
+    graph = graph_of(lambda x, f: ops.convolution(x, f, **window(2, groups=groups)), x=[1, 8, 6, 7], f=filter_shape)
+    assert_agrees(graph)
+
+
+@every_instruction_set
+@pytest.mark.parametrize(("filter_shape", "groups"), [((20, 6, 3, 3), 1), ((4, 3, 3, 3), 2), ((6, 1, 3, 3), 6)])
+@pytest.mark.parametrize(("left", "right"), [(np.int8, np.int8), (np.uint8, np.uint8)])
+def test_integer_convolutions_are_exact(instruction_set, filter_shape, groups, left, right):
+    filter = Constant(levels(*filter_shape, dtype=right))
+    zeros = Constant(levels(filter_shape[0], dtype=right)) if right is np.uint8 else None
+    inputs = {"x": (np.dtype(left).name, [1, 6, 7, 8]), "zero": (np.dtype(left).name, [])}
+    graph = graph_of(
+        lambda x, zero: ops.convolution_integer(x, filter, zero, zeros, **window(2, groups=groups)), **inputs
+    )
+    assert_agrees(graph, uses="Depthwise" if groups == 6 else "Product", instruction_set=instruction_set)

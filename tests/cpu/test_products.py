@@ -1,0 +1,112 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from support.templates import assert_agrees, compiled, every_instruction_set, graph_of, levels, normal, weights
+
+from webnn import ops
+from webnn.backends.cpu.target import host_target
+from webnn.ir import Constant
+
+ROWS = [{"m": m} for m in (0, 1, 2, 5, 6, 7, 13, 150)]
+
+
+@pytest.fixture(autouse=True)
+def _guard_pages(monkeypatch):
+    monkeypatch.setenv("WEBNN_GUARD_PAGES", "1")
+
+
+@every_instruction_set
+@pytest.mark.parametrize(("inner", "columns"), [(1, 1), (7, 17), (40, 96), (33, 130)])
+def test_constant_weights_for_any_number_of_rows(instruction_set, inner, columns):
+    graph = graph_of(lambda x: ops.relu(x @ weights(inner, columns) + weights(columns)), x=["m", inner])
+    executable = assert_agrees(graph, *ROWS, instruction_set=instruction_set)
+    assert len(executable.program.steps) == 1
+
+
+@every_instruction_set
+def test_run_time_weights_with_named_sizes_and_broadcast_batches(instruction_set):
+    graph = graph_of(lambda a, b: a @ b, a=["p", 3, "m", "k"], b=["q", 1, "k", "n"])
+    sizes = [(2, 2, 9, 5, 70), (1, 2, 1, 33, 16), (2, 1, 20, 0, 3), (1, 1, 7, 3, 0)]
+    assert_agrees(graph, *(dict(zip("pqmkn", row)) for row in sizes), instruction_set=instruction_set)
+
+
+def test_transposed_operands_and_a_residual():
+    graph = graph_of(
+        lambda a, b, c: ops.gelu(ops.transpose(a) @ ops.transpose(b)) + c, a=[9, 20], b=[35, 9], c=[20, 35]
+    )
+    assert_agrees(graph)
+
+
+def test_a_result_that_is_also_an_output_is_stored_before_its_epilogue():
+    def both(x):
+        product = x @ weights(8, 20)
+        return product, ops.relu(product) * product
+
+    assert_agrees(graph_of(both, x=[5, 8]))
+
+
+@every_instruction_set
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+def test_weights_that_narrow_without_loss_take_half_the_memory(instruction_set, narrow):
+    exact = Constant(normal(64, 96).astype(narrow).astype(np.float32))
+    executable = assert_agrees(graph_of(lambda x: x @ exact, x=["m", 64]), *ROWS, instruction_set=instruction_set)
+    assert executable.program.constants.nbytes == exact.array.nbytes // 2
+
+
+def test_one_inexact_weight_keeps_all_wide():
+    array = normal(300, 256).astype(np.float16).astype(np.float32)
+    array[-1, -1] = np.float32(1 + 2**-20)
+    assert compiled(graph_of(lambda x: x @ Constant(array), x=[1, 300])).program.constants.nbytes >= array.nbytes
+
+
+def test_float16_accumulates_in_float32():
+    graph = graph_of(lambda x: x @ Constant(np.ones((4096, 3), np.float16)), x=("float16", [1, 4096]))
+    assert compiled(graph).run({"x": np.ones((1, 4096), np.float16)})["0"].tolist() == [[4096] * 3]
+
+
+@every_instruction_set
+@pytest.mark.parametrize(("left", "right"), [("uint8", "int8"), ("int8", "int8"), ("uint8", "uint8")])
+def test_integer_products_are_exact(instruction_set, left, right):
+    def products(a, b, zero):
+        constant, zeros = Constant(levels(37, 50, dtype=right)), Constant(levels(50, dtype=right))
+        plain = ops.matmul_integer(a, constant, zero)
+        return plain, ops.matmul_integer(a, constant, zero, zeros), ops.matmul_integer(a, b, zero, zeros)
+
+    graph = graph_of(products, a=(left, ["m", 37]), b=(right, [37, 50]), zero=(left, []))
+    assert_agrees(graph, {"m": 1}, {"m": 15}, uses="Product", instruction_set=instruction_set)
+
+
+@every_instruction_set
+def test_extreme_bytes_do_not_saturate(instruction_set):
+    graph = graph_of(lambda a: ops.matmul_integer(a, Constant(np.full((64, 4), -128, np.int8))), a=("uint8", [2, 64]))
+    assert_agrees(graph, feeds={"a": np.full((2, 64), 255, np.uint8)}, instruction_set=instruction_set)
+
+
+@every_instruction_set
+@pytest.mark.parametrize(
+    ("bits", "block", "zero_points", "level"),
+    [(4, 32, False, 0), (4, 32, False, 4), (4, 16, True, 4), (2, 64, True, 0), (2, 32, False, 4), (8, 128, True, 4)],
+)
+def test_blocked_weights(instruction_set, bits, block, zero_points, level):
+    columns, inner = 45, 200
+    blocks = -(-inner // block)
+    packed, scales = Constant(levels(columns, blocks, block * bits // 8)), weights(columns, blocks)
+    zeros = Constant(levels(columns, -(-blocks * bits // 8))) if zero_points else None
+    options = {"bits": bits, "block_size": block, "accuracy_level": level}
+    graph = graph_of(lambda x: ops.matmul_n_bits(x, packed, scales, zeros, **options), x=["m", inner])
+    for rows in 1, 15:
+        # Rows that int8 holds exactly, so that being allowed to round them changes nothing.
+        x = (levels(rows, inner, dtype=np.int8) | 1).astype(np.float32)
+        x[:, ::16] = 127
+        assert_agrees(
+            graph, {"m": rows}, feeds={"x": x * normal(rows, 1)}, uses="Product", instruction_set=instruction_set
+        )
+
+
+def test_bfloat16_precision_is_used_only_on_request():
+    graph = graph_of(lambda x: x @ weights(65, 40), x=[9, 65])
+    exact, narrow = assert_agrees(graph), assert_agrees(graph, tolerance=1e-2, precision="bfloat16")
+    assert exact.program.steps[-1].arithmetic[0] == "float32"
+    assert narrow.program.steps[-1].arithmetic[0] == (
+        "bfloat16" if "avx512bf16" in host_target().features else "float32"
+    )
