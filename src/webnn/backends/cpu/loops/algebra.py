@@ -87,7 +87,7 @@ def typical(dim: Dim) -> int:
 def index_type(*sizes: Dim) -> DataType:
     """The narrower type that surely holds `sizes` and every step towards them."""
     parts = [*sizes, *(argument for size in sizes for atom in atoms_in(size) for argument in atom.arguments)]
-    return int32 if all(-(2**31) <= dims.low(part) and dims.high(part) < 2**31 for part in parts) else int64
+    return int32 if all(dims.low(part) >= -(2**31) and dims.high(part) < 2**31 for part in parts) else int64
 
 
 @lru_cache(maxsize=4096)

@@ -72,13 +72,13 @@ def _scaled(x: Reg, power: Reg, bits: Reg) -> Reg:
 
 
 def exp(x: Reg, correction: Reg | None = None) -> Reg:
-    """Within 3 ULP. `correction` is a part of the argument too small for `x` to hold."""
+    """Within 2 ULP. `correction` is a part of the argument too small for `x` to hold."""
     k, reach = x.k, 1.2 * _exponent_bias(x.dtype)
     x = k.min(k.max(x, -reach), reach)
     power, bits = nearest_multiple(x, float(_LN2))
     r = less_multiple(x, power, _LN2, 2)
     r = r if correction is None else r + correction
-    quotient = approximation(r, (1, *_EXP_TAIL), -_HALF_LN2, _HALF_LN2, single=5, double=11)
+    quotient = approximation(r, (1, *_EXP_TAIL), -_HALF_LN2, _HALF_LN2, single=6, double=11)
     return _scaled(k.fma(quotient, r, 1), power, bits)
 
 
