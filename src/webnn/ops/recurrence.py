@@ -108,7 +108,7 @@ def _lstm_cell(
     return recurrent_bias, step
 
 
-def _sweep(step: _Step, projected: Value, state: _State, lengths: Value | None, backward: bool, keep: bool) -> _State:
+def sweep(step: _Step, projected: Value, state: _State, lengths: Value | None, backward: bool, keep: bool) -> _State:
     """The last state and then, with `keep`, each step's hidden state in the order of the input."""
     steps = projected.shape[0]
 
@@ -167,7 +167,7 @@ def _decompose_layer(layer: Operator[..., Any], cell: _Cell, states: Sequence[st
         state = [expand(arguments.pop(name) or input.like(0), shape) for name in states]
         hoisted_bias, step = cell(**arguments)
         projected = _plus(input @ transpose(weight), _plus(bias, hoisted_bias) if bias else hoisted_bias)
-        return _sweep(step, projected, state, lengths, backward, return_sequence)
+        return sweep(step, projected, state, lengths, backward, return_sequence)
 
 
 _decompose_layer(recurrent.rnn, _plain_cell, ["initial_hidden_state"])

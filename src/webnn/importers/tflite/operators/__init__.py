@@ -1,0 +1,18 @@
+"""Converters for TensorFlow Lite's operators, one module a family. Importing a module registers its converters."""
+
+from webnn.importers.tflite.operators import (
+    detection,
+    elementwise,
+    indexing,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    windows,
+)
+from webnn.importers.tflite.operators.control import called_subgraphs
+
+__all__ = [
+    "called_subgraphs", "detection", "elementwise", "indexing", "movement", "products", "recurrent", "reductions",
+    "windows",
+]  # fmt: skip
