@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -204,3 +206,12 @@ def test_names_and_labels_are_only_text(any_context):
     with pytest.raises(TypeError) as caught:
         any_context.compute(graph, {name: [1, 2, 3]})
     assert f"[{name}]" in str(caught.value)
+
+
+def test_a_graph_in_a_reference_cycle_is_collected():
+    cycle = [doubler(webnn.create_context())]
+    cycle.append(cycle)
+    alive = weakref.ref(cycle[0])
+    del cycle
+    gc.collect()
+    assert alive() is None

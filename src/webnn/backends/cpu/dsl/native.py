@@ -107,7 +107,8 @@ class Library:
 
     def __init__(self, code: bytes, target: Target) -> None:
         machine = _machine(target)
-        empty = llvm.parse_assembly("", llvm.create_context())
+        # In the global context: the cycle collector could dispose of a private one before the engine.
+        empty = llvm.parse_assembly("")
         empty.triple = machine.triple
         self._engine = llvm.create_mcjit_compiler(empty, machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
