@@ -19,6 +19,7 @@ from webnn.api.limits import support_limits
 from webnn.api.resource import Resource
 from webnn.api.tensor import MLTensor
 from webnn.backends import BackendName, Executable, Options
+from webnn.backends.base import DeviceMemory
 from webnn.errors import InvalidStateError
 from webnn.ir import Array, DataType, Graph, TensorType
 
@@ -33,6 +34,7 @@ def create_context(
     fallback: bool = True,
     precision: Literal["model", "bfloat16"] = "model",
     instruction_set: str | None = None,
+    cache_in_place: bool = False,
     power_preference: PowerPreference = "default",
     accelerated: bool = True,
 ) -> MLContext:
@@ -44,6 +46,7 @@ def create_context(
         fallback: Whether nodes that the back end cannot run may move to the CPU. If not, building raises.
         precision: "bfloat16" allows matrix products to round their operands to that type.
         instruction_set: Holds CPU code to "avx512", "avx2" or "neon"; by default, the best that the processor has.
+        cache_in_place: Lets the CPU grow a key/value cache where it lies. Those outputs become read-only views.
         power_preference: WebNN's hint. It is recorded, and changes nothing: `backend` and `device` are explicit.
         accelerated: False asks for the CPU device, as `device="cpu"` does.
     """
@@ -55,7 +58,8 @@ def create_context(
         raise TypeError(f"threads is {threads}, but must be at least 1")
     if not accelerated and device not in (None, "cpu"):
         raise TypeError(f'accelerated=False asks for the CPU, but device is "{device}"')
-    options = Options(device if accelerated else "cpu", threads and int(threads), fallback, precision, instruction_set)
+    device = device if accelerated else "cpu"
+    options = Options(device, threads and int(threads), fallback, precision, instruction_set, cache_in_place)
     return MLContext(backend, options, power_preference)
 
 
@@ -76,6 +80,7 @@ class MLContext(Resource):
     def __init__(self, backend: BackendName, options: Options, power_preference: PowerPreference) -> None:
         self._name, self._options, self._power_preference = backend, options, power_preference
         self._backend = backends.create(backend, options)
+        self._memory = self._backend if isinstance(self._backend, DeviceMemory) else None
         self._resources: WeakSet[Resource] = WeakSet()
         self._lost: MLContextLostInfo | None = None
 
@@ -125,7 +130,7 @@ class MLContext(Resource):
         targets = self._bound(outputs, graph.signature.outputs, "output")
         if len({*inputs.values(), *outputs.values()}) < len(inputs) + len(outputs):
             raise TypeError("a tensor may appear only once among the inputs and outputs")
-        results = executable.run(feeds)
+        results = self._memory.dispatch(executable, feeds) if self._memory else executable.run(feeds)
         for name, target in targets.items():
             if target.shape != (shape := results[name].shape):
                 raise TypeError(f'output "{name}" has the shape {list(target.shape)}, but must have {list(shape)}')
@@ -139,7 +144,8 @@ class MLContext(Resource):
         self._check_alive()
         type = _tensor_type(shape, data_type)
         readable, writable = convert(readable, bool, "readable"), convert(writable, bool, "writable")
-        tensor = MLTensor(np.zeros(data.fixed_shape(type), type.dtype.numpy), readable=readable, writable=writable)
+        zeros = self._placed(np.zeros(data.fixed_shape(type), type.dtype.numpy))
+        tensor = MLTensor(zeros, readable=readable, writable=writable)
         self._own(tensor)
         return tensor
 
@@ -159,7 +165,8 @@ class MLContext(Resource):
         self._contents(tensor, "the tensor")
         if not tensor.writable:
             raise TypeError("the tensor is not writable; create it with writable=True")
-        tensor._array = data.fitted(value, TensorType(DataType(tensor.data_type), tensor.shape), "the data")
+        array = data.fitted(value, TensorType(DataType(tensor.data_type), tensor.shape), "the data")
+        tensor._array = self._placed(array)
 
     def read_tensor(self, tensor: MLTensor, out: Array | None = None) -> Array:
         """Copy the tensor's contents into a new array, or into `out`, and give that array."""
@@ -167,11 +174,11 @@ class MLContext(Resource):
         if not tensor.readable:
             raise TypeError("the tensor is not readable; create it with readable=True")
         if out is None:
-            return contents.copy()
+            return np.array(contents)
         fits = isinstance(out, np.ndarray) and out.dtype == contents.dtype and out.flags.writeable
         if not fits or out.shape not in (contents.shape, (contents.size,)):
             raise TypeError(f"out must be a writable array of {tensor.data_type}{list(tensor.shape)}")
-        out[...] = contents.reshape(out.shape)
+        out[...] = np.asarray(contents).reshape(out.shape)
         return out
 
     def destroy(self) -> None:
@@ -182,6 +189,9 @@ class MLContext(Resource):
 
     def _compile(self, graph: Graph) -> Executable:
         return self._backend.compile(graph)
+
+    def _placed(self, array: Array) -> Any:
+        return self._memory.to_device(array) if self._memory else array
 
     def _own(self, resource: Resource) -> None:
         self._check_alive()

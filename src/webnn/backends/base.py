@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
+from webnn.errors import NotSupportedError
 from webnn.ir import Array, Graph
 
 
@@ -16,6 +17,12 @@ class Options:
     fallback: bool = True
     precision: Literal["model", "bfloat16"] = "model"
     instruction_set: str | None = None
+    cache_in_place: bool = False
+
+    def check_device(self, backend: str, *devices: str) -> None:
+        if self.device not in (None, *devices):
+            offered = " and ".join(devices)
+            raise NotSupportedError(f'the {backend} back end has no device "{self.device}", only {offered}')
 
 
 class Executable(Protocol):
@@ -27,3 +34,14 @@ class Backend(Protocol):
     """A package under `webnn.backends` gives one from `create(options)`."""
 
     def compile(self, graph: Graph) -> Executable: ...
+
+
+@runtime_checkable
+class DeviceMemory(Protocol):
+    """A back end whose tensors stay on its device. There, an array has a shape and a dtype, and NumPy can copy it."""
+
+    def to_device(self, array: Array) -> Any:
+        """`array` never changes afterwards."""
+
+    def dispatch(self, executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Like `executable.run`, from arrays on the device to arrays on the device."""

@@ -8,11 +8,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from webnn.cli import backends, bench, compare, explain, export, inspect, run
+from webnn.cli import backends, bench, cache, compare, explain, export, inspect, profile, run
 from webnn.cli.reporting import Status
 from webnn.errors import InvalidStateError, NotSupportedError, OperationError
 
-COMMANDS = [run, inspect, bench, compare, explain, export, backends]
+COMMANDS = [run, inspect, bench, profile, compare, explain, export, backends, cache]
 
 
 def make_parser() -> argparse.ArgumentParser:

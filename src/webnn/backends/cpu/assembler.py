@@ -267,7 +267,8 @@ class _Assembler:
         position = self.emit(
             Op.LAUNCH, code, self.dim(kernel.items), self.dim(kernel.cost), self.scratch, stride, *arguments
         )
-        size = dims.total(p.size * p.dtype.itemsize for p in parameters if isinstance(p, Buffer))
+        constants = [p for p in parameters if isinstance(p, Buffer) and p in self.plan.constants]
+        size = sum(map(_bytes_of, constants)) if kernel.arithmetic[1] != 0 else 0  # Others may read only a part.
         self.steps.append(KernelStep(position, name, launch.labels, kernel.arithmetic, size))
 
     def reserve_scratch(self, count: Dim) -> int:

@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 
 from webnn.backends.base import Options
-from webnn.backends.cpu.runtime.executable import Executable
+from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutable
+from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import host_target
 from webnn.errors import NotSupportedError
 from webnn.ir import Graph
@@ -19,12 +20,15 @@ class CpuBackend:
             raise NotSupportedError(f'the "cpu" back end has no {options.device} device; choose another back end')
         self.target = host_target(options.instruction_set)
         self.threads = options.threads or usable_cores()
-        self.precision = options.precision
+        self.options = options
 
-    def compile(self, graph: Graph) -> Executable:
+    def compile(self, graph: Graph) -> CpuExecutable:
         from webnn.backends.cpu.compiler import compile_program
 
-        return Executable(compile_program(graph, self.target, self.threads, self.precision), self.target, self.threads)
+        return self.start(compile_program(graph, self.target, self.threads, self.options))
+
+    def start(self, program: Program) -> CpuExecutable:
+        return (GrowingExecutable if program.growth else CpuExecutable)(program, self.target, self.threads)
 
 
 def usable_cores(root: Path = Path("/")) -> int:

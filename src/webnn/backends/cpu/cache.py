@@ -45,7 +45,7 @@ def limit_bytes() -> int:
 
 def entries() -> list[Path]:
     place = folder()
-    return sorted(place.glob(f"*{SUFFIX}*")) if place else []
+    return sorted(place.glob(f"*{SUFFIX}")) if place else []
 
 
 def remembered(key: object, make: Callable[[], T]) -> T:
@@ -83,14 +83,14 @@ def store(key: object, item: object) -> None:
         return
     try:
         path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-        _evict(limit_bytes() - size)
-        with tempfile.TemporaryDirectory(suffix=f"{SUFFIX}.part", dir=path.parent) as staging:
-            with open(Path(staging, path.name), "wb") as file:
-                file.write(_HEADER.pack(_digest(path.name, parts), len(parts)))
-                file.write(struct.pack(f"<{len(parts)}Q", *map(len, parts)))
-                file.writelines(parts)
-            os.chmod(file.name, 0o644)
-            os.replace(file.name, path)
+        evict(limit_bytes() - size)
+        # A writer that dies leaves an entry under a name that nothing asks for, which is evicted like any other.
+        with tempfile.NamedTemporaryFile(suffix=SUFFIX, dir=path.parent, delete=False) as file:
+            file.write(_HEADER.pack(_digest(path.name, parts), len(parts)))
+            file.write(struct.pack(f"<{len(parts)}Q", *map(len, parts)))
+            file.writelines(parts)
+        os.chmod(file.name, 0o644)
+        os.replace(file.name, path)
     except OSError as error:
         logger.debug("cannot write %s: %s", path, error)
 
@@ -116,14 +116,15 @@ def _read_parts(file: BinaryIO, name: str) -> list[Any]:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user and the administrator can write it. On Windows, the profile folder's own rules see to it."""
+    """Whether only this user and the administrator can write it. Windows sees to that for the profile folder."""
     if sys.platform == "win32":
         return True
     return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _evict(room: int) -> None:
-    files = [(path.stat(), path) for path in entries() if path.suffix == SUFFIX]
+def evict(room: int) -> None:
+    """Deletes the entries that were used longest ago, until the rest fit in `room` bytes."""
+    files = [(path.stat(), path) for path in entries()]
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         room -= status.st_size
         if room < 0:

@@ -1,8 +1,12 @@
 """From a graph to a program."""
 
+from dataclasses import replace
+
 from webnn import passes
+from webnn.backends.base import Options
 from webnn.backends.cpu import templates
 from webnn.backends.cpu.assembler import assemble
+from webnn.backends.cpu.in_place import grow_in_place
 from webnn.backends.cpu.layout import CHANNELS_LAST, channels_first
 from webnn.backends.cpu.lowering import lower
 from webnn.backends.cpu.plan import Plan
@@ -16,12 +20,12 @@ from webnn.passes.decomposition import decomposing
 from webnn.passes.folding import FOLDING
 
 
-def compile_program(graph: Graph, target: Target, threads: int, precision: str = "model") -> Program:
+def compile_program(graph: Graph, target: Target, threads: int, options: Options) -> Program:
     plan = Plan(target, threads)
-    signature = Signature.of(graph)
     graph = passes.optimize(graph)
+    graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block]
-    if precision == "bfloat16" and "avx512bf16" in target.features:
+    if options.precision == "bfloat16" and "avx512bf16" in target.features:
         rules.append(multiply_in_bfloat16)
     pending = (narrowed, channels_first)
     expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)
@@ -29,4 +33,4 @@ def compile_program(graph: Graph, target: Target, threads: int, precision: str =
     if any(node.operator in pending for node in graph.walk()):
         graph = passes.decompose(graph, keep=templates.takes)
     lower(graph, plan)
-    return assemble(plan, Signature(signature.inputs, Signature.of(graph).outputs))
+    return replace(assemble(plan, Signature.of(graph)), growth=growth)

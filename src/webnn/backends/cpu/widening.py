@@ -8,12 +8,14 @@ from typing import Any
 from webnn import ops
 from webnn.backends.cpu import templates
 from webnn.backends.cpu.clusters import is_elementwise
+from webnn.backends.cpu.templates.cache_rows import extend_in_place
 from webnn.backends.cpu.templates.narrow import narrow_convolution, narrow_matmul
 from webnn.ir import Checker, DataType, Node, Results, TensorType, Value, copy, operator, rule
 from webnn.ir.types import bfloat16, float16, float32
 from webnn.ops.decomposition import decomposes
 
 _NARROW = (float16, bfloat16)
+_KEEP_THEIR_TYPE = (ops.bit_cast, ops.extend_cache, extend_in_place, narrow_matmul, narrow_convolution)
 _PASS_THROUGH = (ops.reshape, ops.transpose, ops.slice, ops.pool, ops.reduce_sum, ops.reduce_max, ops.reduce_min)
 
 
@@ -38,7 +40,7 @@ def _wide(argument: Any) -> Any:
 @rule()
 def compute_wide(node: Node) -> Results | None:
     narrow = [value for value in node.operands if value.dtype in _NARROW]
-    if not narrow or node.operator in (ops.bit_cast, narrow_matmul, narrow_convolution):
+    if not narrow or node.operator in _KEEP_THEIR_TYPE:
         return None
     follows = any(value.made_by(narrowed) for value in narrow)
     if not (templates.takes(node) or (follows and (is_elementwise(node) or node.operator in _PASS_THROUGH))):

@@ -60,8 +60,8 @@ def _to_narrow_float(x: Reg, dtype: DataType) -> Reg:
 def _saturated(x: Reg, dtype: DataType) -> Reg:
     k, (least, most) = x.k, dtype.limits
     if not k.target.is_x86 and dtype.bits >= 32:
-        name = f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{type_suffix(dtype, x.lanes)}.{type_suffix(x.dtype, x.lanes)}"
-        return k.intrinsic(name, dtype, x.lanes, x)
+        types = f"{type_suffix(dtype, x.lanes)}.{type_suffix(x.dtype, x.lanes)}"
+        return k.intrinsic(f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{types}", dtype, x.lanes, x)
     x = k.max(k.select(x.ne(x), 0, x), least)
     if dtype.bits < 32:
         return k.min(x, most).convert("fptosi", int32).to(dtype)

@@ -315,7 +315,7 @@ class Emitter:
         self._loop_exits.pop()
 
     def vector_loop(self, count: Index, lanes: int) -> Iterator[tuple[Index, Reg | None]]:
-        """Yields (position, mask) for the whole vectors of `range(count)`, then for a masked tail if there can be one."""
+        """Yields (position, mask) for the whole vectors of `range(count)`, then for any masked tail."""
         whole = count // lanes * lanes
         if not isinstance(whole, int) or whole > lanes:
             yield from ((position, None) for position in self.loop(0, whole, lanes))

@@ -13,6 +13,7 @@ import numpy as np
 from webnn.backends.cpu import cache as disk
 from webnn.backends.cpu.dsl.native import Library, compile_object
 from webnn.backends.cpu.runtime.cpython import fill_function_table
+from webnn.backends.cpu.runtime.growing import GrowingCaches
 from webnn.backends.cpu.runtime.machine import runtime_source
 from webnn.backends.cpu.runtime.pool import Pool
 from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Program
@@ -40,11 +41,11 @@ def _pool(threads: int) -> Pool:
     return Pool(threads, _runtime().address("work"))
 
 
-class Executable:
+class CpuExecutable:
     """Any number of Python threads may run it at once: each borrows a workspace."""
 
     def __init__(self, program: Program, target: Target, threads: int) -> None:
-        self.program = program
+        self.program, self.target, self.threads = program, target, threads
         self._library = Library(program.code, target)
         self._registers = registers = program.registers.copy()
         with _starting:
@@ -93,3 +94,13 @@ class Executable:
             return workspace.convert_and_dispatch(feeds) if results is None else results
         finally:
             self._idle.append(workspace)
+
+
+class GrowingExecutable(CpuExecutable):
+    def __init__(self, program: Program, target: Target, threads: int) -> None:
+        super().__init__(program, target, threads)
+        assert program.growth
+        self._caches = GrowingCaches(program.growth)
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        return self._caches.run(feeds, super().run)

@@ -1,8 +1,8 @@
 """The thread pool. Workers are Python threads that sit in generated code, and so never wait for the GIL.
 
 A step's items are cut into chunks, and each thread's share of them is one word: the next chunk and the last. A thread
-takes chunks from its own share, then from the others'. So a late or absent worker delays nothing, and as long as all are
-on time, each core meets the same weights in every dispatch. A step cannot end while a chunk is out, which is why whoever
+takes chunks from its own share, then from the others'. So a late or absent worker delays nothing, and while all are on
+time, each core meets the same weights in every dispatch. A step cannot end while a chunk is out, which is why whoever
 has taken one may read the job without any further handshake.
 """
 

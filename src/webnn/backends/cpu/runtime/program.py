@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from typing import Any
 
 from webnn.backends.cpu.kernel import IndexSite
+from webnn.backends.cpu.runtime.growing import Growth
 from webnn.ir import Array, Dim, Signature
 
 
@@ -68,7 +69,7 @@ class KernelStep:
     kernel: str
     labels: tuple[str, ...]
     arithmetic: tuple[str, Dim]
-    buffer_bytes: Dim
+    weight_bytes: int
 
 
 @dataclass(frozen=True)
@@ -94,3 +95,4 @@ class Program:
     sites: list[IndexSite]
     steps: list[KernelStep]
     most_arguments: int
+    growth: Growth | None = None

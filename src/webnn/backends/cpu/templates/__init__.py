@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from webnn import ops
-from webnn.backends.cpu.templates import attention, blocked, convolution, matmul, narrow
+from webnn.backends.cpu.templates import attention, blocked, cache_rows, convolution, matmul, narrow
 from webnn.backends.cpu.templates.site import Site
 from webnn.ir import Node
 
@@ -15,12 +15,18 @@ class Template(NamedTuple):
     has_epilogue: bool = True
 
 
+def _always(node: Node) -> bool:
+    return True
+
+
 _TEMPLATES: dict[object, Template] = {
     ops.matmul: Template(matmul.takes, matmul.lower),
     ops.convolution: Template(convolution.takes, convolution.lower),
     ops.matmul_n_bits: Template(blocked.takes, blocked.lower),
-    narrow.narrow_matmul: Template(lambda node: True, matmul.lower),
-    narrow.narrow_convolution: Template(lambda node: True, convolution.lower),
+    narrow.narrow_matmul: Template(_always, matmul.lower),
+    narrow.narrow_convolution: Template(_always, convolution.lower),
+    ops.extend_cache: Template(_always, cache_rows.lower, has_epilogue=False),
+    cache_rows.extend_in_place: Template(_always, cache_rows.lower, has_epilogue=False),
     ops.attention: Template(attention.takes, attention.lower, has_epilogue=False),
 }
 

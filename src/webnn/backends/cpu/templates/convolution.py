@@ -1,4 +1,4 @@
-"""Lowers a channels-last `convolution` of floats, whose bias has become part of the epilogue, or a `narrow_convolution`."""
+"""Lowers a channels-last `convolution` or `narrow_convolution`. Its bias has become part of the epilogue."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from webnn import ops
 from webnn.backends.cpu import loops
 from webnn.backends.cpu.buffers import Buffer, View
-from webnn.backends.cpu.dsl import Index, Reg
+from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import KernelEmitter
 from webnn.backends.cpu.plan import Plan
 from webnn.ir import Array, Constant, Dim, Node, Shape, Value, dims
@@ -113,3 +113,17 @@ class Site:
 def permuted_view(buffer: Buffer, shape: Shape, order: Sequence[int]) -> View:
     strides = dims.strides(tuple(shape[axis] for axis in order))
     return View(buffer, shape, tuple(strides[order.index(axis)] for axis in range(len(shape))))
+
+
+def broadcast_view(view: View, rank: int) -> View:
+    """One that any index of the broadcast shape may be applied to."""
+    strides = [stride * dims.minimum(size - 1, 1) for size, stride in zip(view.shape, view.strides)]
+    missing = rank - len(strides)
+    return View(view.buffer, (1,) * missing + view.shape, (0,) * missing + tuple(strides), view.offset)
+
+
+def element(k: KernelEmitter, view: View, *index: Index) -> Pointer:
+    at = k.buffer(view.buffer) + k.size(view.offset)
+    for position, stride in zip(index, view.strides):
+        at = at + position * k.size(stride) if stride != 0 else at
+    return at

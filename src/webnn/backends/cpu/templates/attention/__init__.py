@@ -7,7 +7,7 @@ from webnn.backends.cpu.plan import Branch
 from webnn.backends.cpu.templates.attention.few_queries import Combine, FewQueries
 from webnn.backends.cpu.templates.attention.many_queries import ManyQueries
 from webnn.backends.cpu.templates.attention.problem import Problem
-from webnn.backends.cpu.templates.site import FLOATS, Site, permuted_view
+from webnn.backends.cpu.templates.site import FLOATS, Site, broadcast_view, permuted_view
 from webnn.ir import Node, Value, dims
 from webnn.ir.types import float32
 
@@ -19,17 +19,11 @@ def takes(node: Node) -> bool:
     return node["query"].dtype in FLOATS and all(isinstance(size, int) and size > 0 for size in sizes)
 
 
-def _broadcast(view: View, rank: int) -> View:
-    strides = [stride * dims.minimum(size - 1, 1) for size, stride in zip(view.shape, view.strides)]
-    missing = rank - len(strides)
-    return View(view.buffer, (1,) * missing + view.shape, (0,) * missing + tuple(strides), view.offset)
-
-
 def lower(site: Site) -> None:
     plan, node = site.plan, site.node
 
     def optional(value: Value | None, rank: int) -> View | None:
-        return None if value is None else _broadcast(site.fuser.view(value), rank)
+        return None if value is None else broadcast_view(site.fuser.view(value), rank)
 
     query, key, value = (site.rows(node[name]) for name in ("query", "key", "value"))
     mask = optional(node["mask"], 4)
@@ -45,7 +39,7 @@ def lower(site: Site) -> None:
         by_key = mask
         if mask and mask.strides[2] not in (0, 1):
             order = [*range(node["mask"].rank - 2), node["mask"].rank - 1, node["mask"].rank - 2]
-            by_key = _broadcast(permuted_view(site.transposed(node["mask"], order), node["mask"].shape, order), 4)
+            by_key = broadcast_view(permuted_view(site.transposed(node["mask"], order), node["mask"].shape, order), 4)
         with plan.inside(branch.then):
             plan.launch(ManyQueries(problem, by_key, plan.target.registers))
     if not dims.at_most(_FEW + 1, queries):

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from webnn.backends.cpu.buffers import Buffer, View
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
-from webnn.backends.cpu.templates.attention.problem import Problem, element, higher, normalizer, strided, weight
+from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, strided, weight
+from webnn.backends.cpu.templates.site import element
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32
 

@@ -14,8 +14,9 @@ from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine, Variab
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops.vectors import transposed
 from webnn.backends.cpu.runtime.memory import CACHE_LINE
-from webnn.backends.cpu.templates.attention.problem import Problem, element, higher, normalizer, strided, weight
+from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, strided, weight
 from webnn.backends.cpu.templates.formats import Format
+from webnn.backends.cpu.templates.site import element
 from webnn.backends.cpu.templates.tile import Sums
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, int32

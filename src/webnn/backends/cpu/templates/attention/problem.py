@@ -9,6 +9,7 @@ from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import KernelEmitter
 from webnn.backends.cpu.loops import maths
+from webnn.backends.cpu.templates.site import element
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, int64
 
@@ -92,13 +93,6 @@ class Problem:
         """The peak score, and the total weight relative to it, before any key."""
         peak = element(k, self.sinks, head)[0] if self.sinks else k.constant(-math.inf, float32)
         return peak, weight(peak, peak)
-
-
-def element(k: KernelEmitter, view: View, *index: Index) -> Pointer:
-    at = k.buffer(view.buffer) + k.size(view.offset)
-    for position, stride in zip(index, view.strides):
-        at = at + position * k.size(stride) if stride != 0 else at
-    return at
 
 
 def strided(k: KernelEmitter, first: Pointer, stride: Dim, lanes: int, valid: Reg) -> Reg:
