@@ -54,11 +54,16 @@ class LocalFile:
         path = self.path.parent / location
         if not path.is_file():
             raise OperationError(f"the model keeps its weights in {path}, which is missing; copy it beside the model")
-        # In Hugging Face's cache, the model and its data are both links into one folder of blobs.
-        folders = self.path.parent.resolve(), self.path.resolve().parent
-        if not any(map(path.resolve().is_relative_to, folders)):
+        if not any(map(path.resolve().is_relative_to, self._own_folders())):
             raise _outside(location)
         return path
+
+    def _own_folders(self) -> list[Path]:
+        folder = self.path.parent.resolve()
+        # A snapshot in Hugging Face's cache links to the blobs of its repository, which link to those of the cache.
+        repositories = [up.parent for up in folder.parents if up.match("*--*/snapshots")]
+        blobs = [root / "blobs" for repository in repositories for root in (repository, repository.parent)]
+        return [folder, self.path.resolve().parent, *blobs]
 
 
 @dataclass(frozen=True)

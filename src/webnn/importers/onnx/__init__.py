@@ -1,0 +1,104 @@
+"""Reads ONNX models."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, ValueInfoProto
+
+from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.files import nothing_beside
+from webnn.importers.model import ImportedModel, NeedsInputs
+from webnn.importers.onnx import operators, structure  # noqa: F401 (registers the converters)
+from webnn.importers.onnx.scope import MALFORMED
+from webnn.importers.onnx.tensors import TensorReader
+from webnn.importers.onnx.variants import UNKNOWN_RANK, Needs, OnnxVariants, Unbound, declared_type
+from webnn.importers.onnx.wire import parse_model
+from webnn.ir import Array, Signature, TensorType, checkpoint, dims
+from webnn.ir.types import float32
+
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` to fetch the model",
+    b"PK\x03\x04": "it is a zip archive, as PyTorch and Keras checkpoints are; export the model to ONNX",
+    b"GGUF": "it is a GGUF file; use an ONNX export of the model",
+    b"<": "it looks like a web page; download the raw file",
+}
+_DAMAGED = "if it should be one, download or export it again"
+
+
+def read(name: str, content: Array, beside: Callable[[str], Path], sizes: Mapping[str, int] | None) -> ImportedModel:
+    """Reads the model whose file holds `content`. `beside` finds external data."""
+    try:
+        model = parse_model(content.data)
+        if not model.HasField("graph"):
+            raise DecodeError("it holds no graph" if content.size else "it is empty")
+    except DecodeError as error:
+        known = (advice for start, advice in _OTHER_FORMATS.items() if content[:32].tobytes().startswith(start))
+        advice = next(known, f"{error}; {_DAMAGED}")
+        raise OperationError(f"{name} is not an ONNX or TensorFlow Lite model: {advice}") from None
+    return _import(model, TensorReader(content, beside), sizes or {})
+
+
+def read_proto(model: object, sizes: Mapping[str, int] | None) -> ImportedModel:
+    if not isinstance(model, ModelProto):
+        raise TypeError(f"a model is a path, an hf:// address, bytes or an onnx.ModelProto, not {type(model).__name__}")
+    return _import(model, TensorReader(np.empty(0, np.uint8), nothing_beside), sizes or {})
+
+
+def _import(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) -> ImportedModel:
+    for name, size in sizes.items():
+        if not isinstance(size, int | np.integer) or not 0 <= size <= dims.MAX_SIZE:
+            raise TypeError(f"the dimension {name} cannot be {size!r}; give an integer from 0 to {dims.MAX_SIZE}")
+    try:
+        named = dims.names_in(size for type in _inputs(model, {}).values() for size in type.shape)
+        if sizes.keys() <= named:
+            return _convert(model, tensors, {name: int(size) for name, size in sizes.items()})
+    except (OperationError, *MALFORMED) as error:
+        advice = "" if "; " in str(error) else "\nThe model is not valid ONNX; download or export it again."
+        raise OperationError(f"{error}{advice}") from error
+    unknown = ", ".join(map(str, sizes.keys() - named))
+    raise TypeError(f"the model has no dimension named {unknown}; it has {', '.join(sorted(named)) or 'none'}")
+
+
+def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) -> ImportedModel:
+    if not model.opset_import or not model.graph.output:
+        raise OperationError(f"the model names no {'outputs' if model.opset_import else 'opset'}")
+    inputs = _inputs(model, sizes)
+    defaults = {tensor.name: tensors.read(tensor) for tensor in model.graph.initializer if tensor.name in inputs}
+    variants = OnnxVariants(model, tensors, structure.survey(model), inputs, frozenset(defaults))
+    required = {name: type for name, type in inputs.items() if name not in defaults}
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if unranked := [name for name, type in required.items() if type.shape == UNKNOWN_RANK]:
+        reason = f"the rank of {', '.join(unranked)} is not declared"
+    else:
+        try:
+            graph = checkpoint(variants.build(required, {}, Needs()), "import")
+            return ImportedModel(graph, defaults, metadata, variants if defaults else None)
+        except Unbound as unbound:
+            reason, variants.needs = str(unbound), unbound.needs
+    outputs = {value.name: _hinted_type(value, sizes) for value in model.graph.output}
+    message = f"the model has a graph only once its inputs are known: {reason}"
+    raise NeedsInputs(message, variants, Signature(inputs, outputs, defaults), metadata)
+
+
+def _inputs(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, TensorType]:
+    # Before IR version 4, every initialiser had to be listed as an input too.
+    weights = {tensor.name for tensor in model.graph.initializer if model.ir_version < 4}
+    weights.update(tensor.values.name for tensor in model.graph.sparse_initializer)
+    inputs = {}
+    for value in (value for value in model.graph.input if value.name not in weights):
+        try:
+            inputs[value.name] = declared_type(value, sizes)
+        except NotSupportedError as error:
+            if value.name in structure.all_names_read(model.graph):
+                structure.survey(model)
+                raise NotSupportedError(f'input "{value.name}": {error}') from None
+    return inputs
+
+
+def _hinted_type(value: ValueInfoProto, sizes: Mapping[str, int]) -> TensorType:
+    with suppress(OperationError):
+        return declared_type(value, sizes)
+    return TensorType(float32, UNKNOWN_RANK)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import onnx
 
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers.onnx import static
-from webnn.importers.onnx.containers import Maybe, TensorSequence
+from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.tensors import data_type_of
-from webnn.ir import Array, DataType, Dim, Value, dims
+from webnn.ir import Array, DataType, Dim, Value
 
 if TYPE_CHECKING:
     from webnn.importers.onnx.scope import Scope
-
-Item: TypeAlias = Value | TensorSequence | Maybe
-"""What a name in an ONNX graph can stand for."""
 
 _REQUIRED: Any = object()
 
@@ -63,7 +60,7 @@ class OnnxNode:
         return self.fail(f"input {index} is missing") if item is None else item
 
     def __getitem__(self, index: int) -> Value:
-        item = self.item(index)
+        item = Maybe.of(self.item(index)).get()
         return item if isinstance(item, Value) else self.fail(f"input {index} must be a tensor")
 
     def optional(self, index: int) -> Value | None:
@@ -75,7 +72,7 @@ class OnnxNode:
         return [self[index] for index in range(len(self.inputs))]
 
     def constant(self, index: int) -> Array:
-        """An input that fixes a rank or an option. If the model's inputs decide it, the model is specialised on them."""
+        """An input that fixes a rank or an option. The model is specialised on any inputs that decide it."""
         return static.array_of(self[index])
 
     def ints(self, index: int) -> list[int]:
@@ -87,7 +84,7 @@ class OnnxNode:
         return static.dimensions_of(self[index], low)
 
     def fixed(self, size: Dim) -> int:
-        """A size that must be a number. If the model's inputs decide it, the model is specialised on them."""
+        """A size that must be a number. The model is specialised on any inputs that decide it."""
         return static.number_of(size)
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
@@ -130,10 +127,7 @@ class OnnxNode:
 
     def require(self, zero: Dim, problem: str, *shown: Dim) -> None:
         """Requires `zero == 0`, now or at dispatch. `problem` has a `{}` for each of `shown`."""
-        if dims.differ(zero, 0):
-            self.fail(problem.format(*shown))
-        if zero != 0:
-            static.require(zero, f"{self.op_type} [{self.label}]: ", problem, shown)
+        static.require(zero, problem, *shown)
 
     def expand(self) -> list[Item | None]:
         """Converts the node by the function body of its schema, for the cases that a converter leaves to that."""

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
-    from webnn.importers.onnx.node import Item, OnnxNode
+    from webnn.importers.onnx.containers import Item
+    from webnn.importers.onnx.node import OnnxNode
 
 MICROSOFT = "com.microsoft"
 

@@ -1,12 +1,14 @@
 """Reads tensors as numbers and sizes while importing."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 
 from webnn import ops
-from webnn.errors import NotSupportedError
-from webnn.ir import Array, Constant, Dim, Value, dims
+from webnn.errors import NotSupportedError, OperationError
+from webnn.ir import Array, Builder, Constant, Dim, Value, dims
 from webnn.ir.types import int64
 from webnn.passes.folding import known_dimensions
 
@@ -20,6 +22,7 @@ class NotStatic(NotSupportedError):
     def __init__(self, values: Sequence[Value] = (), sizes: Sequence[Dim] = ()) -> None:
         super().__init__("a rank or an option that depends on computed data is not supported")
         self.values, self.sizes = values, sizes
+        self.where = ""
 
 
 def array_of(value: Value) -> Array:
@@ -75,6 +78,29 @@ def bounds_of(value: Value) -> list[Dim]:
     ]
 
 
-def require(zero: Dim, text: str, template: str = "", shown: Sequence[Dim] = ()) -> None:
-    """Fails at dispatch unless `zero` is 0, with the literal `text` and then `template` filled with `shown`."""
-    ops.require(zero=zero, message=text.replace("{", "{{").replace("}", "}}") + template, shown=shown)
+def from_front(position: Dim, size: Dim) -> Dim:
+    """A position on an axis of `size` elements, where a negative one counts from the end."""
+    return position + size * dims.minimum(dims.maximum(-position, 0), 1)
+
+
+def literal(text: str) -> str:
+    """`text` as a part of a message that has a `{}` for each size."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def require(zero: Dim, problem: str, *shown: Dim) -> None:
+    """Requires `zero == 0`, now or at dispatch. `problem` has a `{}` for each of `shown`."""
+    if dims.differ(zero, 0):
+        raise OperationError(problem.format(*shown))
+    if zero != 0:
+        ops.require(zero=zero, message=f"{literal(Builder.active().label)}: {problem}", shown=shown)
+
+
+def forbid(flags: Value, problem: str) -> None:
+    """Requires all of `flags` to be false, now or at run time."""
+    (count,) = dimensions_of(ops.reduce_sum(ops.cast(flags, int64)))
+    require(count, literal(problem))
+
+
+def depends_on_data(size: Dim) -> bool:
+    return any(name.startswith("?") for name in dims.names_in([size]))

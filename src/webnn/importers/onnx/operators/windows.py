@@ -1,10 +1,15 @@
 """Convolutions and pools."""
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Literal, TypedDict
 
+from webnn import ops
+from webnn.importers.onnx import static
 from webnn.importers.onnx.node import OnnxNode
-from webnn.ir import Dim, dims
+from webnn.importers.onnx.registry import converts
+from webnn.importers.onnx.shaping import filled, flattened, iota_along, widened
+from webnn.ir import Dim, Value, dims
+from webnn.ir.types import int64, uint8
 
 
 class Window(TypedDict):
@@ -13,11 +18,162 @@ class Window(TypedDict):
     padding: Sequence[tuple[Dim, Dim]]
 
 
+def _per_axis(node: OnnxNode, name: str, count: int, default: int) -> list[int]:
+    numbers: list[int] = node.attribute(name, None) or [default] * count
+    if len(numbers) != count:
+        node.fail(f"{name} has {len(numbers)} entries, but must have {count}")
+    return numbers
+
+
+def _pads_to_same(node: OnnxNode) -> bool:
+    same = {"": False, "NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
+    return bool(node.choice("auto_pad", same, "NOTSET"))
+
+
+def _shared_out(node: OnnxNode, total: Dim) -> tuple[Dim, Dim]:
+    less, more = total // 2, total - total // 2
+    return (less, more) if node.attribute("auto_pad", "") == "SAME_UPPER" else (more, less)
+
+
+def _stated_window(node: OnnxNode, count: int) -> Window:
+    pads = [0] * 2 * count if node.attribute("auto_pad", "") == "VALID" else _per_axis(node, "pads", 2 * count, 0)
+    strides, dilations = _per_axis(node, "strides", count, 1), _per_axis(node, "dilations", count, 1)
+    return {"strides": strides, "dilations": dilations, "padding": list(zip(pads, pads[count:]))}
+
+
+def _reaches(kernel: Sequence[Dim], window: Window) -> list[Dim]:
+    return [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel, window["dilations"])]
+
+
 def window_options(node: OnnxNode, spatial: Sequence[Dim], kernel: Sequence[Dim]) -> Window:
     """The strides, dilations and padding that a node's attributes ask for, `auto_pad` included."""
-    strides, dilations = (node.attribute(name, None) or [1] * len(spatial) for name in ("strides", "dilations"))
-    totals = [
-        dims.maximum((dims.ceildiv(size, stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
-        for size, taps, stride, dilation in zip(spatial, kernel, strides, dilations, strict=True)
+    window = _stated_window(node, len(spatial))
+    if _pads_to_same(node):
+        window["padding"] = [
+            _shared_out(node, dims.maximum((dims.ceildiv(size, stride) - 1) * stride + reach - size, 0))
+            for size, stride, reach in zip(spatial, window["strides"], _reaches(kernel, window))
+        ]
+    return window
+
+
+@converts("Conv")
+def conv(node: OnnxNode) -> Value:
+    window = window_options(node, node[0].shape[2:], node[1].shape[2:])
+    return ops.convolution(node[0], node[1], node.optional(2), groups=node.attribute("group", 1), **window)
+
+
+@converts("ConvTranspose")
+def conv_transpose(node: OnnxNode) -> Value:
+    spatial = node[0].shape[2:]
+    window = _stated_window(node, len(spatial))
+    extra: list[Dim] = [*_per_axis(node, "output_padding", len(spatial), 0)]
+    wanted = node.attribute("output_shape", [])[-len(spatial) :]
+    if not wanted and _pads_to_same(node):
+        wanted = [size * stride for size, stride in zip(spatial, window["strides"])]
+    if wanted:
+        axes = zip(spatial, window["strides"], _reaches(node[1].shape[2:], window), extra, wanted, strict=True)
+        surplus = [(size - 1) * stride + reach + more - target for size, stride, reach, more, target in axes]
+        window["padding"] = [_shared_out(node, dims.maximum(each, 0)) for each in surplus]
+        extra = [more + dims.maximum(-each, 0) for more, each in zip(extra, surplus)]
+    groups = node.attribute("group", 1)
+    return ops.transposed_convolution(node[0], node[1], node.optional(2), output_padding=extra, groups=groups, **window)
+
+
+def _pool_window(node: OnnxNode) -> Window:
+    """In ceil mode, the end is padded for a last window that partly fits, unless that would start in the padding."""
+    spatial, kernel = node[0].shape[2:], node.attribute("kernel_shape")
+    window = window_options(node, spatial, kernel)
+    if node.flag("ceil_mode") and node.attribute("auto_pad", "") in ("", "NOTSET"):
+        padding = []
+        axes = zip(spatial, window["strides"], _reaches(kernel, window), window["padding"])
+        for size, stride, reach, (beginning, ending) in axes:
+            travel = beginning + size + ending - reach
+            room = -travel % stride if isinstance(travel, int) else stride - 1
+            padding.append((beginning, dims.minimum(ending + room, reach - 1)))
+        window["padding"] = padding
+    return window
+
+
+def _pool(node: OnnxNode, input: Value, kind: Literal["max", "average", "sum"], window: Window) -> Value:
+    return ops.pool(input, kind=kind, window=node.attribute("kernel_shape"), **window)
+
+
+@converts("AveragePool")
+def average_pool(node: OnnxNode) -> Value:
+    input, window = node[0], _pool_window(node)
+    if node.flag("count_include_pad"):
+        # The padding that the node states counts, but not what ceil mode adds to it.
+        stated = window_options(node, input.shape[2:], node.attribute("kernel_shape"))["padding"]
+        beginnings = [beginning for beginning, _ in stated]
+        endings = [dims.minimum(a[1], b[1]) for a, b in zip(stated, window["padding"])]
+        input = ops.pad(input, [0, 0, *beginnings], [0, 0, *endings])
+        window["padding"] = [(0, ending - counted) for (_, ending), counted in zip(window["padding"], endings)]
+    return _pool(node, input, "average", window)
+
+
+@converts("MaxPool")
+def max_pool(node: OnnxNode) -> list[Value]:
+    window = _pool_window(node)
+    largest = _pool(node, node[0], "max", window)
+    return [largest, _places_of(node, largest, window)] if node.wants(1) else [largest]
+
+
+def _places_of(node: OnnxNode, largest: Value, window: Window) -> Value:
+    """The flat position in the input of the first element in each window that is its largest."""
+    input, kernel = node[0], node.attribute("kernel_shape")
+    spatial, counts = input.shape[2:], largest.shape[2:]
+    grid = [*counts, *kernel]
+    places = [
+        iota_along(axis, grid) * stride + iota_along(len(counts) + axis, grid) * dilation - static.as_scalar(beginning)
+        for axis, (stride, dilation, (beginning, _)) in enumerate(
+            zip(window["strides"], window["dilations"], window["padding"])
+        )
     ]
-    return {"strides": strides, "dilations": dilations, "padding": totals}
+
+    def flat(strides: Sequence[Dim]) -> Value:
+        total = filled(0, int64, grid)
+        for place, stride in zip(places, strides):
+            total += place * static.as_scalar(stride)
+        return total
+
+    planes, area = input.shape[:2], dims.product(spatial)
+    taps = ops.gather(ops.reshape(input, [*planes, area]), flat(dims.strides(spatial)), axis=2)
+    hits = taps.equals(ops.reshape(largest, [*largest.shape, *[1] * len(kernel)])) | ~taps.equals(taps)
+    for place, size in zip(places, spatial):
+        hits &= (place >= 0) & (place < static.as_scalar(size))
+    by_tap = [*largest.shape, dims.product(kernel)]
+    first = ops.arg_max(ops.reshape(ops.cast(hits, uint8), by_tap), largest.rank, keep_dimensions=True)
+    order = dims.strides(spatial[::-1])[::-1] if node.flag("storage_order") else dims.strides(spatial)
+    within = ops.gather_elements(ops.expand(ops.reshape(flat(order), by_tap[2:]), by_tap), first, axis=largest.rank)
+    plane = ops.reshape(ops.iota(dims.product(planes)), [*planes, *[1] * len(counts)])
+    return ops.reshape(within, largest.shape) + plane * static.as_scalar(area)
+
+
+@converts("MaxUnpool")
+def max_unpool(node: OnnxNode) -> Value:
+    input = node[0]
+    window = _stated_window(node, input.rank - 2)
+    axes = zip(input.shape[2:], window["strides"], node.attribute("kernel_shape"), window["padding"], strict=True)
+    inferred = [(size - 1) * stride + taps - dims.total(cut) for size, stride, taps, cut in axes]
+    shape = node.dimensions(2) if node.has(2) else [*input.shape[:2], *inferred]
+    zeros = filled(0, input.dtype, [dims.product(shape)])
+    spread = ops.scatter_elements(zeros, flattened(node[1]), flattened(input), rule=ops.IndexRule.STRICT)
+    return ops.reshape(spread, shape)
+
+
+@converts("LpPool", "GlobalLpPool", since=2)
+def lp_pool(node: OnnxNode) -> Value:
+    power = node.attribute("p", 2)
+    magnitudes = ops.abs(widened(node[0]))
+    powers = ops.pow(magnitudes, magnitudes.like(power))
+    if node.op_type == "LpPool":
+        total = _pool(node, powers, "sum", _pool_window(node))
+    else:
+        total = ops.reduce_sum(powers, axes=range(2, powers.rank), keep_dimensions=True)
+    return ops.cast(ops.pow(total, total.like(1 / power)), node[0].dtype)
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: OnnxNode) -> Value:
+    reduce = ops.reduce_max if node.op_type == "GlobalMaxPool" else ops.reduce_mean
+    return reduce(node[0], axes=range(2, node[0].rank), keep_dimensions=True)

@@ -1,0 +1,78 @@
+"""Branches and loops."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from webnn import ops
+from webnn.importers.onnx import static
+from webnn.importers.onnx.containers import TRUE, Item
+from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.regions import choose, count_through, repeat
+from webnn.importers.onnx.registry import converts
+from webnn.importers.onnx.shaping import gathered, move_axis
+from webnn.ir import Value
+
+
+@converts("If")
+def branch(node: OnnxNode) -> Sequence[Item]:
+    return choose(node[0], *(partial(node.scope.call, node.attribute(name)) for name in ("then_branch", "else_branch")))
+
+
+@converts("Loop")
+def loop(node: OnnxNode) -> Sequence[Item]:
+    body = node.attribute("body")
+    trip_count, condition = (static.scalar(node[index]) if node.has(index) else None for index in (0, 1))
+
+    def step(iteration: Value, carried: Sequence[Item]) -> Sequence[Item]:
+        # Some exporters declare these two as vectors of one element.
+        ranks = [len(value.type.tensor_type.shape.dim) for value in body.input[:2]]
+        controls = [ops.reshape(value, [1] * rank) for value, rank in zip((iteration, TRUE), ranks)]
+        flag, *results = node.scope.call(body, [*controls, *carried])
+        return [TRUE if trip_count and not condition else flag, *results]
+
+    return repeat(trip_count, condition, [node.item(index) for index in range(2, len(node.inputs))], step)
+
+
+def _scan(node: OnnxNode, inputs: Sequence[Value], backward: Sequence[int]) -> list[Value]:
+    """The final states, then the outputs of every step stacked on a first axis."""
+    count = node.attribute("num_scan_inputs")
+    if not 0 < count <= len(inputs):
+        node.fail(f"num_scan_inputs is {count}, but there are {len(inputs)} inputs")
+    states, scanned = inputs[:-count], []
+    for input, axis, turned in zip(
+        inputs[-count:], node.attribute("scan_input_axes", [0] * count), backward or [0] * count, strict=True
+    ):
+        (axis,) = node.axes([axis], input.rank)
+        scanned.append((ops.reverse(input, axes=[axis]) if turned else input, axis))
+    length, *others = (input.shape[axis] for input, axis in scanned)
+    for other in others:
+        node.require(length - other, "one input has {} steps and another {}", length, other)
+
+    def step(index: Value, *states: Value) -> Sequence[Item]:
+        return node.scope.call(node.attribute("body"), [*states, *(gathered(x, index, axis) for x, axis in scanned)])
+
+    return count_through(length, states, step)
+
+
+@converts("Scan", since=8)
+def scan_in_batches(node: OnnxNode) -> Sequence[Value]:
+    if node.has(0):
+        node.refuse("sequence_lens, which Scan has only in opset 8,")
+    inputs = [node[index] for index in range(1, len(node.inputs))]
+
+    def sample(index: Value) -> Sequence[Value]:
+        picked = [ops.gather(input, index, rule=ops.IndexRule.STRICT) for input in inputs]
+        return _scan(node, picked, node.attribute("directions", []))
+
+    return count_through(inputs[0].shape[0], [], sample)
+
+
+@converts("Scan", since=9)
+def scan(node: OnnxNode) -> Sequence[Value]:
+    results = _scan(node, node.tensors, node.attribute("scan_input_directions", []))
+    first = len(node.inputs) - node.attribute("num_scan_inputs")
+    for position, turned in enumerate(node.attribute("scan_output_directions", []), first):
+        results[position] = ops.reverse(results[position], axes=[0] if turned else [])
+    for position, axis in enumerate(node.attribute("scan_output_axes", []), first):
+        results[position] = move_axis(results[position], 0, *node.axes([axis], results[position].rank))
+    return results

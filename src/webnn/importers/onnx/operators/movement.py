@@ -1,0 +1,266 @@
+"""Operators that rearrange elements, and those that tell of shapes."""
+
+from collections.abc import Sequence
+
+from webnn import ops
+from webnn.importers.onnx import static
+from webnn.importers.onnx.containers import Item
+from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.operators.elementwise import floored_remainder
+from webnn.importers.onnx.registry import converts
+from webnn.importers.onnx.shaping import filled, iota_along
+from webnn.ir import Constant, Dim, Value, dims
+from webnn.ir.types import boolean, int64
+
+
+def listed_axes(node: OnnxNode, index: int) -> list[int] | None:
+    """The axes that older opsets give as an attribute, and newer ones as the input `index`."""
+    axes: list[int] | None = node.ints(index) if node.has(index) else node.attribute("axes", None)
+    return axes
+
+
+@converts("Identity")
+def identity(node: OnnxNode) -> Item:
+    return node.item(0)
+
+
+@converts("Shape")
+def shape(node: OnnxNode) -> Value:
+    return static.as_tensor(node[0].shape[node.attribute("start", 0) : node.attribute("end", None)])
+
+
+@converts("Size")
+def size(node: OnnxNode) -> Value:
+    return static.as_scalar(node[0].type.size)
+
+
+@converts("Reshape", since=5)
+def reshape(node: OnnxNode) -> Value:
+    input, target = node[0], static.elements_of(node[1])
+    if not node.flag("allowzero"):
+        target = [
+            _or_copied(size, input.shape[axis]) if axis < input.rank else size for axis, size in enumerate(target)
+        ]
+    if target.count(-1) > 1:
+        node.fail("only one size may be -1")
+    if -1 not in target and any(isinstance(size, Value) for size in target):
+        target = _with_inferred_at_run_time(target, input.type.size)
+    sizes = [ops.dimension_of(size) if isinstance(size, Value) else size for size in target]
+    rest = input.type.size // dims.product(size for size in sizes if size != -1) if -1 in sizes else 0
+    return ops.reshape(input, [rest if size == -1 else size for size in sizes])
+
+
+def _or_copied(size: Dim | Value, own: Dim) -> Dim | Value:
+    if isinstance(size, Value):
+        return ops.select(size.equals(0), static.as_scalar(own), size)
+    return own if size == 0 else size
+
+
+def _with_inferred_at_run_time(target: Sequence[Dim | Value], count: Dim) -> list[Dim | Value]:
+    product = static.as_scalar(dims.product(size for size in target if not isinstance(size, Value)))
+    for size in target:
+        product = product * ops.abs(size) if isinstance(size, Value) else product
+    rest = static.as_scalar(count) / product
+    return [ops.select(size.equals(-1), rest, size) if isinstance(size, Value) else size for size in target]
+
+
+@converts("Flatten")
+def flatten(node: OnnxNode) -> Value:
+    input = node[0]
+    axis = input.rank if node.attribute("axis", 1) == input.rank else node.axis(input.rank, 1)
+    return ops.reshape(input, [dims.product(input.shape[:axis]), dims.product(input.shape[axis:])])
+
+
+@converts("Squeeze")
+def squeeze(node: OnnxNode) -> Value:
+    input = node[0]
+    axes = listed_axes(node, 1) or [axis for axis, size in enumerate(input.shape) if _is_one(node, size)]
+    for axis in (axes := node.axes(axes, input.rank)):
+        node.require(input.shape[axis] - 1, f"axis {axis} has size {{}}, so it cannot be squeezed", input.shape[axis])
+    return ops.reshape(input, [size for axis, size in enumerate(input.shape) if axis not in axes])
+
+
+def _is_one(node: OnnxNode, size: Dim) -> bool:
+    if size == 1 or dims.differ(size, 1):
+        return size == 1
+    if not static.depends_on_data(size):
+        return node.fixed(size) == 1
+    is_one = dims.minimum(size, 1) - dims.minimum(dims.maximum(size - 1, 0), 1)
+    node.require(is_one, "a size that depends on data is 1, which changes the rank; give Squeeze its axes")
+    return False
+
+
+@converts("Unsqueeze")
+def unsqueeze(node: OnnxNode) -> Value:
+    given = node.ints(1) if node.opset >= 13 else node.attribute("axes")
+    rank, sizes = node[0].rank + len(given), iter(node[0].shape)
+    if len(axes := set(node.axes(given, rank))) < len(given):
+        node.fail(f"the axes {given} repeat")
+    return ops.reshape(node[0], [1 if axis in axes else next(sizes) for axis in range(rank)])
+
+
+@converts("Transpose")
+def transpose(node: OnnxNode) -> Value:
+    return ops.transpose(node[0], permutation=node.attribute("perm", None))
+
+
+@converts("Expand")
+def expand(node: OnnxNode) -> Value:
+    input, wanted = node[0], node.dimensions(1)
+    rank = max(input.rank, len(wanted))
+    own, wanted = ([1] * (rank - len(sizes)) + list(sizes) for sizes in (input.shape, wanted))
+    target = list(map(dims.broadcast, own, wanted))
+    for a, b, size in zip(own, wanted, target):
+        node.require((b - 1) * (b - size), "the sizes {} and {} do not broadcast", a, b)
+    return ops.expand(input, target)
+
+
+@converts("Tile", since=6)
+def tile(node: OnnxNode) -> Value:
+    return ops.tile(node[0], node.dimensions(1))
+
+
+@converts("Concat", since=4)
+def concat(node: OnnxNode) -> Value:
+    # Exporters pass an empty vector for a missing cache, whatever the rank of the rest.
+    inputs = [input for input in node.tensors if input.shape != (0,)] or node.tensors
+    return ops.concat(inputs, node.axis(inputs[0].rank))
+
+
+@converts("Split", since=2)
+def split(node: OnnxNode) -> Sequence[Value]:
+    input, count = node[0], node.output_count
+    axis = node.axis(input.rank, 0)
+    sizes = node.dimensions(1) if node.has(1) else node.attribute("split", None)
+    if not sizes and node.opset >= 18:
+        extent, most = input.shape[axis], dims.ceildiv(input.shape[axis], count)
+        ends = [*(dims.minimum(most * part, extent) for part in range(count)), extent]
+        sizes = [end - start for start, end in zip(ends, ends[1:])]
+    if sizes and len(sizes) != count:
+        node.fail(f"there are {len(sizes)} sizes for {count} outputs")
+    return ops.split(input, sizes or count, axis=axis)
+
+
+@converts("Slice")
+def slice_by_attributes(node: OnnxNode) -> Value:
+    return _sliced(node, node.attribute("starts"), node.attribute("ends"), node.attribute("axes", None), None)
+
+
+@converts("Slice", since=10)
+def slice_by_inputs(node: OnnxNode) -> Value:
+    axes, steps = listed_axes(node, 3), node.ints(4) if node.has(4) else None
+    return _sliced(node, static.bounds_of(node[1]), static.bounds_of(node[2]), axes, steps)
+
+
+def _sliced(
+    node: OnnxNode, starts: list[Dim], ends: list[Dim], axes: Sequence[int] | None, steps: Sequence[int] | None
+) -> Value:
+    input = node[0]
+    axes, steps = node.axes(axes or range(len(starts)), input.rank), steps or [1] * len(starts)
+    if not len(starts) == len(ends) == len(set(axes)) == len(axes) == len(steps) or 0 in steps:
+        node.fail("each axis needs one start, one end and one step that is not 0")
+    offsets: list[Dim] = [0] * input.rank
+    spans, strides = list(input.shape), [1] * input.rank
+    for axis, start, end, step in zip(axes, starts, ends, steps):
+        extent = input.shape[axis]
+        if step > 0:
+            first, stop = _position(start, extent, 0, extent), _position(end, extent, 0, extent)
+        else:
+            first, stop = _position(end, extent, -1, extent - 1) + 1, _position(start, extent, 0, extent - 1) + 1
+        offsets[axis], spans[axis] = first, dims.maximum(stop - first, 0)
+        strides[axis] = min(abs(step), dims.MAX_SIZE)
+    if not (backward := [axis for axis, step in zip(axes, steps) if step < 0]):
+        return ops.slice(input, offsets, spans, strides=strides)
+    turned = ops.reverse(ops.slice(input, offsets, spans), axes=backward)
+    return ops.slice(turned, [0] * input.rank, spans, strides=strides)
+
+
+def _position(bound: Dim, extent: Dim, lowest: Dim, highest: Dim) -> Dim:
+    if isinstance(bound, int) and not isinstance(extent, int) and abs(bound) >= dims.MAX_SIZE:
+        return highest if bound > 0 else dims.minimum(lowest, highest)
+    return dims.minimum(dims.maximum(static.from_front(bound, extent), lowest), highest)
+
+
+@converts("Pad", since=2)
+def pad(node: OnnxNode) -> Value:
+    input = node[0]
+    pads = node.dimensions(1, -dims.MAX_SIZE) if node.opset >= 11 else node.attribute("pads")
+    axes = node.axes(node.ints(3), input.rank) if node.has(3) else range(input.rank)
+    if len(pads) != 2 * len(axes):
+        node.fail(f"there are {len(pads)} pads for {len(axes)} axes")
+    sides = [[dict(zip(axes, side)).get(axis, 0) for axis in range(input.rank)] for side in (pads, pads[len(axes) :])]
+    before, after = ([dims.maximum(width, 0) for width in side] for side in sides)
+    mode = node.choice("mode", {name: name for name in ("constant", "edge", "reflect", "wrap")}, "constant")
+    if mode == "constant":
+        # Cropping comes last, since it may cut into the padding of the other side.
+        return _cropped(_padded_with(node, before, after), *sides)
+    input = _cropped(input, *sides)
+    too_wide = any(dims.at_most(size, dims.maximum(*widths)) for size, *widths in zip(input.shape, before, after))
+    if mode == "edge" or (mode == "reflect" and not too_wide):
+        return ops.pad(input, before, after, mode="edge" if mode == "edge" else "reflection")
+    for axis, (size, first, last) in enumerate(zip(input.shape, before, after)):
+        if (first, last) != (0, 0):
+            period = static.as_scalar(size if mode == "wrap" else dims.maximum(2 * size - 2, 1))
+            phase = floored_remainder(ops.iota(first + size + last) - static.as_scalar(first), period)
+            input = ops.gather(input, phase if mode == "wrap" else ops.min(phase, period - phase), axis=axis)
+    return input
+
+
+def _cropped(input: Value, before: Sequence[Dim], after: Sequence[Dim]) -> Value:
+    starts = [dims.maximum(-width, 0) for width in before]
+    sizes = [size - start - dims.maximum(-width, 0) for size, start, width in zip(input.shape, starts, after)]
+    return ops.slice(input, starts, sizes)
+
+
+def _padded_with(node: OnnxNode, before: Sequence[Dim], after: Sequence[Dim]) -> Value:
+    input, filler = node[0], node.optional(2)
+    if filler is None or filler.type.size == 0:
+        return ops.pad(input, before, after, value=node.attribute("value", 0))
+    if isinstance(filler, Constant):
+        return ops.pad(input, before, after, value=filler.array.item())
+    inside = ops.pad(filled(True, boolean, input.shape), before, after)
+    return ops.select(inside, ops.pad(input, before, after), static.scalar(filler))
+
+
+@converts("DepthToSpace")
+def depth_to_space(node: OnnxNode) -> Value:
+    (batch, channels, height, width), block = node[0].shape, node.attribute("blocksize")
+    depth = channels // block**2
+    if node.choice("mode", {"DCR": True, "CRD": False}, "DCR"):
+        parts, order = [batch, block, block, depth, height, width], [0, 3, 4, 1, 5, 2]
+    else:
+        parts, order = [batch, depth, block, block, height, width], [0, 1, 4, 2, 5, 3]
+    moved = ops.transpose(ops.reshape(node[0], parts), permutation=order)
+    return ops.reshape(moved, [batch, depth, height * block, width * block])
+
+
+@converts("SpaceToDepth")
+def space_to_depth(node: OnnxNode) -> Value:
+    (batch, channels, height, width), block = node[0].shape, node.attribute("blocksize")
+    parts = ops.reshape(node[0], [batch, channels, height // block, block, width // block, block])
+    order = node.choice("mode", {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]}, "DCR")
+    moved = ops.transpose(parts, permutation=order)
+    return ops.reshape(moved, [batch, channels * block**2, height // block, width // block])
+
+
+@converts("Trilu")
+def trilu(node: OnnxNode) -> Value:
+    input, diagonal, upper = node[0], node.optional(1) or Constant.of(0, int64), node.flag("upper", True)
+    if isinstance(diagonal, Constant):
+        places = max(-dims.MAX_SIZE, min(diagonal.array.item(), dims.MAX_SIZE))
+        return ops.triangular(input, upper=upper, diagonal=places)
+    above = iota_along(1, input.shape[-2:]) - iota_along(0, input.shape[-2:])
+    return ops.select(above >= diagonal if upper else above <= diagonal, input, input.like(0))
+
+
+def reversed_within(input: Value, lengths: Value, time: int, batch: int) -> Value:
+    """Reverses the first `lengths[i]` steps of each sequence `i`."""
+    steps = iota_along(time, input.shape)
+    lengths = ops.reshape(ops.cast(lengths, int64), [input.shape[batch], *[1] * (input.rank - batch - 1)])
+    sources = ops.expand(ops.select(steps < lengths, lengths - 1 - steps, steps), input.shape)
+    return ops.gather_elements(input, sources, axis=time, rule=ops.IndexRule.STRICT)
+
+
+@converts("ReverseSequence")
+def reverse_sequence(node: OnnxNode) -> Value:
+    return reversed_within(node[0], node[1], node.axis(2, 0, "time_axis"), node.axis(2, 1, "batch_axis"))

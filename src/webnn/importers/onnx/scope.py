@@ -1,0 +1,202 @@
+"""Converts the nodes of graphs and functions, and keeps track of what each name stands for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
+
+from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.onnx import structure
+from webnn.importers.onnx.containers import Item, Maybe
+from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.regions import RanksDiffer, choose
+from webnn.importers.onnx.registry import find_converter
+from webnn.importers.onnx.static import NotStatic
+from webnn.importers.onnx.tensors import TensorReader
+from webnn.ir import Builder, Constant, Value, dims
+from webnn.ir.operator import MAX_RANK
+
+MAX_ELEMENTS = 1 << 40
+MAX_FORKS = 4
+
+# What Python raises when a converter meets attributes or inputs that its operator's schema forbids.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass
+class Budget:
+    """How many more nodes may be converted. Loops are tried repeatedly, so nesting multiplies the work."""
+
+    nodes: int
+
+    def spend(self) -> None:
+        self.nodes -= 1
+        if self.nodes < 0:
+            raise NotSupportedError("the model's loops and branches are nested too deeply to work out their shapes")
+
+
+@dataclass(frozen=True)
+class Scope:
+    tensors: TensorReader
+    functions: Mapping[structure.FunctionKey, FunctionProto]
+    opsets: structure.Opsets
+    budget: Budget
+    names: dict[str, Item | TensorProto | SparseTensorProto | None] = field(default_factory=dict)
+    outer: Scope | None = None
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """The attributes of the function call that is being expanded."""
+    caller: str = ""
+    in_schema: bool = False
+    """Whether the nodes are the body of a standard operator, so that the user knows them by the caller's name."""
+    forks: int = 0
+
+    def __getitem__(self, name: str) -> Item | None:
+        if name not in self.names:
+            if self.outer is None:
+                raise OperationError(f'nothing in the model produces "{name}"')
+            return self.outer[name]
+        item = self.names[name]
+        if isinstance(item, TensorProto | SparseTensorProto):
+            item = self.names[name] = Constant(self.tensors.read(item), name)
+        return item
+
+    def call(self, graph: GraphProto, inputs: Sequence[Item] = ()) -> Sequence[Item]:
+        """Converts a subgraph, which may read this scope's names."""
+        initialized = {tensor.name for tensor in graph.initializer}
+        if any(value.name not in initialized for value in graph.input[len(inputs) :]) or len(inputs) > len(graph.input):
+            raise OperationError(f"a subgraph takes {len(graph.input)} inputs, but is given {len(inputs)}")
+        return self.enter(graph, {value.name: item for value, item in zip(graph.input, inputs)})
+
+    def enter(self, graph: GraphProto, inputs: Mapping[str, Item]) -> Sequence[Item]:
+        inner = replace(self, names={tensor.name: tensor for tensor in graph.initializer}, outer=self)
+        inner.names.update({tensor.values.name: tensor for tensor in graph.sparse_initializer}, **inputs)
+        return inner._run(structure.in_order(graph.node), [output.name for output in graph.output])
+
+    def expand(self, node: OnnxNode) -> list[Item | None]:
+        """Converts a node by the function body in its schema."""
+        if (schema := structure.schema_with_body(node.proto, node.opset)) is None:
+            raise NotSupportedError(f"this form of {node.op_type} needs a newer onnx package: pip install -U onnx")
+        defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
+        return self._apply(_body_of(schema, node, {**defaults, **node.attributes}), node, defaults, in_schema=True)
+
+    def _apply(
+        self, function: FunctionProto, node: OnnxNode, defaults: Mapping[str, AttributeProto], in_schema: bool = False
+    ) -> list[Item | None]:
+        inner = replace(
+            self,
+            opsets={**self.opsets, **structure.opsets_of(function)},
+            names={**dict.fromkeys(function.input), **dict(zip(function.input, node.inputs))},
+            outer=None,
+            arguments={**defaults, **node.attributes},
+            caller=node.label,
+            in_schema=in_schema,
+        )
+        wanted = [name for position, name in enumerate(function.output) if node.wants(position)]
+        results = dict(zip(wanted, inner._run(structure.in_order(function.node), wanted)))
+        return [results.get(name) for name in function.output]
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> Sequence[Item]:
+        for position, proto in enumerate(nodes):
+            try:
+                self._convert(proto)
+            except RanksDiffer as error:
+                condition = self[proto.input[0]] if proto.op_type == "If" else None
+                if condition is not error.values[0] or self.forks == MAX_FORKS:
+                    raise
+                # Each branch gets its own copy of the remaining nodes, which usually bring the ranks together again.
+                rest = partial(self._fork, nodes[position:], outputs)
+                return choose(error.values[0], partial(rest, "then_branch"), partial(rest, "else_branch"))
+        return [self._output(name) for name in outputs]
+
+    def _fork(self, nodes: Sequence[NodeProto], outputs: Sequence[str], branch: str) -> Sequence[Item]:
+        results = self.call(self._attributes(nodes[0])[branch].g)
+        inner = replace(self, names=dict(zip(nodes[0].output, results)), outer=self, forks=self.forks + 1)
+        return inner._run(nodes[1:], outputs)
+
+    def _output(self, name: str) -> Item:
+        if (item := self[name]) is None:
+            raise OperationError(f'the output "{name}" is an input that was left out')
+        return item
+
+    def _convert(self, proto: NodeProto) -> None:
+        label = self.caller
+        if not self.in_schema:
+            label = f"{label}/{structure.label_of(proto)}" if label else structure.label_of(proto)
+            self.budget.spend()
+        try:
+            with Builder.active().labelled(label):
+                results = self._results(proto, label)
+            for position, name in enumerate(proto.output):
+                if name:
+                    self.names[name] = _checked(results[position] if position < len(results) else None, position)
+        except NotStatic as error:
+            error.where = error.where or f"{proto.op_type} [{label}]"
+            raise
+        except (NotSupportedError, OperationError, *MALFORMED) as error:
+            kind = NotSupportedError if isinstance(error, NotSupportedError) else OperationError
+            raise kind(str(error) if self.in_schema else f"{proto.op_type} [{label}]: {error}") from error
+
+    def _results(self, proto: NodeProto, label: str) -> Sequence[Item | None]:
+        domain, op_type, _ = key = structure.called_by(proto)
+        inputs = [self[name] if name else None for name in proto.input]
+        node = OnnxNode(proto, self.opsets.get(domain, 1), label, inputs, self._attributes(proto), self)
+        if function := self.functions.get(key):
+            return self._apply(function, node, {attribute.name: attribute for attribute in function.attribute_proto})
+        results = (find_converter(domain, op_type, node.opset) or self.expand)(node)
+        return results if isinstance(results, list | tuple) else [results]  # type: ignore[list-item]
+
+    def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
+        return {
+            attribute.name: self.arguments[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+            for attribute in proto.attribute
+            if not attribute.ref_attr_name or attribute.ref_attr_name in self.arguments
+        }
+
+
+def _checked(item: Item | None, position: int) -> Item:
+    if item is None:
+        raise NotSupportedError(f"output {position} is not supported")
+    if isinstance(item, Value):
+        check_limits(item)
+    return item
+
+
+def check_limits(value: Value) -> None:
+    if value.rank > MAX_RANK:
+        raise NotSupportedError(f"a tensor has {value.rank} axes; the limit is {MAX_RANK}")
+    if math.prod(max(dims.low(size), 1) for size in value.shape) > MAX_ELEMENTS:
+        raise NotSupportedError(f"{value.type} is over the limit of 2**40 elements")
+
+
+def _body_of(schema: onnx.defs.OpSchema, node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> FunctionProto:
+    def fitting(versions: Sequence[int]) -> int:
+        return max((version for version in versions if version <= node.opset), default=min(versions))
+
+    if schema.has_function:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(fitting(schema.function_opset_versions)))
+    call = NodeProto(op_type=node.op_type, domain=schema.domain, input=node.proto.input, output=node.proto.output)
+    for name, attribute in attributes.items():
+        call.attribute.append(attribute)
+        call.attribute[-1].name = name
+    body = schema.get_context_dependent_function_with_opset_version(
+        fitting(schema.context_dependent_function_opset_versions),
+        call.SerializeToString(),
+        [_type_proto(item).SerializeToString() for item in node.inputs],
+    )
+    if not (function := FunctionProto.FromString(body)).node:
+        raise OperationError("its inputs or attributes do not fit the operator")
+    return function
+
+
+def _type_proto(item: Item | None) -> TypeProto:
+    if item is None or (content := Maybe.of(item).content) is None:
+        return TypeProto()
+    code = onnx.helper.np_dtype_to_tensor_dtype(content.dtype.numpy)
+    if isinstance(content, Value):
+        return onnx.helper.make_tensor_type_proto(code, [s if isinstance(s, int) else str(s) for s in content.shape])
+    return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(code, None))

@@ -1,0 +1,45 @@
+"""Small steps that many converters share."""
+
+from collections.abc import Sequence
+
+from webnn import ops
+from webnn.ir import Constant, DataType, Dim, Shape, Value
+from webnn.ir.types import float32
+
+
+def filled(number: float, dtype: DataType, shape: Sequence[Dim]) -> Value:
+    return ops.expand(Constant.of(number, dtype), shape)
+
+
+def iota_along(axis: int, shape: Sequence[Dim]) -> Value:
+    """Each element's position on `axis`, in a tensor that broadcasts to `shape`."""
+    return ops.reshape(ops.iota(shape[axis]), [shape[axis], *[1] * (len(shape) - axis - 1)])
+
+
+def move_axis(input: Value, source: int, destination: int) -> Value:
+    order = [axis for axis in range(input.rank) if axis != source]
+    order.insert(destination, source)
+    return ops.transpose(input, permutation=order)
+
+
+def replaced(shape: Sequence[Dim], axis: int, *sizes: Dim) -> Shape:
+    """`shape` with any number of `sizes` in place of `axis`."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def unsqueezed(input: Value, axis: int) -> Value:
+    return ops.reshape(input, [*input.shape[:axis], 1, *input.shape[axis:]])
+
+
+def flattened(input: Value) -> Value:
+    return ops.reshape(input, [input.type.size])
+
+
+def gathered(input: Value, indices: Value, axis: int = 0) -> Value:
+    """A gather whose indices the converter has computed, so that they are in range."""
+    return ops.gather(input, indices, axis=axis, rule=ops.IndexRule.VALID)
+
+
+def widened(input: Value) -> Value:
+    """A narrow float as float32, for a formula that should round only once."""
+    return ops.cast(input, float32) if input.dtype.is_float and input.dtype.bits < 32 else input

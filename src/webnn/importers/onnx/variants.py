@@ -1,0 +1,152 @@
+"""Makes the graph of a model or, where its inputs decide a rank or an option, one graph for each way that they do."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto
+
+from webnn import ops
+from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.entropy import with_keys
+from webnn.importers.onnx import structure
+from webnn.importers.onnx.containers import only_tensors
+from webnn.importers.onnx.scope import Budget, Scope, check_limits
+from webnn.importers.onnx.static import NotStatic
+from webnn.importers.onnx.tensors import TensorReader, data_type_of
+from webnn.ir import Array, Builder, Constant, Dim, Graph, Input, Node, Output, Rule, Signature, TensorType, Value, dims
+from webnn.passes.folding import FOLDING
+
+MAX_BOUND_ELEMENTS = 256
+"""Only inputs this small are bound to their values: a larger one is data, which differs in every run."""
+
+UNKNOWN_RANK = (dims.named("..."),)
+_NO_NAMES = ("", "-1", "None")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What must be known of a run's inputs before the graph can be made."""
+
+    values: frozenset[str] = frozenset()
+    sizes: frozenset[str] = frozenset()
+    rough_sizes: frozenset[str] = frozenset()
+    """Dimensions of which it only matters whether they are 0, 1 or more."""
+
+    def __or__(self, other: Needs) -> Needs:
+        return Needs(self.values | other.values, self.sizes | other.sizes, self.rough_sizes | other.rough_sizes)
+
+
+class Unbound(Exception):
+    def __init__(self, where: str, needs: Needs) -> None:
+        super().__init__(f"{where} depends on {', '.join(sorted(needs.values | needs.rough_sizes))}")
+        self.needs = needs
+
+
+def declared_type(value: ValueInfoProto, sizes: Mapping[str, int]) -> TensorType:
+    if (kind := value.type.WhichOneof("value")) is None:
+        raise OperationError(f'"{value.name}" has no type')
+    if kind != "tensor_type":
+        raise NotSupportedError(f"a value of the {kind.replace('_', ' ')} is supported only inside a graph")
+    tensor = value.type.tensor_type
+    shape: list[Dim] = []
+    for axis, size in enumerate(tensor.shape.dim):
+        unnamed = size.dim_param in _NO_NAMES or size.dim_param.startswith("?")
+        name = f"{value.name}.shape[{axis}]" if unnamed else size.dim_param
+        fixed = size.HasField("dim_value") and size.dim_value >= 0
+        shape.append(size.dim_value if fixed else sizes.get(name, dims.named(name)))
+    return TensorType(data_type_of(tensor.elem_type), shape if tensor.HasField("shape") else UNKNOWN_RANK)
+
+
+@dataclass
+class OnnxVariants:
+    model: ModelProto
+    tensors: TensorReader
+    node_count: int
+    inputs: Mapping[str, TensorType]
+    """As declared, those with an initialiser included."""
+    optional: frozenset[str]
+    needs: Needs = field(default_factory=Needs)
+    graphs: dict[Hashable, Graph] = field(default_factory=dict)
+
+    def choose(self, feeds: Mapping[str, Any]) -> tuple[Hashable, Graph]:
+        while True:
+            types, values = self._bound(feeds, needs := self.needs)
+            key = frozenset(types.items()), tuple((name, array.tobytes()) for name, array in values.items())
+            try:
+                return key, self.graphs.get(key) or self.graphs.setdefault(key, self.build(types, values, needs))
+            except Unbound as unbound:
+                self.needs |= unbound.needs
+
+    def build(self, types: Mapping[str, TensorType], values: Mapping[str, Array], needs: Needs) -> Graph:
+        """The graph with inputs of `types`, of which some are bound to `values`. Raises Unbound if more must be."""
+        definers: dict[str, Node] = {}
+
+        def note_definitions(node: Node) -> None:
+            definers.update({str(size): node for size in node.defines})
+
+        functions, opsets = structure.functions_of(self.model), structure.opsets_of(self.model)
+        scope = Scope(self.tensors, functions, opsets, Budget(10_000 + 64 * self.node_count))
+        with Builder([*FOLDING, Rule((), note_definitions)]) as builder:
+            inputs: dict[str, Value] = {name: builder.input(name, type) for name, type in types.items()}
+            for value in inputs.values():
+                check_limits(value)
+            inputs.update({name: Constant(array.copy(), name) for name, array in values.items()})
+            try:
+                results = only_tensors(scope.enter(self.model.graph, inputs), "an output of the model")
+            except NotStatic as error:
+                more = _needs_of(error, builder, definers, needs)
+                if more is None or more | needs == needs:
+                    raise NotSupportedError(f"{error.where}: {error}") from None
+                raise Unbound(error.where, more) from None
+            return with_keys(builder.finish(dict(zip((output.name for output in self.model.graph.output), results))))
+
+    def _bound(self, feeds: Mapping[str, Any], needs: Needs) -> tuple[dict[str, TensorType], dict[str, Array]]:
+        types = {name: type for name, type in self.inputs.items() if name in feeds or name not in self.optional}
+        for name, type in types.items():
+            if type.shape == UNKNOWN_RANK and name in feeds:
+                shape = [dims.named(f"{name}.shape[{axis}]") for axis in range(np.ndim(feeds[name]))]
+                types[name] = TensorType(type.dtype, shape)
+        arrays, sizes = Signature(types, {}).bind(feeds)
+        known: dict[str, Dim] = {
+            name: size if name in needs.sizes or size < 2 else dims.named(name, low=2)
+            for name, size in sizes.items()
+            if name in needs.rough_sizes
+        }
+        return (
+            {name: TensorType(t.dtype, [dims.substitute(s, known) for s in t.shape]) for name, t in types.items()},
+            {
+                name: array
+                for name, array in arrays.items()
+                if name in needs.values and array.size <= MAX_BOUND_ELEMENTS
+            },
+        )
+
+
+def _needs_of(error: NotStatic, builder: Builder, definers: Mapping[str, Node], known: Needs) -> Needs | None:
+    """Traces what is missing back to the model's inputs, or gives `None` if it comes from a loop or from bulk data."""
+    pending: list[Value | str] = [*error.values, *dims.names_in(error.sizes)]
+    seen: set[Value | str] = set()
+    input_sizes = dims.names_in(size for value in builder.inputs for size in value.shape)
+    values, sizes = set(), set()
+    while pending:
+        if (wanted := pending.pop()) in seen or isinstance(wanted, Constant):
+            continue
+        seen.add(wanted)
+        if isinstance(wanted, Input):
+            if wanted not in builder.inputs or dims.low(wanted.type.size) > MAX_BOUND_ELEMENTS:
+                return None
+            values.add(wanted.name)
+        elif isinstance(wanted, str) and wanted in input_sizes:
+            sizes.add(wanted)
+        elif node := wanted.node if isinstance(wanted, Output) else definers.get(str(wanted)):
+            # Once its condition is known, a branch is traced like any other nodes.
+            pending += node.operands if node.operator is ops.if_else else [*node.inputs, *node.dimension_names()]
+        else:
+            return None
+    # Rough sizes are tried first, since they make far fewer graphs.
+    exact = sizes if values <= known.values and sizes <= known.rough_sizes else set()
+    return Needs(frozenset(values), frozenset(exact), frozenset(sizes))
