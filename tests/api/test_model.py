@@ -63,3 +63,22 @@ def test_a_model_goes_with_its_context(context, path):
     for use in lambda: model.run(FEEDS), lambda: webnn.load(path, context=context):
         with pytest.raises(webnn.InvalidStateError):
             use()
+
+
+def test_a_default_may_be_overridden(context):
+    text = """<ir_version: 9, opset_import: ["": 17]>
+    scale (float[2] x, float k) => (float[2] y) <float k = {2}> { y = Mul(x, k) }"""
+    model = webnn.load(onnx.parser.parse_model(text), context=context)
+    assert (list(model.inputs), list(model.defaults)) == (["x"], ["k"])
+    assert [model.run({"x": [1, 2], **more})["y"].tolist() for more in ({}, {"k": 3}, {})] == [[2, 4], [3, 6], [2, 4]]
+
+
+def test_an_input_may_decide_an_option(context):
+    text = """<ir_version: 9, opset_import: ["": 17]>
+    total (float[2, 2] x, int64[1] axes) => (float[2] y) { y = ReduceSum<keepdims = 0>(x, axes) }"""
+    model = webnn.load(onnx.parser.parse_model(text), context=context)
+    assert list(model.inputs) == ["x", "axes"]
+    results = [model.run({"x": [[1, 2], [3, 4]], "axes": [axis]})["y"].tolist() for axis in (0, 1, 0)]
+    assert results == [[4, 6], [3, 7], [4, 6]]
+    with pytest.raises(webnn.NotSupportedError, match="axes"):
+        model.output_shapes({})

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from webnn import ops, passes, reference
+from webnn import backends, ops, passes, reference
 from webnn.ir import Builder, DataType, TensorType, dims
 
 
@@ -32,11 +32,12 @@ class Trial:
     def maybe(self, *shape):
         return self.floats(*shape) if self.pick(True, False) else None
 
-    def check(self, results):
+    def check(self, results, backend="reference"):
         graph = self.builder.finish(results if isinstance(results, tuple) else [results])
         core = passes.decompose(graph, lambda node: False)
         assert not any(node.operator.decomposition for node in core.walk())
-        actual, expected = reference.evaluate(core, self.feeds), reference.evaluate(graph, self.feeds)
+        actual = backends.create(backend, backends.Options()).compile(core).run(self.feeds)
+        expected = reference.evaluate(graph, self.feeds)
         for name in expected:
             np.testing.assert_allclose(actual[name], expected[name], rtol=1e-4, atol=1e-5, strict=True)
 
@@ -125,12 +126,13 @@ def recurrent(t):
 
 
 @pytest.mark.parametrize("family", [transposed_convolution, pool2d, resample2d, normalization, arrangement, recurrent])
-def test_random_options(family):
+@pytest.mark.parametrize("backend", ["reference", pytest.param("cpu", marks=pytest.mark.full)])
+def test_random_options(family, backend):
     for seed in range(40):
         trial = Trial(seed)
         with trial.builder:
             results = family(trial)
-        trial.check(results)
+        trial.check(results, backend)
 
 
 EXTREMES = np.float32([-np.inf, -1e30, -200, -1, -1e-30, 0, 1e-30, 1, 200, 1e30, np.inf, np.nan])

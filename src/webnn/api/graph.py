@@ -10,7 +10,7 @@ from webnn import ops
 from webnn.api.descriptor import MLOperandDescriptor, as_shape
 from webnn.api.resource import Resource
 from webnn.backends import Executable
-from webnn.errors import InvalidStateError
+from webnn.errors import InvalidStateError, NotSupportedError
 from webnn.ir import Array, Condition, Graph, Node, Signature, dims
 
 if TYPE_CHECKING:
@@ -36,8 +36,10 @@ class Compiled(Resource):
     @property
     def executable(self) -> Executable:
         """What the back end made of the graph."""
-        if self._executable is None:
+        if self._run == self._refuse:
             self._refuse()
+        if self._executable is None:
+            raise NotSupportedError("the model has a graph only once its inputs are known, so it compiles as it runs")
         return self._executable
 
     @cached_property

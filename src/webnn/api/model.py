@@ -13,9 +13,10 @@ from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_size, is_sequence
 from webnn.api.graph import Compiled
 from webnn.backends import Executable
-from webnn.importers import ImportedModel, ModelSource, read_model
+from webnn.errors import NotSupportedError
+from webnn.importers import ImportedModel, ModelSource, NeedsInputs, Variants, read_model
 from webnn.importers.files import HUB_PREFIX
-from webnn.ir import Array, Graph
+from webnn.ir import Array, Graph, Signature
 
 
 def load(
@@ -43,17 +44,46 @@ class Model(Compiled):
         super().__init__(context)
         self.source = bytes(source) if isinstance(source, bytearray | memoryview) else source
         self.dimensions = dimensions
-        self._variants: dict[Hashable, Executable] = {}
-        self._start(context._compile(self.graph))
-        if self.imported.variants:
+        self._compiled_variants: dict[Hashable, Executable] = {}
+        if isinstance(self._reading, ImportedModel):
+            self._start(context._compile(self.graph))
+        if self.variants:
             self._run = self._run_variant
         if isinstance(source, os.PathLike) or (isinstance(source, str) and not source.startswith(HUB_PREFIX)):
             self.source = os.path.abspath(source)
 
     @cached_property
-    def imported(self) -> ImportedModel:
+    def _reading(self) -> ImportedModel | NeedsInputs:
         """What the importer makes of the source, which is read when this is first needed."""
-        return read_model(self.source, self.dimensions)
+        try:
+            return read_model(self.source, self.dimensions)
+        except NeedsInputs as incomplete:
+            return incomplete
+
+    @property
+    def imported(self) -> ImportedModel:
+        """Raises `NotSupportedError` for a model that has a graph only once its inputs are known."""
+        if isinstance(self._reading, NeedsInputs):
+            raise NotSupportedError(str(self._reading))
+        return self._reading
+
+    @property
+    def variants(self) -> Variants | None:
+        """The other graphs of a model whose structure depends on what a run feeds it."""
+        return self._reading.variants
+
+    @property
+    def defaults(self) -> Mapping[str, Array]:
+        """The initialisers that a run may override, by feeding them beside `inputs`."""
+        return (self._reading.declared if isinstance(self._reading, NeedsInputs) else self._reading).defaults
+
+    @cached_property
+    def signature(self) -> Signature:
+        if isinstance(self._reading, ImportedModel):
+            return Signature.of(self.graph)
+        declared = self._reading.declared
+        required = {name: type for name, type in declared.inputs.items() if name not in self.defaults}
+        return Signature(required, declared.outputs)
 
     @property
     def graph(self) -> Graph:
@@ -62,7 +92,7 @@ class Model(Compiled):
     @property
     def metadata(self) -> Mapping[str, str]:
         """The text that the file holds about itself."""
-        return self.imported.metadata
+        return self._reading.metadata
 
     def run(self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, Array]:
         """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order."""
@@ -78,15 +108,19 @@ class Model(Compiled):
 
     def destroy(self) -> None:
         super().destroy()
-        self._variants.clear()
-        vars(self).pop("imported", None)
+        self._compiled_variants.clear()
+        vars(self).pop("_reading", None)
 
     def _run_variant(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        assert self.imported.variants
-        key, graph = self.imported.variants.choose(feeds)
-        if key not in self._variants:
-            self._variants[key] = self.executable if graph is self.graph else self.context._compile(graph)
-        return self._variants[key].run(feeds)
+        if not isinstance(feeds, Mapping):
+            raise TypeError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
+        if self._executable and self.defaults.keys().isdisjoint(feeds):
+            return self._executable.run(feeds)
+        assert self.variants
+        key, graph = self.variants.choose(feeds)
+        if key not in self._compiled_variants:
+            self._compiled_variants[key] = self.context._compile(graph)
+        return self._compiled_variants[key].run(feeds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.source, self.context, self.dimensions)

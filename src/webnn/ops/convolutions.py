@@ -185,7 +185,8 @@ def _transposed_convolution(
 ) -> Value:
     """Output position `cell * stride + phase` is an ordinary convolution, at `cell`, with that phase's share of taps.
 
-    So one convolution computes every phase as a channel of its own, and the phases are then interleaved.
+    So one convolution computes every phase as a channel of its own, and the phases are then interleaved. Phases with
+    fewer taps are filled with zeros, through which an infinite or NaN input reaches nearby outputs as NaN.
     """
     batch, _, spatial = split_layout(input.shape, channels_last)
     sizes = _spread_sizes(spatial, filter.shape[2:], strides, dilations, padding, output_padding)

@@ -47,8 +47,8 @@ def compare(
 ) -> Comparison:
     """Runs a model or a graph where it was compiled, and on `baseline`: by default, the reference back end."""
     graph = subject.graph
-    if isinstance(subject, Model) and subject.imported.variants:
-        _, graph = subject.imported.variants.choose(feeds)
+    if isinstance(subject, Model) and subject.variants:
+        _, graph = subject.variants.choose(feeds)
     arrays, _ = Signature.of(graph).bind(feeds)
     pair = _Pair(graph, arrays, subject.context, baseline or create_context("reference"))
     outputs = pair.run(len(graph.nodes), list(graph.outputs.values()))

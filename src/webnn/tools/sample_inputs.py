@@ -28,7 +28,7 @@ def sample_inputs(
     given, shapes, types = given or {}, shapes or {}, subject.signature.inputs
     if twice := given.keys() & shapes.keys():
         raise TypeError(f'the input "{min(twice)}" is given both its values and a shape')
-    overridden = subject.imported.defaults.keys() & given.keys() if isinstance(subject, Model) else set()
+    overridden = subject.defaults.keys() & given.keys() if isinstance(subject, Model) else set()
     subject.signature.check_names(dict.fromkeys([*types, *shapes, *given.keys() - overridden]))
     known = {name: array for name, array in given.items() if name in types}
     arrays, _ = Signature({name: types[name] for name in known}, {}).bind(known)
