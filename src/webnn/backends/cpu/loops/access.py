@@ -92,27 +92,27 @@ def load_or_repeat(at: Pointer, stride: Reg, lanes: int, mask: Reg | None) -> Re
 
 
 def load_scattered(at: Pointer, offsets: Reg, mask: Reg | None) -> Reg:
-    """Offsets from resizing and padding mostly lie close together, and then one load serves them all."""
-    k, lanes = at.k, offsets.lanes
-    if mask is not None:
-        return at.gather(offsets, mask)
-    window = permute_lanes(k)
+    """Offsets from resizing and padding mostly lie close together and in order, and then plain loads serve them."""
+    k, lanes, width = at.k, offsets.lanes, permute_lanes(at.k)
     shuffles = at.dtype.itemsize == 4 and has_masks(k, at.dtype)
-    if shuffles and lanes > window:
-        return joined([load_scattered(at, part, None) for part in pieces(offsets, window)])
+    if shuffles and lanes > width:
+        masks = [None] * (lanes // width) if mask is None else pieces(mask, width)
+        return joined([load_scattered(at, *part) for part in zip(pieces(offsets, width), masks)])
     first = offsets.lane(0)
-    apart = offsets - first
-    reach = apart.lane(lanes - 1)
+    apart = offsets - first if mask is None else k.select(mask, offsets - first, 0)
+    reach = apart.lane(lanes - 1) if mask is None else k.reduce(k.max, apart)
     if shuffles:
-        far = k.any((apart < 0) | (apart > reach)) | (reach >= window)
+        far = k.any((apart < 0) | (apart > reach)) | (reach >= 2 * width)
     else:
         far = k.any(apart.ne(k.vector(range(lanes), offsets.dtype)))
     result = k.variable(k.constant(0, at.dtype, lanes))
-    for gathers in k.branches(far):
+    for gathers in k.branches(far if mask is None else far | ~mask.lane(0)):
         if gathers:
-            result.value = at.gather(offsets)
+            result.value = at.gather(offsets, mask)
         elif shuffles:
-            result.value = permuted(at.load(first, window, k.lanes_below(k.index(reach) + 1, window)), apart.to(int32))
+            picks, wanted = apart.to(int32), k.vector(range(2 * width), int32) <= reach.to(int32)
+            low, high = (permuted(half, picks) for half in pieces(at.load(first, 2 * width, wanted), width))
+            result.value = k.select(picks < width, low, high)
         else:
             result.value = at.load(first, lanes)
     return result.value

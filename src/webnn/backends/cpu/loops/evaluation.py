@@ -151,8 +151,9 @@ class Evaluator:
         lanes = self.lanes if self._divided(node.offset, names)[1] != 0 else 1
         result = k.variable(k.constant(0, pointer.dtype, lanes))
         with k.when(reduce(and_, shared, k.constant(1, boolean))):
-            # Away from a border every lane is wanted, and that is far cheaper where masks or shuffles of them are slow.
-            simple = mask is None or (access.has_masks(k, node.dtype) and stride_of(node.offset, self.along) == 1)
+            # Away from a border every lane is wanted, which is far cheaper where masks, or shuffles of them, are slow.
+            contiguous = stride_of(node.offset, self.along) == 1
+            simple = k.target.name == "avx512" or (contiguous and access.has_masks(k, node.dtype))
             for partial in k.branches(True if mask is None or simple else k.any(~mask)):
                 result.value = self._read(pointer, node.offset, names, mask if partial else None)
         return access.from_raw(result.value, node.dtype)

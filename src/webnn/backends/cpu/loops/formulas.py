@@ -31,7 +31,7 @@ def replacing(index: Shape, axis: int, *positions: Dim) -> Shape:
 
 
 def _operands(t: Tracer, node: Node, index: Shape) -> list[Expr]:
-    found = {}
+    found: dict[Value, Expr] = {}
     # Deepest first: a row's statistics come before the row itself, which can then be read back from scratch memory.
     for value in sorted(node.operands, key=lambda value: -t.sources.depths.get(value, 0)):
         if isinstance(value, Constant) and value.array.size == 1 and node.operator in (ops.max, ops.min, ops.pow):

@@ -4,6 +4,7 @@ Infinities, NaN and denormals give what IEEE 754 asks for. Errors are in units i
 """
 
 import math
+from decimal import Context
 from fractions import Fraction
 from functools import cache
 
@@ -15,7 +16,7 @@ from webnn.backends.cpu.loops.vectors import by_register, permute_lanes, permute
 from webnn.ir import DataType
 from webnn.ir.types import float32, int32, int64
 
-_LN2 = 2 * sum(Fraction(1, n * 3**n) for n in range(1, 81, 2))
+_LN2 = Fraction(Context(prec=50).ln(2))
 _EXP_TAIL = tuple(1 / math.factorial(n) for n in range(2, 16))
 """(exp(r) - 1 - r) / r^2"""
 _LOG_TAIL = tuple(2 / n for n in range(3, 29, 2))

@@ -21,6 +21,9 @@ from webnn.ir import DataType, Dim, dims
 
 Span = tuple[Index, Index]
 
+TILE_PITCH = TILE_SIDE + 16
+"""Not a power of two, which would crowd the rows of a tile into a few sets of the cache."""
+
 
 @dataclass(frozen=True)
 class Nest(Kernel):
@@ -50,7 +53,7 @@ class Nest(Kernel):
     def scratch(self) -> tuple[dict[Expr, Dim], Dim]:
         """Where each row and each tile begins, and where the last one ends."""
         schedule = self.schedule
-        sizes: dict[Expr, Dim] = dict.fromkeys(schedule.tiles[1] if schedule.tiles else [], TILE_SIDE * TILE_SIDE)
+        sizes: dict[Expr, Dim] = dict.fromkeys(schedule.tiles[1] if schedule.tiles else [], TILE_SIDE * TILE_PITCH)
         for row in schedule.rows:
             across = [loop for loop in schedule.scope_of(row.names) if loop.name in row.names & schedule.lanes.keys()]
             lanes = dims.product(schedule.lanes[loop.name] * schedule.unrolling(loop) for loop in across)
@@ -69,7 +72,7 @@ class Nest(Kernel):
             for place in top.nest(self.loops, spans):
                 place.write(self.store)
 
-    def _spans(self, k: KernelEmitter, item: Index) -> dict[Loop, Span]:
+    def _spans(self, k: KernelEmitter, item: Reg) -> dict[Loop, Span]:
         """The part of each divided loop that an item covers."""
         spans: dict[Loop, Span] = {}
         divided = [
@@ -143,7 +146,7 @@ class _Place(Evaluator):
             return self._scratch(node.source).load(at, self.lanes)
         if self.schedule.tiles and node in self.schedule.tiles[1]:
             row, column = (self.bound[name] - start for name, start in self.corner.items())
-            bits = access.raw(self._scratch(node)).load(row * TILE_SIDE + column, self.lanes)
+            bits = access.raw(self._scratch(node)).load(row * TILE_PITCH + column, self.lanes)
             return access.from_raw(bits, node.dtype)
         return super().compute(node)
 
@@ -235,4 +238,4 @@ class Transposer(Routine):
             for left, mask in k.vector_loop(columns, side):
                 square = transposed([(source + left).load(start, side, mask) for start in starts])
                 for row, vector in enumerate(square):
-                    (tile + (left * TILE_SIDE + top)).store(vector, row * TILE_SIDE)
+                    (tile + (left * TILE_PITCH + top)).store(vector, row * TILE_PITCH)

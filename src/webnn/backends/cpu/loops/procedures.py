@@ -80,9 +80,8 @@ def _columns(view: View, axis: int) -> Columns:
 def _cumulative_sum(fuser: Fuser, node: Node) -> None:
     source, axis = fuser.dense(node["input"]), node["axis"]
     result, outer = fuser.destination(node.output), dims.product(source.shape[:axis])
-    fuser.plan.launch(
-        CumulativeSum(_columns(source, axis), _columns(result, axis), outer, node["exclusive"], node["reversed"])
-    )
+    columns = _columns(source, axis), _columns(result, axis)
+    fuser.plan.launch(CumulativeSum(*columns, outer, node["exclusive"], node["reversed"], fuser.plan.threads))
     fuser.bind(node.output, result)
 
 

@@ -9,13 +9,13 @@ from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops import access
+from webnn.backends.cpu.loops.algebra import typical
 from webnn.backends.cpu.loops.expressions import computed_as
-from webnn.backends.cpu.loops.vectors import compressed, count_of
+from webnn.backends.cpu.loops.vectors import compressed, count_of, power_of_two
 from webnn.ir import Dim, dims
 from webnn.ir.types import boolean, int64
 
-STRIP = 256
-"""How many neighbouring columns are summed together."""
+WIDEST_STRIP = 1024
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,17 @@ class CumulativeSum(Kernel):
     outer: Dim
     exclusive: bool
     reversed: bool
+    threads: int
+
+    @property
+    def _strip(self) -> int:
+        """How many neighbouring columns are summed together: memory is fastest in long runs."""
+        share = typical(self.outer * self.source.inner) // self.threads
+        return min(power_of_two(max(share, 64)), WIDEST_STRIP)
 
     @property
     def items(self) -> Dim:
-        return self.outer * dims.ceildiv(self.source.inner, STRIP)
+        return self.outer * dims.ceildiv(self.source.inner, self._strip)
 
     @property
     def cost(self) -> Dim:
@@ -49,7 +56,7 @@ class CumulativeSum(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return 8 * STRIP
+        return 8 * WIDEST_STRIP
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         lanes = min(k.target.lanes(computed_as(self.source.buffer.dtype)), 16)
@@ -59,7 +66,8 @@ class CumulativeSum(Kernel):
     def _along(self, k: KernelEmitter, row: Reg, lanes: int) -> None:
         """Each vector sums its own lanes in log2(lanes) shifts."""
         dtype, length = self.source.buffer.dtype, k.size(self.source.length)
-        zeros = k.constant(0, computed_as(dtype), lanes)
+        # LLVM would shift known zeros in with vexpand, which on Zen waits for the register that it overwrites.
+        zeros = (row >> 63).to(computed_as(dtype)).spread(lanes)
         carry, direction = k.variable(zeros), -1 if self.reversed else 1
 
         def shifted(x: Reg, count: int) -> Reg:
@@ -76,14 +84,14 @@ class CumulativeSum(Kernel):
 
     def _across(self, k: KernelEmitter, item: Reg, lanes: int) -> None:
         dtype, length, inner = self.source.buffer.dtype, k.size(self.source.length), k.size(self.source.inner)
-        strips = k.size(dims.ceildiv(self.source.inner, STRIP))
-        outer, first = item // strips, item % strips * STRIP
-        width = inner if dims.high(self.source.inner) <= STRIP else k.min(inner - first, STRIP)
+        strips = k.size(dims.ceildiv(self.source.inner, self._strip))
+        outer, first = item // strips, item % strips * self._strip
+        width = inner if dims.high(self.source.inner) <= self._strip else k.min(inner - first, self._strip)
         totals = k.scratch.of(computed_as(dtype))
         for column in k.loop(0, width, lanes):
             totals.store(k.constant(0, totals.dtype, lanes), column)
         for step in k.loop(length):
-            row = first + (length - 1 - step if self.reversed else step) * inner
+            row = first + k.index(length - 1 - step if self.reversed else step) * inner
             for column, mask in k.vector_loop(width, lanes):
                 before = totals.load(column, lanes)
                 after = before + access.load(self.source.top(k, outer, row) + column, 1, lanes, mask).to(totals.dtype)

@@ -32,9 +32,9 @@ class Schedule:
         """Each before those inside it."""
         self.rows = [node for node in self.nodes if isinstance(node, Row)]
         self._chains = {loop.name: loops[: depth + 1] for depth, loop in enumerate(loops)}
-        for node in self.reductions:
-            around = self.scope_of(node.names)
-            self._chains |= {loop.name: around + node.loops[: depth + 1] for depth, loop in enumerate(node.loops)}
+        for reduction in self.reductions:
+            around, own = self.scope_of(reduction.names), reduction.loops
+            self._chains |= {loop.name: around + own[: depth + 1] for depth, loop in enumerate(own)}
         self.members: dict[Scope, list[Expr]] = defaultdict(list)
         """What each loop's body computes. A node sits in the outermost one that has its counters."""
         for node in self.nodes:
@@ -104,7 +104,8 @@ class Schedule:
     def _weights(self, lanes: Lanes) -> dict[Scope, int]:
         """The instructions in each loop's own body."""
         weights = dict.fromkeys([(), *self._chains.values()], 1)
-        for scope, nodes in [*self.members.items(), (self.loops, [self.store.place])]:
+        for scope in weights:
+            nodes = [*self.members[scope], *([self.store.place] if scope == self.loops else [])]
             along = next((loop.name for loop in reversed(scope) if loop.name in lanes), "")
             for node in nodes:
                 weights[scope] += self._node_weight(node, along, lanes.get(along, 1))
