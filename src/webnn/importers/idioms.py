@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from webnn import ops
-from webnn.importers.onnx import static
-from webnn.importers.onnx.shaping import filled, iota_along, widened
+from webnn.importers import static
+from webnn.importers.shaping import filled, iota_along, widened
 from webnn.ir import Constant, Dim, Value, dims
 from webnn.ir.types import boolean, float64, int64
 

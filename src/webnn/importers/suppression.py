@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn import ops
-from webnn.importers.onnx.static import as_scalar
+from webnn.importers.static import as_scalar
 from webnn.ir import Builder, TensorType, Value, dims
 from webnn.ir.types import int64, uint8
 

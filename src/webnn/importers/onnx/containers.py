@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.onnx import static
-from webnn.importers.onnx.shaping import filled, flattened, gathered, move_axis, replaced, unsqueezed
+from webnn.importers import static
+from webnn.importers.shaping import filled, flattened, gathered, move_axis, replaced, unsqueezed
 from webnn.ir import Constant, DataType, Dim, Shape, Value, dims
 from webnn.ir.types import boolean, int64
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import onnx
 
 from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.tensors import data_type_of
 from webnn.ir import Array, DataType, Dim, Value

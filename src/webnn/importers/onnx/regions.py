@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.containers import (
     TRUE,
     Item,
@@ -20,7 +20,7 @@ from webnn.importers.onnx.containers import (
     only_tensors,
     shared_shape,
 )
-from webnn.importers.onnx.shaping import filled, replaced
+from webnn.importers.shaping import filled, replaced
 from webnn.ir import Builder, Constant, DataType, Dim, TensorType, Value, dims
 from webnn.ir.types import boolean, int64
 

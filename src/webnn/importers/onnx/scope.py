@@ -16,8 +16,8 @@ from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import RanksDiffer, choose
 from webnn.importers.onnx.registry import find_converter
-from webnn.importers.onnx.static import NotStatic
 from webnn.importers.onnx.tensors import TensorReader
+from webnn.importers.static import NotStatic
 from webnn.ir import Builder, Constant, Value, dims
 from webnn.ir.operator import MAX_RANK
 

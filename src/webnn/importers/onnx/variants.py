@@ -15,8 +15,8 @@ from webnn.importers.entropy import with_keys
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import only_tensors
 from webnn.importers.onnx.scope import Budget, Scope, check_limits
-from webnn.importers.onnx.static import NotStatic
 from webnn.importers.onnx.tensors import TensorReader, data_type_of
+from webnn.importers.static import NotStatic
 from webnn.ir import Array, Builder, Constant, Dim, Graph, Input, Node, Output, Rule, Signature, TensorType, Value, dims
 from webnn.passes.folding import FOLDING
 

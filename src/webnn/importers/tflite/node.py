@@ -11,7 +11,7 @@ import tflite
 
 from webnn import ops
 from webnn.errors import NotSupportedError
-from webnn.importers.onnx.static import array_of, dimensions_of
+from webnn.importers.static import array_of, dimensions_of
 from webnn.importers.tflite.file import Operation
 from webnn.importers.tflite.tensors import Quantization, Tensor
 from webnn.ir import Constant, DataType, Dim, Results, Value

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.containers import TRUE, Item
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import choose, count_through, repeat
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import gathered, move_axis
+from webnn.importers.shaping import gathered, move_axis
 from webnn.ir import Value
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import idioms, static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import iota_along, unsqueezed, widened
-from webnn.ir import Constant, Dim, Value, dims
-from webnn.ir.types import float32, float64, int64
+from webnn.importers.shaping import iota_along, unsqueezed
+from webnn.ir import Constant, Value
+from webnn.ir.types import float32, int64
 
 _LITERALS = {"value_float": float32, "value_floats": float32, "value_int": int64, "value_ints": int64}
 
@@ -39,29 +39,7 @@ def eye_like(node: OnnxNode) -> Value:
 
 @converts("Range")
 def number_range(node: OnnxNode) -> Value:
-    start, limit, delta = (static.scalar(node[index]) for index in range(3))
-    first, last, step = map(_whole, (start, limit, delta))
-    if first is not None and last is not None and step is not None:
-        if step == 0:
-            node.fail("delta is 0")
-        count = dims.maximum(dims.ceildiv(last - first, step) if dims.low(step) > 0 else -((first - last) // step), 0)
-    else:
-        static.forbid(delta.equals(0), "delta is 0")
-        wide = float64 if start.dtype.is_float else int64
-        span, stride = ops.cast(ops.cast(limit, wide) - ops.cast(start, wide), float64), ops.cast(delta, float64)
-        (count,) = static.dimensions_of(ops.ceil(ops.relu(span / stride)))
-    start, delta = widened(start), widened(delta)
-    return ops.cast(ops.cast(ops.iota(count), start.dtype) * delta + start, node[0].dtype)
-
-
-def _whole(number: Value) -> Dim | None:
-    """The size that a scalar is known to equal. Exporters cast sizes to floats to count in floats."""
-    if cast := number.made_by(ops.cast):
-        number = cast["input"] if number.dtype.is_float and number.dtype.bits >= 32 else number
-    if number.dtype.is_float and not (isinstance(number, Constant) and float(number.array).is_integer()):
-        return None
-    (element,) = static.elements_of(number)
-    return None if isinstance(element, Value) else element
+    return idioms.number_range(node[0], node[1], node[2])
 
 
 @converts("OneHot")

@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable
 
 from webnn import ops
+from webnn.importers.idioms import floored_remainder
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import filled, widened
+from webnn.importers.shaping import filled, widened
 from webnn.ir import Constant, DataType, Value
 from webnn.ir.types import NIBBLES, boolean, float64, int32, uint8
 
@@ -117,15 +118,6 @@ def power(node: OnnxNode) -> Value:
     if base.dtype != exponent.dtype:
         base = ops.cast(base, float64) if base.dtype.is_integer and exponent.dtype.is_float else widened(base)
     return ops.cast(ops.pow(base, ops.cast(exponent, base.dtype)), node[0].dtype)
-
-
-def floored_remainder(a: Value, b: Value) -> Value:
-    """The remainder that has the sign of `b`."""
-    rest = ops.remainder(a, b)
-    if not a.dtype.is_signed:
-        return rest
-    zero = ops.select(b < 0, a.like(-0.0), a.like(0))
-    return ops.select(rest.equals(0), zero, ops.select((rest < 0) ^ (b < 0), rest + b, rest))
 
 
 @converts("Mod")

@@ -3,10 +3,10 @@
 import math
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import gathered, iota_along, move_axis, unsqueezed, widened
+from webnn.importers.shaping import gathered, iota_along, move_axis, unsqueezed, widened
 from webnn.ir import DataType, Dim, Value, dims
 from webnn.ir.types import float32, float64
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import static
+from webnn.importers.idioms import floored_remainder
 from webnn.importers.onnx.node import OnnxNode
-from webnn.importers.onnx.operators.elementwise import floored_remainder
 from webnn.importers.onnx.regions import count_through
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import (
+from webnn.importers.shaping import (
     filled,
     flattened,
     gathered,

@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import count_through
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import filled, gathered, iota_along, move_axis, unsqueezed, widened
+from webnn.importers.shaping import filled, gathered, iota_along, move_axis, unsqueezed, widened
 from webnn.ir import Value, dims
 from webnn.ir.types import float64, int64
 

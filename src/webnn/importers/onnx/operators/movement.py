@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import idioms, static
 from webnn.importers.onnx.containers import Item
 from webnn.importers.onnx.node import OnnxNode
-from webnn.importers.onnx.operators.elementwise import floored_remainder
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import filled, iota_along
+from webnn.importers.shaping import iota_along
 from webnn.ir import Constant, Dim, Value, dims
-from webnn.ir.types import boolean, int64
+from webnn.ir.types import int64
 
 
 def listed_axes(node: OnnxNode, index: int) -> list[int] | None:
@@ -41,27 +40,13 @@ def reshape(node: OnnxNode) -> Value:
         target = [
             _or_copied(size, input.shape[axis]) if axis < input.rank else size for axis, size in enumerate(target)
         ]
-    if target.count(-1) > 1:
-        node.fail("only one size may be -1")
-    if -1 not in target and any(isinstance(size, Value) for size in target):
-        target = _with_inferred_at_run_time(target, input.type.size)
-    sizes = [ops.dimension_of(size) if isinstance(size, Value) else size for size in target]
-    rest = input.type.size // dims.product(size for size in sizes if size != -1) if -1 in sizes else 0
-    return ops.reshape(input, [rest if size == -1 else size for size in sizes])
+    return idioms.reshaped(input, target)
 
 
 def _or_copied(size: Dim | Value, own: Dim) -> Dim | Value:
     if isinstance(size, Value):
         return ops.select(size.equals(0), static.as_scalar(own), size)
     return own if size == 0 else size
-
-
-def _with_inferred_at_run_time(target: Sequence[Dim | Value], count: Dim) -> list[Dim | Value]:
-    product = static.as_scalar(dims.product(size for size in target if not isinstance(size, Value)))
-    for size in target:
-        product = product * ops.abs(size) if isinstance(size, Value) else product
-    rest = static.as_scalar(count) / product
-    return [ops.select(size.equals(-1), rest, size) if isinstance(size, Value) else size for size in target]
 
 
 @converts("Flatten")
@@ -157,28 +142,7 @@ def _sliced(
 ) -> Value:
     input = node[0]
     axes, steps = node.axes(axes or range(len(starts)), input.rank), steps or [1] * len(starts)
-    if not len(starts) == len(ends) == len(set(axes)) == len(axes) == len(steps) or 0 in steps:
-        node.fail("each axis needs one start, one end and one step that is not 0")
-    offsets: list[Dim] = [0] * input.rank
-    spans, strides = list(input.shape), [1] * input.rank
-    for axis, start, end, step in zip(axes, starts, ends, steps):
-        extent = input.shape[axis]
-        if step > 0:
-            first, stop = _position(start, extent, 0, extent), _position(end, extent, 0, extent)
-        else:
-            first, stop = _position(end, extent, -1, extent - 1) + 1, _position(start, extent, 0, extent - 1) + 1
-        offsets[axis], spans[axis] = first, dims.maximum(stop - first, 0)
-        strides[axis] = min(abs(step), dims.MAX_SIZE)
-    if not (backward := [axis for axis, step in zip(axes, steps) if step < 0]):
-        return ops.slice(input, offsets, spans, strides=strides)
-    turned = ops.reverse(ops.slice(input, offsets, spans), axes=backward)
-    return ops.slice(turned, [0] * input.rank, spans, strides=strides)
-
-
-def _position(bound: Dim, extent: Dim, lowest: Dim, highest: Dim) -> Dim:
-    if isinstance(bound, int) and not isinstance(extent, int) and abs(bound) >= dims.MAX_SIZE:
-        return highest if bound > 0 else dims.minimum(lowest, highest)
-    return dims.minimum(dims.maximum(static.from_front(bound, extent), lowest), highest)
+    return idioms.sliced(input, axes, starts, ends, steps)
 
 
 @converts("Pad", since=2)
@@ -201,7 +165,7 @@ def pad(node: OnnxNode) -> Value:
     for axis, (size, first, last) in enumerate(zip(input.shape, before, after)):
         if (first, last) != (0, 0):
             period = static.as_scalar(size if mode == "wrap" else dims.maximum(2 * size - 2, 1))
-            phase = floored_remainder(ops.iota(first + size + last) - static.as_scalar(first), period)
+            phase = idioms.floored_remainder(ops.iota(first + size + last) - static.as_scalar(first), period)
             input = ops.gather(input, phase if mode == "wrap" else ops.min(phase, period - phase), axis=axis)
     return input
 
@@ -216,10 +180,7 @@ def _padded_with(node: OnnxNode, before: Sequence[Dim], after: Sequence[Dim]) ->
     input, filler = node[0], node.optional(2)
     if filler is None or filler.type.size == 0:
         return ops.pad(input, before, after, value=node.attribute("value", 0))
-    if isinstance(filler, Constant):
-        return ops.pad(input, before, after, value=filler.array.item())
-    inside = ops.pad(filled(True, boolean, input.shape), before, after)
-    return ops.select(inside, ops.pad(input, before, after), static.scalar(filler))
+    return idioms.padded_with(input, before, after, filler)
 
 
 @converts("DepthToSpace")
@@ -253,14 +214,6 @@ def trilu(node: OnnxNode) -> Value:
     return ops.select(above >= diagonal if upper else above <= diagonal, input, input.like(0))
 
 
-def reversed_within(input: Value, lengths: Value, time: int, batch: int) -> Value:
-    """Reverses the first `lengths[i]` steps of each sequence `i`."""
-    steps = iota_along(time, input.shape)
-    lengths = ops.reshape(ops.cast(lengths, int64), [input.shape[batch], *[1] * (input.rank - batch - 1)])
-    sources = ops.expand(ops.select(steps < lengths, lengths - 1 - steps, steps), input.shape)
-    return ops.gather_elements(input, sources, axis=time, rule=ops.IndexRule.STRICT)
-
-
 @converts("ReverseSequence")
 def reverse_sequence(node: OnnxNode) -> Value:
-    return reversed_within(node[0], node[1], node.axis(2, 0, "time_axis"), node.axis(2, 1, "batch_axis"))
+    return idioms.reversed_within(node[0], node[1], node.axis(2, 0, "time_axis"), node.axis(2, 1, "batch_axis"))

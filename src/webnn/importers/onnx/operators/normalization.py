@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import iota_along, widened
+from webnn.importers.shaping import iota_along, widened
 from webnn.ir import Value, dims
 from webnn.ir.types import float32, int64
 

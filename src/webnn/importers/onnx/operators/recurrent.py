@@ -6,7 +6,7 @@ from typing import Any
 from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import move_axis
+from webnn.importers.shaping import move_axis
 from webnn.ir import Operator, Value
 from webnn.ops.activations import Activation
 

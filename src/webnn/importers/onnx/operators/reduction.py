@@ -1,12 +1,12 @@
 """Reductions and running totals."""
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.movement import listed_axes
 from webnn.importers.onnx.regions import count_through
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import filled, gathered, move_axis, replaced, widened
+from webnn.importers.shaping import filled, gathered, move_axis, replaced, widened
 from webnn.ir import Operator, Value
 from webnn.ir.types import boolean, float64, int64, uint8
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.containers import FALSE, Item, Listed, Maybe, Packed, TensorSequence
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import replaced
+from webnn.importers.shaping import replaced
 from webnn.ir import Dim, Value, dims
 from webnn.ir.types import float32, int64
 

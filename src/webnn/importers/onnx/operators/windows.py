@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from webnn import ops
-from webnn.importers.onnx import static
+from webnn.importers import static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.onnx.shaping import filled, flattened, iota_along, widened
+from webnn.importers.shaping import filled, flattened, iota_along, widened
 from webnn.ir import Dim, Value, dims
 from webnn.ir.types import int64, uint8
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tflite
 
 from webnn import ops
-from webnn.importers.onnx.static import scalar
+from webnn.importers.static import scalar
 from webnn.importers.tflite.file import Operation
 from webnn.importers.tflite.node import TfliteNode, converts
 from webnn.ir import Builder, Constant, Graph, TensorType, Value, dims

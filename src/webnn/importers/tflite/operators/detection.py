@@ -6,8 +6,8 @@ from flatbuffers import flexbuffers
 
 from webnn import ops
 from webnn.errors import NotSupportedError
-from webnn.importers.onnx import static
-from webnn.importers.onnx.shaping import gathered, unsqueezed
+from webnn.importers import static
+from webnn.importers.shaping import gathered, unsqueezed
 from webnn.importers.suppression import surviving_boxes
 from webnn.importers.tflite.node import TfliteNode, converts
 from webnn.ir import Constant, Value, dims

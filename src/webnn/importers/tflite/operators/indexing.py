@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.importers.onnx import static
-from webnn.importers.onnx.shaping import filled, iota_along, unsqueezed
+from webnn.importers import static
+from webnn.importers.shaping import filled, iota_along, unsqueezed
 from webnn.importers.tflite.node import Operand, TfliteNode, converts, normal_axis
 from webnn.importers.tflite.operators.products import weights_of
 from webnn.ir import Constant, Dim, Value, dims

@@ -6,9 +6,8 @@ from itertools import chain
 import tflite
 
 from webnn import ops
-from webnn.importers import idioms
-from webnn.importers.onnx import static
-from webnn.importers.onnx.shaping import filled, iota_along, unsqueezed
+from webnn.importers import idioms, static
+from webnn.importers.shaping import filled, iota_along, unsqueezed
 from webnn.importers.tflite.node import TfliteNode, activated, converts, normal_axis
 from webnn.importers.tflite.tensors import vector
 from webnn.ir import Constant, Dim, Value, dims

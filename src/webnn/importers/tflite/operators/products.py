@@ -9,7 +9,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.errors import NotSupportedError
-from webnn.importers.onnx.static import array_of
+from webnn.importers.static import array_of
 from webnn.importers.tflite.node import Operand, TfliteNode, activated, converts, quantized
 from webnn.importers.tflite.operators.windows import padding_for
 from webnn.importers.tflite.tensors import Quantization
