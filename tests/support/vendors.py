@@ -7,6 +7,12 @@ import numpy as np
 
 import webnn
 from support import wpt
+from webnn.backends import Options
+from webnn.backends.onnx.runtime import CPU_PROVIDER, Runtime, import_runtime
+from webnn.backends.onnx.writer import OnnxWriter
+from webnn.backends.partitioned import VendorBackend
+from webnn.backends.pipeline import Plan
+from webnn.passes.partition import partition
 
 
 @dataclass
@@ -48,3 +54,26 @@ def tally(context, cases, compare=lambda case, results: wpt.compare([case], resu
             counts.passed += 1
             counts.unmoved += not graph.explain().moved
     return counts
+
+
+def context_on(backend):
+    """A context around a back end that a test has made."""
+    context = webnn.create_context("reference")
+    context._backend = backend
+    return context
+
+
+def on_cpu_provider(table):
+    """A context that writes models from `table` and runs them on ONNX Runtime's CPU provider."""
+    runtime = Runtime(import_runtime(table.name), table, CPU_PROVIDER, lambda _: [CPU_PROVIDER], threads=1)
+    return context_on(VendorBackend(table, runtime.load, Options()))
+
+
+def device_graphs(graph, table):
+    """The graphs that a back end with this table is asked to load."""
+    plan = Plan.of(graph, table)
+    return [plan.guarded(part).graph for part in partition(plan.graph, plan.on_host).parts if not part.on_host]
+
+
+def emitted_onnx(graph, table):
+    return [OnnxWriter(table, part).model() for part in device_graphs(graph, table)]

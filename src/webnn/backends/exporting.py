@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from webnn.ir import Graph
+from webnn.errors import NotSupportedError
+from webnn.ir import Graph, dims
 
 _PACKAGES = {".onnx": "onnx", ".mlir": "stablehlo", ".mlpackage": "coreml", ".js": "javascript"}
 
@@ -18,6 +19,14 @@ class Exported:
 
     graph: Graph
     metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def with_fixed_sizes(self, format: str) -> Graph:
+        """The graph, for a format that has no named dimensions."""
+        if names := sorted(dims.names_in(size for value in self.graph.inputs for size in value.shape)):
+            in_python = ", ".join(f'"{name}": ...' for name in names)
+            advice = f"pass dimensions={{{in_python}}}, or --dim {names[0]}=SIZE on the command line"
+            raise NotSupportedError(f"{format} needs fixed sizes; to pin {', '.join(names)}, {advice}")
+        return self.graph
 
 
 def export(model: Exported, path: Path) -> list[Path]:

@@ -1,9 +1,44 @@
 """Other ways to write core operators, for the tables of back ends that lack them or some of their options."""
 
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
 from webnn import ops
-from webnn.ir import Constant, DataType, Node, Value, copy, dims
+from webnn.ir import Array, Constant, DataType, Node, Operator, Value, copy, dims
 from webnn.ir.types import float32
 from webnn.ops.windows import join_layout, split_layout
+
+ELEMENTWISE: tuple[Operator[..., Any], ...] = (
+    ops.abs, ops.neg, ops.ceil, ops.floor, ops.round_even, ops.sqrt, ops.exp, ops.log, ops.sin, ops.cos, ops.tan,
+    ops.atan, ops.tanh, ops.erf, ops.bitwise_not, ops.add, ops.sub, ops.mul, ops.div, ops.max, ops.min, ops.pow,
+    ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.compare, ops.select, ops.cast, ops.relu, ops.sigmoid,
+    ops.clamp, ops.elu, ops.gelu, ops.hard_sigmoid, ops.hard_swish, ops.leaky_relu, ops.softplus,
+)  # fmt: skip
+
+
+def elementwise_in_fewer_axes(node: Node) -> Value | None:
+    """Merges the neighbouring axes along which the same operands broadcast."""
+    shape = node.output.shape
+    padded = [(1,) * (len(shape) - value.rank) + value.shape for value in node.operands]
+    if any(size not in (1, shape[axis]) for sizes in padded for axis, size in enumerate(sizes)):
+        return None
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    groups = [list(group) for _, group in groupby(axes, lambda axis: [sizes[axis] == 1 for sizes in padded])]
+    if max(len(groups), 1) >= len(shape):
+        return None
+    merged = {
+        name: ops.reshape(value, [dims.product(sizes[axis] for axis in group) for group in groups or [[]]])
+        for (name, value), sizes in zip(node.operator.operands_in(node.arguments), padded)
+    }
+    return ops.reshape(copy(node, **merged)[0], shape)
+
+
+def unpacked_levels(packed: Array, bits: int) -> Array:
+    """A byte for each of the levels that share the bytes of the last axis."""
+    levels: Array = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+    return levels.reshape(*packed.shape[:-1], -1)
 
 
 def channels_first(node: Node) -> Value | None:
@@ -46,6 +81,19 @@ def pool_after_pad(node: Node) -> Value | None:
     return ops.select(share > 0, _unpadded(node, input, input.dtype.limits[0]), input.like(0))
 
 
+def window_populations(node: Node) -> list[list[int]]:
+    """For each spatial axis of a pool with fixed sizes, how many of each window's taps are not padding."""
+    _, _, spatial = split_layout(node["input"].shape, node["channels_last"])
+    _, _, counts = split_layout(node.output.shape, node["channels_last"])
+    geometry = zip(spatial, counts, node["window"], node["strides"], node["dilations"], node["padding"])
+    return [_populations(*axis, beginning) for *axis, (beginning, _) in geometry]
+
+
+def _populations(size: int, count: int, taps: int, stride: int, dilation: int, beginning: int) -> list[int]:
+    starts = range(-beginning, count * stride - beginning, stride)
+    return [sum(0 <= start + tap * dilation < size for tap in range(taps)) for start in starts]
+
+
 def may_have_empty_window(node: Node) -> bool:
     """Whether some window of a pool might hold nothing but padding."""
     _, _, spatial = split_layout(node["input"].shape, node["channels_last"])
@@ -54,8 +102,7 @@ def may_have_empty_window(node: Node) -> bool:
         spatial, counts, node["window"], node["strides"], node["dilations"], node["padding"]
     ):
         if isinstance(size, int) and isinstance(count, int) and isinstance(taps + beginning, int):
-            starts = range(-beginning, count * stride - beginning, stride)
-            if not all(any(0 <= start + tap * dilation < size for tap in range(taps)) for start in starts):
+            if not all(_populations(size, count, taps, stride, dilation, beginning)):
                 return True
         elif not all(dims.at_most(width + 1, taps if dilation == 1 else 1) for width in (beginning, ending)):
             return True
@@ -122,3 +169,9 @@ def gather_in_three_axes(node: Node) -> Value | None:
     flat = ops.reshape(input, list(map(dims.product, groups)))
     (rows,) = copy(node, input=flat, indices=ops.reshape(indices, [indices.type.size]), axis=min(axis, 1))
     return ops.reshape(rows, node.output.shape)
+
+
+def has_even_blocks(node: Node) -> bool:
+    """Whether a quantisation's blocks follow from the shape of its scale, as they must in WebNN."""
+    blocks = zip(node["input"].shape, node["scale"].shape, node["block_sizes"] or ())
+    return all(count == 1 or count * block == size for size, count, block in blocks)

@@ -118,11 +118,14 @@ class LoweringTable(Generic[Writer]):
 
     def lower(self, writer: Writer, node: Node) -> Any:
         """Writes a node. A `require` without an entry writes nothing: the shared pipeline has seen to it."""
-        for entry in self.entries.get(node.operator, ()):
-            if entry.limits.objection(node, self.name) is None:
-                return entry.lower(writer, node)
-        assert node.operator is ops.require, f"{node} cannot be lowered, because {self.refusal(node)}"
-        return ()
+        if node.operator is ops.require and ops.require not in self.entries:
+            return ()
+        # An objection may rest on bounds that were proven in the whole graph, and that a part no longer shows.
+        data, entries = data_operand(node), self.entries[node.operator]
+        fitting = [entry for entry in entries if data is None or data.dtype in entry.limits.types]
+        assert fitting, f"{node} cannot be lowered, because {self.refusal(node)}"
+        first = next((entry for entry in fitting[:-1] if not entry.limits.objection(node, self.name)), fitting[-1])
+        return first.lower(writer, node)
 
     def refusal(self, node: Node) -> str | None:
         if node.operator not in self.entries:

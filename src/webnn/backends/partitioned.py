@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from webnn import backends
-from webnn.backends.base import Options
+from webnn.backends.base import Executable, Options
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.pipeline import Plan, count, listing
 from webnn.errors import FallbackWarning, NotSupportedError, OperationError
@@ -36,6 +36,8 @@ class Loaded:
     """Takes the inputs in order, of any strides, and gives new, writable arrays. A failure is an OperationError."""
     moved: Sequence[Placement] = ()
     """The nodes that the runtime itself took off the device."""
+    call_on_device: Call | None = None
+    """The same call, which also takes arrays on the device, and leaves its results there."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,17 @@ class VendorBackend:
         return Partitioned(self, graph)
 
 
+@dataclass(frozen=True)
+class DeviceVendorBackend(VendorBackend):
+    """One whose tensors stay on the device."""
+
+    to_device: Callable[[Array], Any] = field(kw_only=True)
+
+    def dispatch(self, executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        assert isinstance(executable, Partitioned)
+        return executable.run(feeds, on_device=True)
+
+
 class Partitioned:
     def __init__(self, backend: VendorBackend, graph: Graph) -> None:
         self._backend, self._graph, self._signature = backend, graph, Signature.of(graph)
@@ -72,25 +85,28 @@ class Partitioned:
     def explain(self) -> Explanation:
         return self._explanation
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Any], on_device: bool = False) -> dict[str, Array]:
         try:  # Plain arrays whose shapes and types have passed the checks once need not go through them again.
             arrays = [feeds[name] for name in self._names]
-            program, sizes = self._seen[len(feeds), *[(type(a), a.shape, a.dtype) for a in arrays]]
+            program, sizes = self._seen[len(feeds), on_device, *[(type(a), a.shape, a.dtype) for a in arrays]]
         except (LookupError, AttributeError, TypeError):
             program = None
         if program is None:
-            arrays, program, sizes = self._bind(feeds)
+            arrays, program, sizes = self._bind(feeds, on_device)
         try:
-            return program.run(arrays, sizes)
+            return program.run(arrays, sizes, on_device)
         except OperationError as error:
             failure = error
-        self._diagnose(arrays)
+        self._diagnose(list(map(np.asarray, arrays)))
         raise failure
 
-    def _bind(self, feeds: Mapping[str, Any]) -> tuple[list[Array], _Program, dict[str, int]]:
-        bound, sizes = self._signature.bind(feeds)
+    def _bind(self, feeds: Mapping[str, Any], on_device: bool) -> tuple[list[Array], _Program, dict[str, int]]:
+        if on_device:  # The context has checked the names and types of its tensors.
+            bound, sizes = feeds, self._signature.sizes({name: array.shape for name, array in feeds.items()})
+        else:
+            bound, sizes = self._signature.bind(feeds)
         arrays = [bound[name] for name in self._names]
-        key = (len(arrays), *[(type(a), a.shape, a.dtype) for a in arrays])
+        key = (len(arrays), on_device, *[(type(a), a.shape, a.dtype) for a in arrays])
         if known := self._seen.get(key):
             return arrays, *known
         program = self._program
@@ -112,7 +128,7 @@ class Partitioned:
             return
         title = f"{explanation.backend} cannot run {count(moved)}"
         if not self._backend.options.fallback:
-            raise NotSupportedError(listing(f"{title}, and fallback=False keeps them from the CPU", moved))
+            raise NotSupportedError(listing(f"{title}, and fallback=False forbids the CPU", moved))
         if final and not self._warned:
             self._warned = True
             advice = "explain() lists every node, and fallback=False makes this an error"
@@ -134,7 +150,7 @@ def _pinned(backend: VendorBackend, graph: Graph, sizes: Sequence[tuple[str, int
 class _Step:
     """One part, with its values as positions in the list that a run fills."""
 
-    call: Call
+    loaded: Loaded
     part: Part
     reads: list[int]
     writes: list[int]
@@ -150,9 +166,9 @@ class _Program:
         placements: list[Placement] = []
         self._steps: list[_Step] = []
         for part in cut.parts:
-            call, checks, placed = _compile(backend, plan, part)
+            loaded, checks, placed = _compile(backend, plan, part)
             writes = [slots.setdefault(value, len(slots)) for value in part.outputs]
-            self._steps.append(_Step(call, part, [slots[value] for value in part.inputs], writes, checks))
+            self._steps.append(_Step(loaded, part, [slots[value] for value in part.inputs], writes, checks))
             placements += placed
         self.explanation = Explanation(plan.table.name, tuple(placements))
 
@@ -171,14 +187,17 @@ class _Program:
             step.frees = [slot for slot in step.reads if slot not in needed]
             needed.update(step.reads)
 
-    def run(self, arrays: list[Array], sizes: dict[str, int]) -> dict[str, Array]:
+    def run(self, arrays: list[Array], sizes: dict[str, int], on_device: bool) -> dict[str, Array]:
         values = arrays + self._blank
         for step in self._steps:
             inputs = [values[slot] for slot in step.reads]
             for name in step.part.witnesses:
                 inputs.append(np.empty((sizes[name], 0), np.int32))
-            results = step.call(inputs)
-            if step.checks and (status := results[-1][0]) > 0:
+            if step.loaded.call_on_device and on_device:
+                results = step.loaded.call_on_device(inputs)
+            else:
+                results = step.loaded.call(list(map(np.asarray, inputs)) if on_device else inputs)
+            if step.checks and (status := results[-1].item()) > 0:
                 raise OperationError(step.checks[status - 1])
             for slot, result in zip(step.writes, results):
                 values[slot] = result
@@ -189,7 +208,7 @@ class _Program:
         return {name: values[slot].copy() if shared else values[slot] for name, slot, shared in self._results}
 
 
-def _compile(backend: VendorBackend, plan: Plan, part: Part) -> tuple[Call, Sequence[str], list[Placement]]:
+def _compile(backend: VendorBackend, plan: Plan, part: Part) -> tuple[Loaded, Sequence[str], list[Placement]]:
     placements = [plan.placements[node] for node in part.nodes if node in plan.placements]
     if not part.on_host:
         guarded = plan.guarded(part)
@@ -198,10 +217,10 @@ def _compile(backend: VendorBackend, plan: Plan, part: Part) -> tuple[Call, Sequ
         except NotSupportedError as error:
             placements = [dataclasses.replace(p, place=HOST, reason=str(error), moved=True) for p in placements]
         else:
-            return loaded.call, guarded.checks, _corrected(placements, loaded.moved)
+            return loaded, guarded.checks, _corrected(placements, loaded.moved)
     executable = backends.create("cpu", dataclasses.replace(backend.options, device=None)).compile(part.graph)
     names = [value.name for value in part.graph.inputs]
-    return lambda arrays: list(executable.run(dict(zip(names, arrays))).values()), (), placements
+    return Loaded(lambda arrays: list(executable.run(dict(zip(names, arrays))).values())), (), placements
 
 
 def _corrected(planned: Sequence[Placement], moved: Sequence[Placement]) -> list[Placement]:

@@ -26,7 +26,7 @@ class Plan:
     @staticmethod
     def of(graph: Graph, table: LoweringTable[Any]) -> "Plan":
         legalizer = Legalizer(table.abilities)
-        graph = legalizer.run(optimize(graph))
+        graph = legalizer.run(optimize(graph, keep_quantization=True))
         return Plan(table, graph, place(graph, legalizer))
 
     @property

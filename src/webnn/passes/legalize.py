@@ -48,6 +48,7 @@ class Legalizer:
         self._bounds = Bounds()
         self._rule = Rule((), self._legalize)
         self._reasons: dict[Node, str] = {}
+        self._being_rewritten: list[tuple[Any, ...]] = []
 
     def run(self, graph: Graph, fold: bool = True) -> Graph:
         return rewrite(graph, [*(FOLDING if fold else ()), self._rule], "legalize")
@@ -60,31 +61,36 @@ class Legalizer:
             return reason
         if node.operator in INDEX_OPERATORS:
             return index_refusal(node, self.abilities.indexing[node.operator])
-        return next(filter(None, map(self._first_refusal, node.regions)), None)
-
-    def _first_refusal(self, graph: Graph) -> str | None:
-        return next((f"it needs {n.operator.name}, and {why}" for n in graph.nodes if (why := self.refusal(n))), None)
+        inner = (f"it holds {n}, and {why}" for r in node.regions for n in r.nodes if (why := self.refusal(n)))
+        return next(inner, None)
 
     def _legalize(self, node: Node) -> Results | Declined | None:
         if node.operator is ops.require:
             return None
         if (reason := self.abilities.refusal(node)) is None:
             return self._with_narrow_indices(node) if node.operator in INDEX_OPERATORS else None
+        kind = (node.operator, *(value.type for value in node.operands), *node.options.values())
         obstacles = []
-        for form in self._other_forms(node):
-            with Builder([*FOLDING, self._rule], label=Builder.active().label) as trial:
-                results = form(node)
-                if isinstance(results, Declined):
-                    obstacles.append(results.reason)
-                if results is None or isinstance(results, Declined):
-                    continue
-                expansion = trial.finish([results] if isinstance(results, Value) else results)
-            if (obstacle := self._first_refusal(expansion)) is None:
-                return Replay().inline(expansion)
-            obstacles.append(obstacle)
-        is_expanded = node.operator.decomposition or node.operator in self.abilities.rewrites
-        self._reasons[node] = obstacles[0] if obstacles and is_expanded else reason
+        if kind not in self._being_rewritten:  # Forms may lead in a circle.
+            self._being_rewritten.append(kind)
+            try:
+                for form in self._other_forms(node):
+                    if isinstance(outcome := self._attempt(form, node), Graph):
+                        return Replay().inline(outcome)
+                    obstacles += [outcome] if outcome else []
+            finally:
+                self._being_rewritten.pop()
+        self._reasons[node] = obstacles[0] if obstacles and node.operator.decomposition else reason
         return None
+
+    def _attempt(self, form: Rewrite, node: Node) -> Graph | str | None:
+        """The nodes of another form if the back end takes them all, or else what stands in the way."""
+        with Builder([*FOLDING, self._rule], label=Builder.active().label) as trial:
+            results = form(node)
+            if results is None or isinstance(results, Declined):
+                return results.reason if results else None
+            expansion = trial.finish([results] if isinstance(results, Value) else results)
+        return next(filter(None, map(self.refusal, expansion.nodes)), expansion)
 
     def _other_forms(self, node: Node) -> Iterator[Rewrite]:
         yield from self.abilities.rewrites.get(node.operator, ())

@@ -28,7 +28,7 @@ def export(model: Exported, path: Path) -> None:
 
 
 def create(options: Options) -> VendorBackend:
-    _check_device("onnxruntime", options, "cpu", "gpu")
+    options.check_device("onnxruntime", "cpu", "gpu")
     if options.device != "gpu":
         ort = import_runtime("onnxruntime")
         return _backend(Runtime(ort, ONNXRUNTIME, CPU_PROVIDER, lambda _: [CPU_PROVIDER], options.threads), options)
@@ -39,7 +39,7 @@ def create(options: Options) -> VendorBackend:
 
 
 def create_directml(options: Options) -> VendorBackend:
-    _check_device("directml", options, "gpu")
+    options.check_device("directml", "gpu")
     provider = "DmlExecutionProvider"
     ort = _runtime_with(provider, "directml", "onnxruntime-directml")
 
@@ -52,12 +52,12 @@ def create_directml(options: Options) -> VendorBackend:
 
 
 def create_qnn(options: Options) -> VendorBackend:
-    _check_device("qnn", options, "npu")
+    options.check_device("qnn", "npu")
     ort = import_runtime("qnn", "onnxruntime-qnn")
     qnn = import_optional("onnxruntime_qnn", "the qnn back end", "onnxruntime-qnn")
     if not (devices := _qnn_devices(ort, qnn)):
         raise NotSupportedError("the qnn back end finds no Qualcomm NPU; install or update the NPU's driver")
-    settings = {"backend_path": qnn.get_qnn_htp_path()}
+    settings = {"backend_path": qnn.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
     if platform.machine().lower() not in ("arm64", "aarch64"):
         settings["soc_model"] = _SIMULATED_SOC
 
@@ -78,12 +78,6 @@ def _qnn_devices(ort: Any, qnn: Any) -> list[Any]:
 
 def _backend(runtime: Runtime, options: Options) -> VendorBackend:
     return VendorBackend(runtime.table, runtime.load, options)
-
-
-def _check_device(backend: str, options: Options, *devices: str) -> None:
-    if options.device not in (None, *devices):
-        own = " and ".join(devices)
-        raise NotSupportedError(f'the {backend} back end has no device "{options.device}", only {own}')
 
 
 def _runtime_with(provider: str, backend: str, distribution: str) -> Any:

@@ -1,14 +1,12 @@
 """Element-wise operators in ONNX."""
 
-import numpy as np
-
 from webnn import ops
 from webnn.backends import forms
 from webnn.backends.lowering import AnyOperator
 from webnn.backends.onnx.table import NUMBERS, ONNX, ORDERED, REALS, SUMMABLE, direct
 from webnn.backends.onnx.writer import OnnxWriter
-from webnn.ir import Constant, DataType, Node, Value
-from webnn.ir.types import INTEGERS, NIBBLES, SIGNED, boolean, float32, float64, int8, int32, uint8, uint32, uint64
+from webnn.ir import Constant, Node
+from webnn.ir.types import INTEGERS, NIBBLES, SIGNED, boolean, int8, int32, uint32, uint64
 
 _UNSIGNED = INTEGERS - SIGNED
 _CLIPPED = ORDERED | {uint32, uint64}
@@ -17,7 +15,7 @@ _ON_REALS: dict[AnyOperator, str] = {
     ops.ceil: "Ceil", ops.floor: "Floor", ops.round_even: "Round", ops.sqrt: "Sqrt", ops.exp: "Exp", ops.log: "Log",
     ops.sin: "Sin", ops.cos: "Cos", ops.tan: "Tan", ops.atan: "Atan", ops.tanh: "Tanh", ops.erf: "Erf",
     ops.reciprocal: "Reciprocal", ops.sigmoid: "Sigmoid", ops.softplus: "Softplus", ops.softsign: "Softsign",
-    ops.hard_swish: "HardSwish", ops.div: "Div",
+    ops.hard_swish: "HardSwish",
 }  # fmt: skip
 _ON_BITS: dict[AnyOperator, str] = {
     ops.bitwise_not: "Not", ops.bitwise_and: "And", ops.bitwise_or: "Or", ops.bitwise_xor: "Xor",
@@ -32,6 +30,7 @@ ONNX.lowers(ops.sign, types=NUMBERS)(direct("Sign"))
 ONNX.lowers(ops.add, types=NUMBERS)(direct("Add"))
 ONNX.lowers(ops.sub, types=NUMBERS)(direct("Sub"))
 ONNX.lowers(ops.mul, types=NUMBERS)(direct("Mul"))
+ONNX.lowers(ops.div, types=NUMBERS)(direct("Div"))
 ONNX.lowers(ops.pow, types=SUMMABLE)(direct("Pow"))
 ONNX.lowers(ops.max, types=_CLIPPED)(direct("Max"))
 ONNX.lowers(ops.min, types=_CLIPPED)(direct("Min"))
@@ -76,18 +75,6 @@ def lower_compare(out: OnnxWriter, node: Node) -> str:
     return out.op({"==": "Equal", "<": "Less", "<=": "LessOrEqual"}[node["relation"]], *node.operands)
 
 
-@ONNX.lowers(ops.div, types=INTEGERS)
-def lower_integer_div(out: OnnxWriter, node: Node) -> str:
-    """A divisor of 0 or -1 can trap. Each becomes 1, and the quotient is multiplied by what it was."""
-    a, b = node.operands
-    if isinstance(b, Constant) and not np.isin(b.array, (0, -1)).any():
-        return out.op("Div", a, b)
-    offset = out.cast(out.op("Equal", b, b.like(0)), b.dtype)
-    if b.dtype.is_signed:
-        offset = out.op("Add", offset, out.op("Mul", out.cast(out.op("Equal", b, b.like(-1)), b.dtype), b.like(2)))
-    return out.op("Mul", out.op("Div", a, out.op("Add", b, offset)), out.op("Sub", b.like(1), offset))
-
-
 @ONNX.lowers(ops.shift_left, ops.shift_right, types=_UNSIGNED)
 def lower_shift(out: OnnxWriter, node: Node) -> str:
     a, count = node.operands
@@ -97,30 +84,8 @@ def lower_shift(out: OnnxWriter, node: Node) -> str:
     return out.op("Mul", shifted, out.cast(out.op("Less", count, count.like(a.dtype.bits)), a.dtype))
 
 
-def is_float_to_integer(node: Node) -> bool:
-    return bool(node["input"].dtype.is_float and node.output.dtype.is_integer)
-
-
 @ONNX.lowers(ops.cast)
 def lower_cast(out: OnnxWriter, node: Node) -> str:
-    if is_float_to_integer(node):
-        return _saturating_cast(out, node["input"], node.output.dtype)
-    return out.cast(node["input"], node.output.dtype)
-
-
-def _saturating_cast(out: OnnxWriter, input: Value, dtype: DataType) -> str:
-    """ONNX leaves NaN and whatever is out of range undefined."""
-    real = float64 if input.dtype is float64 else float32
-    x = out[input] if input.dtype is real else out.cast(input, real)
-    lowest, highest = dtype.limits
-    top = real.numpy.type(highest)
-    top = np.nextafter(top, real.numpy.type(0)) if int(top) > highest else top
-    number = out.op("Where", out.op("IsNaN", x), out.constant(0, real), x)
-    clipped = out.op("Clip", number, out.constant(lowest, real), out.constant(top, real))
-    if dtype in NIBBLES:  # Casts to these round to the nearest.
-        clipped = out.cast(clipped, int8 if dtype.is_signed else uint8)
-    result = out.cast(clipped, dtype)
-    if int(top) == highest:
-        return result
-    beyond = out.cast(out.op("Greater", x, out.constant(top, real)), dtype)
-    return out.op("Add", result, out.op("Mul", beyond, out.constant(highest - int(top), dtype)))
+    input, dtype = node["input"], node.output.dtype
+    # ONNX rounds to the nearest 4-bit integer, but toward zero for the others.
+    return out.cast(out.cast(input, int8) if input.dtype.is_float and dtype in NIBBLES else input, dtype)

@@ -1,17 +1,160 @@
-"""The ONNX table for Qualcomm's HTP, through ONNX Runtime's QNN provider."""
+"""The ONNX table for Qualcomm's HTP, through ONNX Runtime's QNN provider.
+
+It leaves out what the HTP gets wrong or crashes on, and what has another form that stays there. The provider moves
+whatever else it lacks by itself, and says so.
+"""
+
+import numpy as np
 
 from webnn import ops
+from webnn.backends import forms
+from webnn.backends.arithmetic_forms import truth_from_compare
 from webnn.backends.onnx.dialects import ONNXRUNTIME
-from webnn.ir.types import ANY, bfloat16, float64, int32, int64, uint32, uint64
+from webnn.backends.onnx.writer import OnnxWriter
+from webnn.ir import Array, Constant, Node, Value, copy, dims, ranks
+from webnn.ir.types import (
+    ANY,
+    NIBBLES,
+    bfloat16,
+    boolean,
+    float16,
+    float32,
+    float64,
+    int4,
+    int8,
+    int32,
+    int64,
+    uint8,
+    uint32,
+    uint64,
+)
 from webnn.passes.abilities import INDEX_OPERATORS, Indexing
+from webnn.passes.bounds import Bounds, Interval
+
+_REALS = frozenset({float16, float32})
+_NUMBERS = _REALS | {int32, int64}
+_EXACT_IN_FLOAT32 = 2**24
 
 QNN = ONNXRUNTIME.derive(
     name="qnn",
-    indexing=dict.fromkeys(INDEX_OPERATORS, Indexing((int32,), False, "unsafe")),
+    indexing=dict.fromkeys(INDEX_OPERATORS, Indexing((int32,), wraps=False, outside="unsafe")),
     types=ANY - {float64, bfloat16},
     max_rank=5,
     sizes="fixed",
     empty_tensors=False,
     cut_types=frozenset({int64, uint64, uint32}),
 )
-QNN.remove(ops.if_else, ops.loop, ops.non_zero, ops.read_dimension)
+QNN.remove(ops.if_else, ops.loop, ops.non_zero, ops.read_dimension, ops.shift_left, ops.shift_right)
+QNN.remove(ops.softsign, ops.triangular, ops.remainder, ops.matmul_integer, ops.convolution_integer)
+QNN.restrict(ops.div, ops.pow, ops.neg, ops.relu, ops.clamp, ops.pad, ops.matmul, ops.pool, types=_REALS)
+QNN.restrict(ops.bitwise_not, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, types={boolean})
+QNN.restrict(
+    ops.add, ops.sub, ops.mul, ops.max, ops.min, ops.abs, ops.sign, ops.compare, ops.select, ops.arg_max, ops.arg_min,
+    ops.reduce_max, ops.reduce_min, ops.top_k, ops.scatter_elements, ops.scatter_nd,
+    types=_NUMBERS,
+)  # fmt: skip
+QNN.restrict(
+    ops.transpose, ops.expand, ops.concat, ops.split, ops.tile, ops.gather, ops.gather_elements, ops.gather_nd,
+    types=_NUMBERS | {boolean},
+)  # fmt: skip
+
+
+def _scatter_objection(node: Node) -> str | None:
+    adds_floats = node.operator is ops.scatter_nd and node["reduction"] == "add" and node.output.dtype.is_float
+    return None if adds_floats or node["reduction"] == "none" else "the HTP combines such updates wrongly"
+
+
+QNN.restrict(ops.scatter_elements, ops.scatter_nd, unless=_scatter_objection)
+
+
+def _may_be_inexact(node: Node) -> str | None:
+    if node.operands[0].dtype.is_float:
+        return None
+    bounds = Bounds()
+    reach = max(abs(end) for value in (*node.operands, *node.outputs) for end in bounds(value).numeric())
+    return f"the HTP's integer {node.operator.name} is inexact for large values" if reach > _EXACT_IN_FLOAT32 else None
+
+
+def _may_overflow(node: Node) -> str | None:
+    dtype = node.output.dtype
+    is_unbounded = dtype.is_integer and Bounds()(node.output) == Interval.of(dtype)
+    return f"the HTP's integer {node.operator.name} saturates, and this one might overflow" if is_unbounded else None
+
+
+def _tests_for_special_values(node: Node) -> str | None:
+    a, b = node.operands
+    is_special = a is b or any(isinstance(v, Constant) and not np.isfinite(v.array).all() for v in (a, b))
+    return "the HTP has no NaN and no infinity" if a.dtype.is_float and is_special else None
+
+
+QNN.restrict(ops.add, ops.sub, unless=_may_overflow)
+QNN.restrict(ops.compare, unless=_tests_for_special_values)
+QNN.restrict(
+    ops.mul, ops.reduce_sum, ops.reduce_product, ops.cumulative_sum, ops.arg_max, ops.arg_min, ops.top_k,
+    unless=_may_be_inexact,
+)  # fmt: skip
+
+
+def _cast_objection(node: Node) -> str | None:
+    input, dtype = node["input"], node.output.dtype
+    if not {input.dtype, dtype} <= _NUMBERS | {uint8, int8, uint32, uint64, boolean} or dtype is int8:
+        return f"the HTP has no cast from {input.dtype} to {dtype}"
+    if input.dtype.is_integer and not dtype.is_float and not Bounds()(input).fits(dtype):
+        return f"the HTP's cast to {dtype} does not wrap around"
+    return None
+
+
+QNN.restrict(ops.cast, unless=_cast_objection)
+QNN.rewrites(ops.cast)(truth_from_compare)
+
+
+@QNN.rewrites(ops.neg)
+def subtract_from_zero(node: Node) -> Value | None:
+    return node["input"].like(0) - node["input"] if node.output.dtype.is_integer else None
+
+
+# A gather stays on the HTP for bytes only if they pass for quantised numbers.
+@QNN.lowers(ops.gather, types={uint8})
+def lower_byte_gather(out: OnnxWriter, node: Node) -> str:
+    unit = out.constant(1, float32), out.constant(0, uint8)
+    gathered = out.op("Gather", out.op("DequantizeLinear", node["input"], *unit), node["indices"], axis=node["axis"])
+    return out.op("QuantizeLinear", gathered, *unit)
+
+
+@QNN.rewrites(ops.gather_block_quantized)
+def table_of_bytes(node: Node) -> Value | None:
+    """The HTP cannot take bits apart, so each level gets a byte. Rows are still dequantised only once gathered."""
+    table, zero_points, scales, bits = node["input"], node["zero_points"], node["scales"], node["bits"]
+    is_constant = isinstance(table, Constant) and isinstance(zero_points, Constant | None)
+    if bits == 8 or node["gather_axis"] != 0 or not is_constant:
+        return None
+
+    def unpacked(packed: Constant) -> Array:
+        if packed.dtype in NIBBLES:
+            return (packed.array.astype(np.int8) + 8 * (packed.dtype is int4)).astype(np.uint8)
+        return forms.unpacked_levels(packed.array, bits)
+
+    blocks = [dims.evaluate(size, {}) for size in scales.shape]
+    default = 1 << bits - 1 if table.dtype in (uint8, int4) else 0
+    zeros = unpacked(zero_points)[..., : blocks[-1]] if zero_points else np.full(blocks, default, np.uint8)
+    return copy(node, input=Constant(unpacked(table), table.name), zero_points=Constant(zeros), bits=8)[0]
+
+
+def _too_many_axes(node: Node) -> str | None:
+    values = (*node.operands, *node.outputs)
+    if all(value.rank <= 4 for value in values):
+        return None
+    if node.operator in _IN_FIVE_AXES and all(value.dtype.is_float for value in values):
+        return None
+    return f"the HTP's {node.operator.name} takes at most 4 axes of {values[0].dtype}"
+
+
+_IN_FIVE_AXES = (
+    ops.transpose, ops.expand, ops.slice, ops.reverse, ops.concat, ops.split, ops.tile, ops.pad, ops.add, ops.sub,
+    ops.mul, ops.div, ops.reduce_sum, ops.reduce_mean, ops.softmax, ops.layer_normalization, ops.convolution,
+    ops.transposed_convolution, ops.pool, ops.instance_normalization,
+)  # fmt: skip
+QNN.restrict(*(set(QNN.entries) - {ops.reshape, ops.quantize_linear, ops.dequantize_linear}), unless=_too_many_axes)
+QNN.restrict(ops.tile, ops.pad, ranks=ranks(1))
+QNN.rewrites(ops.gather)(forms.gather_in_three_axes)
+QNN.rewrites(*forms.ELEMENTWISE)(lambda node: forms.elementwise_in_fewer_axes(node) if node.output.rank > 4 else None)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from webnn import ops
 from webnn.backends.onnx.table import ONNX
 from webnn.backends.onnx.windows import window_attributes, window_objection
 from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter
-from webnn.ir import Constant, Node, Value, dims
+from webnn.ir import Constant, Node, Value, copy, dims
 from webnn.ir.types import NIBBLES, float16, float32, int8, int16, int32, uint8, uint16
 
 _LEVELS = NIBBLES | {int8, uint8, int16, uint16}
@@ -80,6 +82,14 @@ def lower_matmul_integer(out: OnnxWriter, node: Node) -> str:
 def lower_convolution_integer(out: OnnxWriter, node: Node) -> str:
     zero_points = [value and out.reshaped(value, []) for value in (node["input_zero_point"], node["filter_zero_point"])]
     return out.op("ConvInteger", node["input"], node["filter"], *zero_points, **window_attributes(node))
+
+
+@ONNX.rewrites(ops.convolution_integer)
+def share_zero_point(node: Node) -> Value | None:
+    zero_points = node["filter_zero_point"]
+    if _is_single(zero_points) or not isinstance(zero_points, Constant) or len(np.unique(zero_points.array)) != 1:
+        return None
+    return copy(node, filter_zero_point=Constant(zero_points.array[0]))[0]
 
 
 def _n_bits_objection(node: Node) -> str | None:

@@ -30,6 +30,8 @@ _SETTINGS = {
     "session.qdq_matmulnbits_accuracy_level": "1",
     "session.x64quantprecision": "1",
 }
+# On x86 this one leaves int8 nodes that contradict themselves.
+_FAULTY_OPTIMIZERS = ("QDQPropagationTransformer",)
 _FATAL_ONLY = 4
 
 
@@ -82,7 +84,7 @@ class Runtime:
         for name, setting in _SETTINGS.items():
             options.add_session_config_entry(name, setting)
         arguments = {"sess_options": options, "providers": self.configure(options), "enable_fallback": False}
-        start = functools.partial(self.ort.InferenceSession, **arguments)
+        start = functools.partial(self.ort.InferenceSession, **arguments, disabled_optimizers=_FAULTY_OPTIMIZERS)
         try:
             if not writer.is_large:
                 return start(writer.model().SerializeToString())

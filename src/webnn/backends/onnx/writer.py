@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from webnn.backends.lowering import LoweringTable
+from webnn.backends.undefined import spell_out
 from webnn.errors import NotSupportedError
 from webnn.ir import Array, Constant, DataType, Dim, Graph, Node, Symbolic, TensorType, Value, dims
 from webnn.ir.types import boolean, int64
@@ -63,7 +64,7 @@ class OnnxWriter:
         self._axes: ChainMap[Dim, tuple[str, int]] = ChainMap()
         self._sizes: ChainMap[Any, str] = ChainMap()
         self._domains = {"": OPSET}
-        self._graph = self._main(graph)
+        self._graph = self._main(spell_out(graph, table, {}, frozenset()))
 
     def op(self, op_type: str, *inputs: Tensor, **attributes: Any) -> str:
         return self.ops(op_type, 1, *inputs, **attributes)[0]
