@@ -11,7 +11,6 @@ import pytest
 import webnn
 from support import tflite_writer as lite
 from support.single_nodes import Fed, single_node
-from webnn.importers import read_model
 
 SIZE = 5
 REACHED = {2: 2, 0: 0, 4: 4, -1: 4, -5: 0, 5: 4, -6: 0, 2**31 - 1: 4, -(2**31): 0, 2**31: 4, 2**32 + 2: 4, -(2**63): 0}
@@ -76,33 +75,33 @@ class IndexCase:
     def compile(self, context, indices=None):
         """A graph or model for `context`, and a function that runs it on the same or other indices."""
         operands = self.operands(indices)
-        fed = [position for position in range(len(operands)) if not (position == 1 and self.constant)]
-        if self.source == "builder":
-            compiled = self._build(context, operands, fed)
-            run = functools.partial(context.compute, compiled)
-        else:
-            if self.source == "tflite" and self.operator == "scatter_nd":
-                fed.remove(0)
-            compiled = webnn.load(self._file(operands, fed), context)
-            run = compiled.run
+        is_built = self.source == "builder"
+        compiled = self._build(context, operands) if is_built else webnn.load(self._file(operands), context)
+        run = functools.partial(context.compute, compiled) if is_built else compiled.run
 
         def call(indices=indices):
-            (result,) = run(dict(zip(compiled.inputs, (self.operands(indices)[i] for i in fed), strict=True))).values()
+            (result,) = run(self.feeds(compiled, indices)).values()
             return result
 
         return compiled, call
 
+    def feeds(self, compiled, indices=None):
+        arrays = [array for position, array in enumerate(self.operands(indices)) if position in self._fed]
+        return dict(zip(compiled.inputs, arrays, strict=True))
+
     def graph(self):
         """The graph before any pass."""
-        if self.source == "builder":
-            return self.compile(webnn.create_context("reference"))[0].graph
-        operands = self.operands()
-        return read_model(self._file(operands, [0, 2] if self.constant else [0, 1, 2])).graph
+        return self.compile(webnn.create_context("reference"))[0].graph
 
-    def _build(self, context, operands, fed):
+    @property
+    def _fed(self):
+        has_base = (self.source, self.operator) != ("tflite", "scatter_nd")
+        return [0] * has_base + [1] * (not self.constant) + [2]
+
+    def _build(self, context, operands):
         builder = webnn.MLGraphBuilder(context)
         given = [
-            builder.input(f"x{i}", array.shape, array.dtype.name) if i in fed else builder.constant(array)
+            builder.input(f"x{i}", array.shape, array.dtype.name) if i in self._fed else builder.constant(array)
             for i, array in enumerate(operands)
         ]
         return builder.build({"y": getattr(builder, self.operator)(*given, **self._axis)})
@@ -111,11 +110,11 @@ class IndexCase:
     def _axis(self):
         return {} if self.operator.endswith("nd") else {"axis": 1}
 
-    def _file(self, operands, fed):
+    def _file(self, operands):
         if self.source == "onnx":
-            given = [Fed(array) if i in fed else array for i, array in enumerate(operands)]
+            given = [Fed(array) if i in self._fed else array for i, array in enumerate(operands)]
             return single_node(_ONNX_NAMES[self.operator], *given, **self._axis)[0]
-        given = [lite.fed(array) if i in fed else array for i, array in enumerate(operands)]
+        given = [lite.fed(array) if i in self._fed else array for i, array in enumerate(operands)]
         if self.operator == "scatter_nd":
             given = [*given[1:], list(operands[0].shape)]
         options = ("Gather", {"Axis": 1}) if self._axis else None
