@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +14,10 @@ from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_size, is_sequence
 from webnn.api.graph import Compiled
 from webnn.backends import Executable
-from webnn.errors import NotSupportedError
-from webnn.importers import ImportedModel, ModelSource, NeedsInputs, Variants, read_model
+from webnn.backends.base import Caching
+from webnn.errors import NotSupportedError, OperationError
+from webnn.importers import ImportedModel, ModelSource, NeedsInputs, Origin, Variants
+from webnn.importers.entropy import ENTROPY, fresh_entropy
 from webnn.importers.files import HUB_PREFIX
 from webnn.ir import Array, Graph, Signature
 
@@ -37,6 +40,18 @@ def load(
     return Model(source, context or create_context(), sizes)
 
 
+@dataclass(frozen=True)
+class _Summary:
+    """All that running a model needs to know of it, so that one from the cache is never imported."""
+
+    signature: Signature
+    metadata: Mapping[str, str]
+    overridable: frozenset[str]
+    is_random: bool
+    companions: Mapping[str, str | None]
+    """The digest of each file of external data."""
+
+
 class Model(Compiled):
     """A compiled model, which `load` gives. It pickles as its source, so a file must still be there to unpickle it."""
 
@@ -44,21 +59,56 @@ class Model(Compiled):
         super().__init__(context)
         self.source = bytes(source) if isinstance(source, bytearray | memoryview) else source
         self.dimensions = dimensions
+        self._origin = Origin(self.source)
         self._compiled_variants: dict[Hashable, Executable] = {}
-        if isinstance(self._reading, ImportedModel):
-            self._start(context._compile(self.graph))
-        if self.variants:
+        self._digest = self._origin.digest()
+        executable, self._summary = self._recalled() or self._compiled()
+        self.signature = self._summary.signature
+        if executable:
+            self._start(executable)
+        if not executable or self._summary.overridable or self._summary.is_random:
             self._run = self._run_variant
         if isinstance(source, os.PathLike) or (isinstance(source, str) and not source.startswith(HUB_PREFIX)):
             self.source = os.path.abspath(source)
 
-    @cached_property
-    def _reading(self) -> ImportedModel | NeedsInputs:
-        """What the importer makes of the source, which is read when this is first needed."""
+    @property
+    def _cache_key(self) -> object:
+        return self._digest, sorted(self.dimensions.items())
+
+    def _recalled(self) -> tuple[Executable, _Summary] | None:
+        backend = self.context._backend
+        entry = backend.recall(self._cache_key) if self._digest and isinstance(backend, Caching) else None
+        return entry if entry and self._has_same_companions(entry[1]) else None
+
+    def _has_same_companions(self, summary: _Summary) -> bool:
+        return all(self._origin.digest(location) == digest for location, digest in summary.companions.items())
+
+    def _compiled(self) -> tuple[Executable | None, _Summary]:
+        self._reading = reading = self._read()
+        companions = {location: self._origin.digest(location) for location in self._origin.companions}
+        whole = reading.declared if isinstance(reading, NeedsInputs) else Signature.of(reading.graph)
+        required = {name: type for name, type in whole.inputs.items() if name not in self.defaults and name != ENTROPY}
+        signature, is_random = Signature(required, whole.outputs), ENTROPY in whole.inputs
+        summary = _Summary(signature, reading.metadata, frozenset(self.defaults), is_random, companions)
+        if isinstance(reading, NeedsInputs):
+            return None, summary
+        executable = self.context._compile(reading.graph)
+        if self._digest and isinstance(backend := self.context._backend, Caching):
+            backend.remember(self._cache_key, executable, summary)
+        return executable, summary
+
+    def _read(self) -> ImportedModel | NeedsInputs:
         try:
-            return read_model(self.source, self.dimensions)
+            return self._origin.read(self.dimensions)
         except NeedsInputs as incomplete:
             return incomplete
+
+    @cached_property
+    def _reading(self) -> ImportedModel | NeedsInputs:
+        """What the importer makes of the source. A model from the cache is read when this is first needed."""
+        if self._origin.digest() != self._digest or not self._has_same_companions(self._summary):
+            raise OperationError(f"{self.source} has changed since it was loaded; load it again")
+        return self._read()
 
     @property
     def imported(self) -> ImportedModel:
@@ -77,14 +127,6 @@ class Model(Compiled):
         """The initialisers that a run may override, by feeding them beside `inputs`."""
         return (self._reading.declared if isinstance(self._reading, NeedsInputs) else self._reading).defaults
 
-    @cached_property
-    def signature(self) -> Signature:
-        if isinstance(self._reading, ImportedModel):
-            return Signature.of(self.graph)
-        declared = self._reading.declared
-        required = {name: type for name, type in declared.inputs.items() if name not in self.defaults}
-        return Signature(required, declared.outputs)
-
     @property
     def graph(self) -> Graph:
         return self.imported.graph
@@ -92,7 +134,7 @@ class Model(Compiled):
     @property
     def metadata(self) -> Mapping[str, str]:
         """The text that the file holds about itself."""
-        return self._reading.metadata
+        return self._summary.metadata
 
     def run(self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, Array]:
         """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order."""
@@ -114,13 +156,14 @@ class Model(Compiled):
     def _run_variant(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):
             raise TypeError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
-        if self._executable and self.defaults.keys().isdisjoint(feeds):
-            return self._executable.run(feeds)
+        if self._executable and self._summary.overridable.isdisjoint(feeds):
+            return self._executable.run({**feeds, **fresh_entropy()} if self._summary.is_random else feeds)
         assert self.variants
         key, graph = self.variants.choose(feeds)
         if key not in self._compiled_variants:
             self._compiled_variants[key] = self.context._compile(graph)
-        return self._compiled_variants[key].run(feeds)
+        is_random = any(value.name == ENTROPY for value in graph.inputs)
+        return self._compiled_variants[key].run({**feeds, **fresh_entropy()} if is_random else feeds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.source, self.context, self.dimensions)

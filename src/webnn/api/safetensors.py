@@ -10,8 +10,8 @@ import numpy as np
 
 from webnn.api.operand import MLOperand
 from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.files import map_file
 from webnn.ir import Array, DataType
+from webnn.ir.mapping import map_file
 from webnn.ir.types import bfloat16, boolean, float32, uint8
 
 _DATA_TYPES = {

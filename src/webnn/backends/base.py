@@ -45,3 +45,12 @@ class DeviceMemory(Protocol):
 
     def dispatch(self, executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Like `executable.run`, from arrays on the device to arrays on the device."""
+
+
+@runtime_checkable
+class Caching(Protocol):
+    """A back end that can keep what it has compiled for other processes, each with the caller's notes."""
+
+    def remember(self, key: object, executable: Any, notes: Any) -> None: ...
+
+    def recall(self, key: object) -> tuple[Executable, Any] | None: ...

@@ -2,42 +2,70 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import xxhash
 
-from webnn.importers.files import HUB_PREFIX, HubFile, LocalFile, map_file, nothing_beside
+from webnn.importers.files import HUB_PREFIX, HubFile, LocalFile, nothing_beside
 from webnn.importers.model import ImportedModel, NeedsInputs, Variants
+from webnn.ir.mapping import map_file
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["ImportedModel", "ModelSource", "NeedsInputs", "Variants", "read_model"]
+__all__ = ["ImportedModel", "ModelSource", "NeedsInputs", "Origin", "Variants", "read_model"]
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
 
 def read_model(source: ModelSource, sizes: Mapping[str, int] | None = None) -> ImportedModel:
     """Reads an ONNX or TensorFlow Lite model, told apart by content. `sizes` pins named dimensions."""
-    if isinstance(source, str | os.PathLike):
-        on_hub = isinstance(source, str) and source.startswith(HUB_PREFIX)
-        file = HubFile.at(str(source)) if on_hub else LocalFile(Path(source).absolute())
-        origin: Path | bytes = (path := file.fetch())
-        name, content, beside = os.fspath(source), map_file(path), file.beside
-    elif isinstance(source, bytes | bytearray | memoryview):
-        origin = bytes(source)
-        name, content, beside = "the data", np.frombuffer(origin, np.uint8), nothing_beside
-    else:
-        from webnn.importers.onnx import read_proto
+    return Origin(source).read(sizes)
 
-        return read_proto(source, sizes)
-    if content[4:8].tobytes() == b"TFL3":
-        from webnn.importers import tflite
 
-        return tflite.read(origin, sizes)
-    from webnn.importers.onnx import read
+class Origin:
+    """Where a model comes from."""
 
-    return read(name, content, beside, sizes)
+    def __init__(self, source: ModelSource) -> None:
+        self._beside: Callable[[str], Path] = nothing_beside
+        self._name = "the data"
+        self._content: Path | bytes | ModelProto
+        self.companions: set[str] = set()
+        """The locations of the external data that has been read."""
+        if isinstance(source, str | os.PathLike):
+            on_hub = isinstance(source, str) and source.startswith(HUB_PREFIX)
+            file = HubFile.at(str(source)) if on_hub else LocalFile(Path(source).absolute())
+            self._name, self._content, self._beside = os.fspath(source), file.fetch(), file.beside
+        else:
+            self._content = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else source
+
+    def read(self, sizes: Mapping[str, int] | None = None) -> ImportedModel:
+        if not isinstance(self._content, Path | bytes):
+            from webnn.importers.onnx import read_proto
+
+            return read_proto(self._content, sizes)
+        content = map_file(self._content) if isinstance(self._content, Path) else np.frombuffer(self._content, np.uint8)
+        if content[4:8].tobytes() == b"TFL3":
+            from webnn.importers import tflite
+
+            return tflite.read(self._content, sizes)
+        from webnn.importers.onnx import read
+
+        return read(self._name, content, self._companion, sizes)
+
+    def _companion(self, location: str) -> Path:
+        self.companions.add(location)
+        return self._beside(location)
+
+    def digest(self, companion: str | None = None) -> str | None:
+        """Of the model's bytes, or of one file of its external data. A `ModelProto` has none."""
+        content = self._content if companion is None else self._beside(companion)
+        if not isinstance(content, Path):
+            return xxhash.xxh3_128_hexdigest(content) if isinstance(content, bytes) else None
+        with content.open("rb") as file:
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

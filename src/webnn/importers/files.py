@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-import mmap
 import posixpath
 import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-import numpy as np
-
 from webnn.errors import NotSupportedError, OperationError
-from webnn.ir import Array
 
 HUB_PREFIX = "hf://"
-
-
-def map_file(path: Path) -> Array:
-    """A file's bytes, read-only. Pages are read when first touched, and the system may drop them again."""
-    if path.stat().st_size == 0:
-        return np.empty(0, np.uint8)
-    with path.open("rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def _outside(location: str) -> OperationError:

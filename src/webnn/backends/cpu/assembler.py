@@ -23,6 +23,7 @@ from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Op, OutputAllo
 from webnn.backends.cpu.slots import assign_slots
 from webnn.ir import Array, Dim, Signature, Symbolic, dims
 from webnn.ir.dims import Atom
+from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import boolean
 
 _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast": Op.BROADCAST}
@@ -299,6 +300,8 @@ class _Assembler:
         block = aligned_bytes(size, zeroed=True)
         for buffer, offset in offsets.items():
             self.plan.constants[buffer](block[offset : offset + _bytes_of(buffer)].view(buffer.dtype.numpy))
+            if _bytes_of(buffer) > 1 << 16:
+                release_mapped_pages()
         return block
 
 

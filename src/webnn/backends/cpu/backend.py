@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 from webnn.backends.base import Options
+from webnn.backends.cpu import cache
 from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutable
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import host_target
@@ -26,6 +28,16 @@ class CpuBackend:
         from webnn.backends.cpu.compiler import compile_program
 
         return self.start(compile_program(graph, self.target, self.threads, self.options))
+
+    def remember(self, key: object, executable: CpuExecutable, notes: Any) -> None:
+        cache.store(self._key(key), (executable.program, notes))
+
+    def recall(self, key: object) -> tuple[CpuExecutable, Any] | None:
+        entry = cache.load(self._key(key))
+        return entry and (self.start(entry[0]), entry[1])  # type: ignore[no-any-return]
+
+    def _key(self, key: object) -> object:
+        return key, self.target, self.threads, self.options.precision, self.options.cache_in_place
 
     def start(self, program: Program) -> CpuExecutable:
         return (GrowingExecutable if program.growth else CpuExecutable)(program, self.target, self.threads)

@@ -9,8 +9,8 @@ import onnx
 from onnx import SparseTensorProto, TensorProto
 
 from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.files import map_file
 from webnn.ir import Array, DataType
+from webnn.ir.mapping import map_file
 from webnn.ir.types import NIBBLES
 
 OWN_FILE = ""

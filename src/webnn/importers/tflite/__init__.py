@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.files import map_file
 from webnn.importers.model import ImportedModel
 from webnn.importers.tflite import operators
 from webnn.importers.tflite.file import File, Operation, Subgraph
 from webnn.importers.tflite.node import CONVERTERS, Operand, TfliteNode, quantized
 from webnn.importers.tflite.tensors import Tensor
 from webnn.ir import Builder, Constant, Dim, TensorType, Value, checkpoint, dims
+from webnn.ir.mapping import map_file
 from webnn.passes.folding import FOLDING
 
 MAX_DEPTH = 32

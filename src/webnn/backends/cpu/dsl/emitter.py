@@ -303,7 +303,9 @@ class Emitter:
         first, last, stride = self.index(start), self.index(stop), self.index(step)
         before, body, latch, end = (self.name() for _ in range(4))
         counter = Reg(self, f"%{self.name()}", int64, 1, len(self._scopes))
-        enter = self.constant(start < stop, boolean) if isinstance(start, int) and isinstance(stop, int) else first < last
+        enter = (
+            self.constant(start < stop, boolean) if isinstance(start, int) and isinstance(stop, int) else first < last
+        )
         head = [f"br label %{before}", f"{before}:", f"br {enter}, label %{body}, label %{end}", f"{body}:"]
         head.append(f"{counter.text} = phi i64 [{first.text}, %{before}], [{counter.text}.next, %{latch}]")
         tail = [f"br label %{latch}", f"{latch}:", f"{counter.text}.next = add nsw {counter}, {stride.text}"]

@@ -56,7 +56,7 @@ def lower(site: Site) -> None:
     group, row, column = counters(groups, rows, columns)
     format = format_for(input.dtype, array, rows)
     steps = channels * dims.product(window) // format.depth
-    tile = Tile.choose(plan.target, format, columns, steps)
+    tile = Tile.choose(plan.target, format, rows, columns, steps)
 
     right: Weights
     if array is not None:

@@ -34,7 +34,7 @@ def lower(site: Site) -> None:
     array = known_array(b)
     format = format_for(a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
-    tile, left = Tile.choose(plan.target, format, columns, steps), site.rows(a)
+    tile, left = Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
     right: Weights
     if array is not None:
         matrices = array.reshape(dims.product(b.shape[:-2]), *array.shape[-2:])

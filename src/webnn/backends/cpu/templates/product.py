@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from webnn.backends.cpu.buffers import Buffer
@@ -11,7 +12,7 @@ from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.templates.site import COLUMN, Epilogue
-from webnn.backends.cpu.templates.tile import Tile
+from webnn.backends.cpu.templates.tile import Tile, even_split
 from webnn.ir import Array, Dim, Symbolic, dims
 from webnn.ir.types import int64, uint8
 
@@ -129,27 +130,20 @@ class Product(Kernel):
 
     @property
     def most_tiles_a_block(self) -> int:
-        fitting = (
-            self.cache_bytes // 2 // max(self.tile.row_bytes * self.left.steps * self.tile.height, 1)
-            if isinstance(self.left.steps, int)
-            else 8
+        tile_bytes = (
+            self.tile.height * self.tile.row_bytes * (steps if isinstance(steps := self.left.steps, int) else 1024)
         )
+        fitting = self.cache_bytes // 2 // max(tile_bytes, 1)
         return max(4, min(fitting, -(-_ROWS_A_BLOCK // self.tile.height)))
 
     @property
     def blocks(self) -> Dim:
         """More than the cache asks for, if that is what it takes to give every thread as much."""
-        needed = dims.ceildiv(self.tiles, self.most_tiles_a_block)
-        columns_of_items = self.batches * self.panels
-        if (
-            not isinstance(columns_of_items, int)
-            or columns_of_items % self.threads == 0
-            or columns_of_items > 8 * self.threads
-        ):
+        needed, each = dims.ceildiv(self.tiles, self.most_tiles_a_block), self.batches * self.panels
+        if not isinstance(each, int) or each % self.threads == 0 or each > 8 * self.threads:
             return needed
-        return dims.minimum(
-            dims.ceildiv(needed, self.threads) * self.threads, dims.maximum(dims.ceildiv(self.tiles, 2), needed)
-        )
+        even = dims.ceildiv(needed, self.threads) * self.threads
+        return dims.minimum(even, dims.maximum(dims.ceildiv(self.tiles, 2), needed))
 
     @property
     def items(self) -> Dim:
@@ -168,7 +162,7 @@ class Product(Kernel):
 
     @property
     def _table_stride(self) -> int:
-        return -(-self.most_tiles_a_block * self.tile.height // 8) * 8
+        return -(-(self.most_tiles_a_block + 1) * self.tile.height // 8) * 8
 
     @property
     def scratch_bytes(self) -> Dim:
@@ -180,6 +174,7 @@ class Product(Kernel):
         table = (k.scratch + k.size(self.right.scratch_bytes)).of(int64)
         sums = k.stack(tile.format.accumulator, tile.height * tile.width)
         is_staged = self.right.scratch_bytes != 0
+        top_of = partial(even_split, k, rows, tiles)
         for item in k.loop(begin, end):
             batch: Index = 0 if self.batches == 1 else item // (blocks * panels)
             if is_staged:
@@ -187,24 +182,19 @@ class Product(Kernel):
             else:
                 block, number = item // panels % blocks, item % panels
             first_tile, end_tile = block * tiles // blocks, (block + 1) * tiles // blocks
-            first_row, end_row = first_tile * tile.height, k.min(end_tile * tile.height, rows)
+            first_row = top_of(first_tile)
             with k.when(True) if is_staged else k.unless_prepared(item // panels):
-                self._fill_table(k, table, batch, first_row, end_tile * tile.height)
+                self._fill_table(k, table, batch, first_row, top_of(end_tile) + tile.height)
             panel = self.right.panel(k, batch, number, k.scratch).of(uint8)
 
             # Each tile prefetches its share of the next panel.
             ahead_stride = 0 if is_staged else (tile.step_bytes - 1) // (end_tile - first_tile) + 1
             ahead = panel if is_staged else panel + steps * tile.step_bytes
-            for position in k.loop(end_tile - first_tile):
-                top = first_row + position * tile.height
-                height = k.min(end_row - top, tile.height)
-                runs = (
-                    table + position * tile.height,
-                    self._table_stride,
-                    k.size(self.left.runs),
-                    k.size(self.left.steps),
-                )
-                prefetch = ahead + position * steps * ahead_stride, ahead_stride
+            for position in k.loop(first_tile, end_tile):
+                top = top_of(position)
+                height = top_of(position + 1) - top
+                runs = table + (top - first_row), self._table_stride, k.size(self.left.runs), k.size(self.left.steps)
+                prefetch = ahead + (position - first_tile) * steps * ahead_stride, ahead_stride
                 tile.run(k, height, tile.heights_for(self.rows), *runs, panel, sums, tile.width, *prefetch)
                 for row in k.loop(height):
                     for at, mask in panel_vectors(k, tile, self.columns, number, not self.epilogue.is_heavy):

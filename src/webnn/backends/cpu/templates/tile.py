@@ -12,6 +12,7 @@ from webnn.backends.cpu.templates.formats import Format
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, int64, uint8
 
+_FEW_ROWS = 64
 _MOST_ROWS = 12  # Each needs a general register for its address.
 
 
@@ -29,12 +30,15 @@ class Tile(Routine):
     lanes: int
 
     @staticmethod
-    def choose(target: Target, format: Format, columns: Dim, steps: Dim) -> Tile:
+    def choose(target: Target, format: Format, rows: Dim, columns: Dim, steps: Dim) -> Tile:
         """The shape that wastes least, of those that the register file holds."""
         lanes = target.lanes(float32)
+        # With few rows, weights come from memory as they are used, and narrow panels prefetch more evenly.
+        may_be_few = dims.low(rows) < _FEW_ROWS
+        tallest, widest = (8, 2) if may_be_few else (_MOST_ROWS, target.registers // 8)
         shapes = [
-            Tile(format, min((target.registers - vectors - 2) // vectors, _MOST_ROWS), vectors, lanes)
-            for vectors in range(1, target.registers // 8 + 1)
+            Tile(format, min((target.registers - vectors - 2) // vectors, tallest), vectors, lanes)
+            for vectors in range(1, widest + 1)
         ]
 
         def cycles_a_column(tile: Tile) -> float:
@@ -79,10 +83,11 @@ class Tile(Routine):
             self.run(k, rows, [top] if is_tall else lower, *arguments)
 
     def heights_for(self, rows: Dim) -> list[int]:
-        """Those that it takes to cover `rows` with full tiles and one more."""
+        """Those of the tiles that `even_split` cuts `rows` into."""
         if isinstance(rows, int):
-            return sorted({min(rows, self.height), rows % self.height} - {0})
-        return sorted({1, *range(self.height, 0, -1 if self.height <= 6 else -2)})
+            tiles = -(-rows // self.height)
+            return sorted({rows // tiles, -(-rows // tiles)})
+        return sorted({1, *range(self.height, 0, -1 if self.height <= 8 else -2)})
 
     def emit(self, k: Emitter, *arguments: Reg) -> None:
         table, table_stride, runs, steps, panel, sums_address, sums_stride, ahead, ahead_stride = arguments
@@ -105,6 +110,11 @@ class Tile(Routine):
 
     def step(self, k: Emitter, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
         sums.add([row.of(self.format.accumulator) for row in rows], weights.of(self.format.stored))
+
+
+def even_split(k: Emitter, count: Index, parts: Index, part: Index) -> Reg:
+    """Where `part` begins. A lone short tile would wait for its loads, so all are about as tall."""
+    return part * (count // parts) + k.min(part, count - count // parts * parts)
 
 
 class Sums:

@@ -20,7 +20,7 @@ from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.templates.formats import Format
 from webnn.backends.cpu.templates.product import panel_vectors
 from webnn.backends.cpu.templates.site import COLUMN, Epilogue, Site, known_array
-from webnn.backends.cpu.templates.tile import Tile
+from webnn.backends.cpu.templates.tile import Tile, even_split
 from webnn.ir import Array, Dim, Node, Shape, dims
 from webnn.ir.types import float32, int64
 
@@ -161,7 +161,7 @@ class Winograd(Kernel):
 
     @property
     def _sums_stride(self) -> int:
-        return self.most_patches * self.tile.width + _SKEW
+        return (self.most_patches + 1) * self.tile.width + _SKEW
 
     @property
     def scratch_bytes(self) -> Dim:
@@ -209,7 +209,7 @@ class Winograd(Kernel):
         for point in k.loop(self.points):
             weights = k.buffer(self.filter) + (panel * self.points + point) * matrix_floats
             for number in k.loop(tiles):
-                top = number * tile.height
+                top, bottom = (even_split(k, count, tiles, part) for part in (number, number + 1))
                 for row in range(tile.height):
                     table[row] = (
                         inputs + point * self._input_stride + k.min(top + row, count - 1) * self._row_floats
@@ -217,7 +217,7 @@ class Winograd(Kernel):
                 results = sums + point * self._sums_stride + top * tile.width, tile.width
                 prefetch = (weights + matrix_floats).address + number * self.channels * ahead_stride, ahead_stride
                 heights = tile.heights_for(dims.named(_X))
-                tile.run(k, count - top, heights, table, 0, 1, self.channels, weights, *results, *prefetch)
+                tile.run(k, bottom - top, heights, table, 0, 1, self.channels, weights, *results, *prefetch)
 
     def _finish(self, k: KernelEmitter, patch: Reg, panel: Reg, sums: Pointer) -> None:
         size, span, lanes = self.size, self.size + 2, self.tile.lanes
@@ -249,7 +249,7 @@ def lower(site: Site, size: int) -> None:
     array, shape = known_array(node["filter"]), node.output.shape
     assert array is not None
     (features, channels, _, _), points = array.shape, (size + 2) ** 2
-    tile = Tile.choose(plan.target, Format(), features, channels)
+    tile = Tile.choose(plan.target, Format(), _patches(shape, size), features, channels)
     panels = -(-features // tile.width)
 
     def fill(room: Array) -> None:
