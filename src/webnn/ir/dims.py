@@ -66,17 +66,10 @@ class Symbolic:
         return monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
 
     def __add__(self, other: Dim) -> Dim:
-        total = dict(self.terms)
-        for monomial, coefficient in terms_of(other).items():
-            total[monomial] = total.get(monomial, 0) + coefficient
-        return from_terms(total)
+        return _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        total: dict[Monomial, int] = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
-            monomial = tuple(sorted(left + right))
-            total[monomial] = total.get(monomial, 0) + a * b
-        return from_terms(total)
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -122,6 +115,23 @@ class Symbolic:
 Dim: TypeAlias = int | Symbolic
 Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple[Atom, ...]
+
+
+@lru_cache(maxsize=8192)
+def _sum(a: Symbolic, b: Dim) -> Dim:
+    total = dict(a.terms)
+    for monomial, coefficient in terms_of(b).items():
+        total[monomial] = total.get(monomial, 0) + coefficient
+    return from_terms(total)
+
+
+@lru_cache(maxsize=8192)
+def _product(a: Symbolic, b: Dim) -> Dim:
+    total: dict[Monomial, int] = {}
+    for (left, x), (right, y) in itertools.product(a.terms.items(), terms_of(b).items()):
+        monomial = tuple(sorted(left + right))
+        total[monomial] = total.get(monomial, 0) + x * y
+    return from_terms(total)
 
 
 def terms_of(dim: Dim) -> Mapping[Monomial, int]:
@@ -204,10 +214,16 @@ def differ(a: Dim, b: Dim) -> bool:
     return at_most(a + 1, b) or at_most(b + 1, a)
 
 
+# The search below is exponential, and a product of a few clamped sizes has hundreds of factors to split on.
+_MOST_CASE_SPLITS = 12
+
+
 @lru_cache(maxsize=8192)
 def _not_negative(dim: Dim, depth: int) -> bool:
     if low(dim) >= 0 or high(dim) < 0 or depth == 0:
         return low(dim) >= 0
+    if sum(atom.kind != "name" for monomial in terms_of(dim) for atom in monomial) > _MOST_CASE_SPLITS:
+        return False
     for monomial, coefficient in terms_of(dim).items():
         for position, atom in enumerate(monomial):
             others = monomial[:position] + monomial[position + 1 :]
