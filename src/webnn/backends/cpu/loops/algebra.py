@@ -17,7 +17,7 @@ TYPICAL_SIZE = 64
 """What cost estimates take a named size to be."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Loop:
     name: str
     extent: Dim
@@ -73,15 +73,15 @@ def _replaced(dim: Dim, values: tuple[tuple[str, Dim], ...]) -> Dim:
 
 @lru_cache(maxsize=4096)
 def typical(dim: Dim) -> int:
-    def factor(atom: Atom) -> int:
-        if atom.kind == "name":
-            return min(max(TYPICAL_SIZE, atom.low), atom.high)
-        values = list(map(typical, atom.arguments))
-        return (
-            values[0] // max(values[1], 1) if atom.kind == "floordiv" else (min if atom.kind == "min" else max)(values)
-        )
+    """A guess at a size or a stride. What is left of a named size after dividing or subtracting is not taken as small."""
 
-    return sum(c * math.prod(map(factor, monomial)) for monomial, c in dims.terms_of(dim).items())
+    def factor(atom: Atom) -> int:
+        if atom.kind in ("name", "floordiv"):
+            return min(max(TYPICAL_SIZE, atom.low), atom.high)
+        return (min if atom.kind == "min" else max)(map(typical, atom.arguments))
+
+    guess = sum(c * math.prod(map(factor, monomial)) for monomial, c in dims.terms_of(dim).items())
+    return guess if dims.high(dim) <= 1 or guess > 1 else min(TYPICAL_SIZE, dims.high(dim))
 
 
 def index_type(*sizes: Dim) -> DataType:

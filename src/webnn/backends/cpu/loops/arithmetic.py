@@ -58,12 +58,8 @@ def remainder(a: Reg, b: Reg) -> Reg:
 
 def power(a: Reg, b: Reg) -> Reg:
     k = a.k
-    if b.known in (1, 2, 3, 4):
-        return a if b.known == 1 else a * a if b.known == 2 else a * a * (a if b.known == 3 else a * a)
     if a.dtype.is_float:
-        if b.known == 0.5:
-            return k.select(a.eq(-np.inf), np.inf, k.abs(k.function("sqrt", a)))
-        return 1 / a if b.known == -1 else maths.pow(a, b)
+        return maths.pow(a, b)
     a, b = k.alike(a, b)
     negative = b < 0
     result = k.variable(k.select(negative & k.abs(a).ne(1), k.constant(0, a.dtype), 1))

@@ -1,12 +1,13 @@
 """One element of each operator that can be fused, in terms of elements of its operands."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from webnn import ops
 from webnn.backends.cpu.loops.algebra import Loop, broadcast_index, offset_of, reshaped_index
 from webnn.backends.cpu.loops.arithmetic import OPERATIONS, identity
-from webnn.backends.cpu.loops.expressions import Expr, computed_as
+from webnn.backends.cpu.loops.expressions import Expr, Literal, computed_as
 from webnn.backends.cpu.loops.tracing import FORMULAS, Formula, Tracer
 from webnn.ir import OPERATORS, Constant, Dim, Node, Operator, Shape, Value, dims
 from webnn.ir.types import int32, int64
@@ -41,9 +42,27 @@ def _operands(t: Tracer, node: Node, index: Shape) -> list[Expr]:
     return [found[value] for value in node.operands]
 
 
-@formula(*(OPERATORS[name] for name in OPERATIONS if name in OPERATORS))
+@formula(*(OPERATORS[name] for name in OPERATIONS if name in OPERATORS and name != "pow"))
 def _apply(t: Tracer, node: Node, index: Shape) -> Expr:
     return t.apply(node.operator.name, *_operands(t, node, index))
+
+
+@formula(ops.pow)
+def _pow(t: Tracer, node: Node, index: Shape) -> Expr:
+    base, exponent = _operands(t, node, index)
+    square = t.apply("mul", base, base)
+    shortcuts: dict[float, Expr] = {
+        1: base,
+        2: square,
+        3: t.apply("mul", square, base),
+        4: t.apply("mul", square, square),
+    }
+    if base.dtype.is_float:
+        shortcuts[-1] = t.apply("div", 1, base)
+        shortcuts[0.5] = t.provided([t.compare(base, "!=", -math.inf)], t.apply("abs", t.apply("sqrt", base)), math.inf)
+    if isinstance(exponent, Literal) and exponent.value in shortcuts:
+        return shortcuts[exponent.value]
+    return t.apply("pow", base, exponent)
 
 
 @formula(ops.compare)
@@ -98,7 +117,12 @@ def _pad(t: Tracer, node: Node, index: Shape) -> Expr:
     inner = [at - before for at, before in zip(index, node["beginning_padding"])]
     padded = [axis for axis, size in enumerate(input.shape) if size != node.output.shape[axis]]
     if node["mode"] == "constant":
-        inside = [condition for axis in padded for condition in t.within(inner[axis], input.shape[axis])]
+        inside = []
+        for axis in padded:
+            # Short axes that follow, such as colours, join the condition, so that their loops can merge with this one.
+            joins = axis == padded[-1] and dims.high(dims.product(input.shape[axis + 1 :])) <= 4
+            run = input.shape[axis:] if joins else input.shape[axis : axis + 1]
+            inside += t.within(offset_of(tuple(inner[axis : axis + len(run)]), dims.strides(run)), dims.product(run))
         with t.guarded(inside):
             return t.provided(inside, t.at(input, inner), node["value"])
     for axis in padded:

@@ -116,7 +116,7 @@ class Fuser:
         self._store_shared([value] * max(self.graph.uses[value], 1), unfit)
         while True:
             try:
-                return self._tracer().at(value, index)
+                return Tracer(self._sources).at(value, index)
             except TooLarge:
                 self._store_deepest([value])
 
@@ -124,7 +124,7 @@ class Fuser:
         """Runs a loop nest that reads `operands`, and perhaps computes the lazy value `result` from them."""
         self._store_shared(operands)
         while True:
-            tracer = self._tracer()
+            tracer = Tracer(self._sources)
             try:
                 store, loops, renamed = arranged(*statement(tracer))
             except TooLarge:
@@ -141,9 +141,6 @@ class Fuser:
                 self.plan.launch(kernel, tuple(dict.fromkeys(map(str, nodes))) if result in copies else ())
                 return
             self.view(max(better_apart, key=self._depths.__getitem__))
-
-    def _tracer(self) -> Tracer:
-        return Tracer(self._sources, self.graph.uses)
 
     def _computed(self, value: Value, destination: Callable[[], View]) -> View:
         destination = cache(destination)  # Asked for late, so that it need not coexist with earlier temporaries.
@@ -165,7 +162,7 @@ class Fuser:
             if not (node := source.made_by(*_VIEWS, ops.gather)):
                 return None
             source = node["input"]
-        tracer = self._tracer()
+        tracer = Tracer(self._sources)
         loops, index = tracer.loops(value.shape)
         try:
             load = tracer.cast(tracer.at(value, index), value.dtype)

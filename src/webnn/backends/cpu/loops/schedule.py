@@ -21,6 +21,8 @@ Lanes = dict[str, int]
 
 ITEM_WEIGHT = 4096
 """The instructions that a piece of work should take, so that finding it costs little."""
+ROUND_TRIP = 8
+"""What it costs to send a vector to memory for another kernel."""
 TILE_SIDE = 64
 
 
@@ -142,20 +144,28 @@ class Schedule:
 
     def wastes(self, copies: set[Expr], size: Dim) -> bool:
         """Whether a tensor of `size`, whose elements are computed by `copies`, deserves a kernel of its own."""
-        scopes = {node: self.scope_of(node.names) for node in copies}
-        repeats = sum(_steps(scope, {}) for scope in scopes.values()) / max(typical(size), 1)
-        if repeats > 2.5:
-            work = -sum(_steps(scope, self.lanes) for scope in scopes.values())
-            for copy, scope in scopes.items():
-                inside = walk(copy, stop=lambda node, scope=scope: self.scope_of(node.names)[: len(scope)] != scope)  # type: ignore[misc]
-                work += sum(own_weight(node) * _steps(self.scope_of(node.names), self.lanes) for node in inside)
-            return work * (1 - 1 / repeats) > ITEM_WEIGHT
-        # Threads share only the loops around a reduction, so one with few results would leave them idle.
-        few = any(
-            isinstance(node, Reduce) and scope != self.loops and _steps(scope, self.lanes) < 8
-            for node, scope in scopes.items()
-        )
-        return few and self._weights(self.lanes)[self.loops] * _steps(self.loops, self.lanes) > 8 * ITEM_WEIGHT
+        scopes = [self.scope_of(node.names) for node in copies]
+        repeats = sum(_steps(scope, {}) for scope in scopes) / max(typical(size), 1)
+        if any(map(self._starves_threads, copies)):
+            return True
+        if repeats <= 1:
+            return False
+        reads = sum(_steps(scope, self.lanes) for scope in scopes)
+        saved = sum(map(self._work, copies)) * (1 - 1 / repeats) - reads
+        return saved > ITEM_WEIGHT + ROUND_TRIP * reads / repeats
+
+    def _work(self, root: Expr) -> int:
+        """The instructions spent on `root` and what it needs, but for what is computed further out."""
+        home = self.scope_of(root.names)
+        inside = walk(root, stop=lambda node: self.scope_of(node.names)[: len(home)] != home)
+        return sum(own_weight(node) * _steps(self.scope_of(node.names), self.lanes) for node in inside)
+
+    def _starves_threads(self, node: Expr) -> bool:
+        """Threads share only the loops around a reduction, so one with few results leaves them idle."""
+        if not isinstance(node, Reduce) or (scope := self.scope_of(node.names)) == self.loops:
+            return False
+        rest = self._weights(self.lanes)[self.loops] * _steps(self.loops, self.lanes)
+        return _steps(scope, self.lanes) < 8 and rest > 8 * ITEM_WEIGHT
 
     # Tiles
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -60,8 +60,8 @@ class Sources:
 class Tracer:
     """Builds the expressions of one kernel. Equal nodes are made once."""
 
-    def __init__(self, sources: Sources, uses: Mapping[Value, int]) -> None:
-        self.sources, self._uses = sources, uses
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
         self.elements: dict[tuple[Value, Shape, tuple[Expr, ...]], Expr] = {}
         """What each lazy value came to at each index."""
         self._nodes: dict[Hashable, Any] = {}
@@ -208,7 +208,7 @@ class Tracer:
         counters: list[Dim] = [loop.counter for loop in filler.loops]
         own, extents = dims.names_in(counters), tuple(loop.extent for loop in filler.loops)
         for (value, index, guards), kept in self.elements.items():
-            if guards or self._uses[value] < 2 or not own <= kept.names:
+            if guards or not own <= kept.names:
                 continue
             axes = [axis for axis, position in enumerate(index) if position in counters]
             others = dims.names_in(position for position in index if position not in counters)
