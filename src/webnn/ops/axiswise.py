@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from webnn.ir import DataType, Dim, Shape, Value
-from webnn.ops import elementwise, movement, sizes
+from webnn.ir import Dim, Shape, Value
+from webnn.ops import elementwise, movement
 
 
 def with_size(shape: Sequence[Dim], axis: int, *replacement: Dim) -> Shape:
@@ -11,18 +11,9 @@ def with_size(shape: Sequence[Dim], axis: int, *replacement: Dim) -> Shape:
     return (*shape[:axis], *replacement, *shape[axis + 1 :])
 
 
-def size_as(size: Dim, dtype: DataType) -> Value:
-    """A dimension as a scalar."""
-    return elementwise.cast(sizes.dimensions([size], []), dtype)
-
-
 def along(vector: Value, axis: int, rank: int) -> Value:
     """Lay `vector` out so that it broadcasts along `axis` of a tensor of `rank`."""
     return movement.reshape(vector, with_size([1] * rank, axis, vector.type.size))
-
-
-def narrow(input: Value, axis: int, start: Dim, size: Dim) -> Value:
-    return movement.slice(input, with_size([0] * input.rank, axis, start), with_size(input.shape, axis, size))
 
 
 def lengthen(input: Value, axis: int, size: Dim, value: float = 0) -> Value:

@@ -8,13 +8,13 @@ from typing import Any, Literal, get_args
 from webnn.ir import Checker, Constant, DataType, Dim, Operand, TensorType, Value, dims, operator, ranks
 from webnn.ir.types import ANY, NUMBERS, float32, float64, int32
 from webnn.ops import elementwise
-from webnn.ops.axiswise import along, between, narrow, repeat_each, size_as, with_size
+from webnn.ops.axiswise import along, between, repeat_each, with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import cast, ceil, floor, round_even, select
 from webnn.ops.indexing import IndexRule, gather
-from webnn.ops.movement import reshape
+from webnn.ops.movement import reshape, slice_axis
 from webnn.ops.reduction import reduce_sum
-from webnn.ops.sizes import iota
+from webnn.ops.sizes import iota, size_as
 
 ResizeMode = Literal["nearest", "linear", "cubic"]
 ResizeRounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -165,8 +165,8 @@ def _filtered(
         return reduce_sum(axis.read(input, positions) * weights, axes=[axis.index + 1])
 
     def term(tap: int) -> Value:
-        samples = axis.read(input, reshape(narrow(positions, 1, tap, 1), [axis.new]))
-        return samples * along(narrow(weights, 1, tap, 1), axis.index, input.rank)
+        samples = axis.read(input, reshape(slice_axis(positions, 1, tap, 1), [axis.new]))
+        return samples * along(slice_axis(weights, 1, tap, 1), axis.index, input.rank)
 
     return reduce(elementwise.add, map(term, range(2 * dims.high(reach))))
 
@@ -181,7 +181,7 @@ def _resize_axis_by_axis(
     def entry(vector: Value | None, position: int) -> Value | None:
         if isinstance(vector, Constant):
             return Constant.of([vector.array[position]], real)
-        return vector and cast(narrow(vector, 0, position, 1), real)
+        return vector and cast(slice_axis(vector, 0, position, 1), real)
 
     result = input if mode == "nearest" else cast(input, real)
     for position, (index, size) in enumerate(zip(axes, sizes)):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from webnn.ir import Checker, Constant, Dim, Operand, TensorType, Value, dims, operator, ranks, same_as
 from webnn.ir.types import NIBBLES, float32, int32, int64, uint8
 from webnn.ops import elementwise
-from webnn.ops.axiswise import narrow, repeat_each, with_size
+from webnn.ops.axiswise import repeat_each, with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import cast, select, shift_right
 from webnn.ops.indexing import IndexRule, gather
-from webnn.ops.movement import reshape, transpose
+from webnn.ops.movement import reshape, slice_axis, transpose
 from webnn.ops.quantization import SCALES
 from webnn.ops.sizes import iota
 
@@ -25,7 +25,7 @@ def _unpacked(packed: Value, bits: int, count: Dim | None = None) -> Value:
     if packed.dtype == uint8 and bits < 8:
         shifted = shift_right(reshape(packed, (*packed.shape, 1)), Constant.of(range(0, 8, bits), uint8))
         packed = reshape(shifted & (1 << bits) - 1, (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
-    return cast(packed if count is None else narrow(packed, packed.rank - 1, 0, count), float32)
+    return cast(packed if count is None else slice_axis(packed, packed.rank - 1, 0, count), float32)
 
 
 @operator(
@@ -71,7 +71,7 @@ def _matmul_unpacked(
     zero = 1 << bits - 1 if zero_points is None else reshape(_unpacked(zero_points, bits, blocks), per_block)
     weights = reshape((_unpacked(b, bits) - zero) * reshape(scales, per_block), (columns, blocks * block_size))
     rows = reshape(a, (dims.product(a.shape[:-1]), a.shape[-1]))
-    return reshape(rows @ transpose(narrow(weights, 1, 0, a.shape[-1])), (*a.shape[:-1], columns))
+    return reshape(rows @ transpose(slice_axis(weights, 1, 0, a.shape[-1])), (*a.shape[:-1], columns))
 
 
 _TABLES = NIBBLES | {uint8}
@@ -100,8 +100,8 @@ def gather_block_quantized(
     """Gather from a table that is quantised in blocks along `quantize_axis`, and dequantise only what was gathered.
 
     Negative indices count from the end, and those outside the table give zeros. An int4 or uint4 table has its logical
-    shape, and zero points that are 0 by default. A uint8 table packs values of `bits` bits along its last axis; its zero
-    points are packed alike, each row padded to whole bytes, and are 2 ** (bits - 1) by default.
+    shape, and zero points that are 0 by default. A uint8 table packs values of `bits` bits along its last axis; its
+    zero points are packed alike, each row padded to whole bytes, and are 2 ** (bits - 1) by default.
     """
     _check_format(check, bits, block_size)
     check.axis(gather_axis, input.rank)
@@ -156,7 +156,7 @@ def _gather_then_dequantize(
 
         def parameter(table: Value) -> Value:
             repeated = repeat_each(rows(table, indices, rule, scales.shape[-1]), axis, block_size)
-            return narrow(repeated, axis, 0, levels.shape[axis])
+            return slice_axis(repeated, axis, 0, levels.shape[axis])
 
         scale = parameter(scales)  # An index outside the table reads a scale of 0.
 

@@ -6,10 +6,11 @@ from typing import Any
 from webnn.ir import Checker, Operand, TensorType, Value, dims, operator, ranks, same_as
 from webnn.ir.types import FLOATS, NIBBLES, WEBNN, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 from webnn.ops import elementwise
-from webnn.ops.axiswise import along, narrow, repeat_each
+from webnn.ops.axiswise import along, repeat_each
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import cast, round_even, select
 from webnn.ops.linear_algebra import matmul
+from webnn.ops.movement import slice_axis
 from webnn.ops.reduction import reduce_max, reduce_min
 from webnn.ops.windows import Padding, convolution
 
@@ -37,7 +38,7 @@ def _per_element(parameter: Value, input: Value, block_sizes: Sequence[int] | No
     for axis, (size, count) in enumerate(zip(input.shape, parameter.shape)):
         if count not in (1, size):
             repeated = repeat_each(parameter, axis, block_sizes[axis] if block_sizes else size // count)
-            parameter = narrow(repeated, axis, 0, size)
+            parameter = slice_axis(repeated, axis, 0, size)
     return parameter
 
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from webnn.ir import Checker, Dim, Operand, TensorType, Value, operator, ranks, same_as
 from webnn.ir.types import ANY, FLOATS, float32, int64
 from webnn.ops import elementwise
-from webnn.ops.axiswise import along, lengthen, narrow, size_as, with_size
+from webnn.ops.axiswise import along, lengthen, with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import exp, select, sqrt, tanh
 from webnn.ops.indexing import IndexRule, scatter_nd
-from webnn.ops.movement import concat, expand, reshape, transpose
+from webnn.ops.movement import concat, expand, reshape, slice_axis, transpose
 from webnn.ops.reduction import reduce_max, reduce_sum
-from webnn.ops.sizes import iota
+from webnn.ops.sizes import iota, size_as
 
 _PER_BATCH = Operand(frozenset({int64}), ranks(1, 1))
 
@@ -44,8 +44,8 @@ def attention(
     """Compute softmax(scale * query @ key^T + mask) @ value, on tensors of [batch, head, position, feature].
 
     With fewer key heads than query heads, each serves a run of neighbouring query heads. `scale` is 1 / sqrt(features)
-    by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one more
-    score for each head, which joins the softmax but has no value.
+    by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one
+    more score for each head, which joins the softmax but has no value.
 
     Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
     It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
@@ -150,16 +150,16 @@ def _rotate_pairs(input: Value, cos: Value, sin: Value, interleaved: bool) -> Va
     *leading, features = input.shape
     last, pairs = input.rank - 1, cos.shape[-1]
     if interleaved:
-        paired = reshape(narrow(input, last, 0, 2 * pairs), (*leading, pairs, 2))
-        x, y = (reshape(narrow(paired, last + 1, member, 1), (*leading, pairs)) for member in (0, 1))
+        paired = reshape(slice_axis(input, last, 0, 2 * pairs), (*leading, pairs, 2))
+        x, y = (reshape(slice_axis(paired, last + 1, member, 1), (*leading, pairs)) for member in (0, 1))
     else:
-        x, y = narrow(input, last, 0, pairs), narrow(input, last, pairs, pairs)
+        x, y = slice_axis(input, last, 0, pairs), slice_axis(input, last, pairs, pairs)
     parts = [x * cos - y * sin, x * sin + y * cos]
     if interleaved:
         paired = concat([reshape(part, (*leading, pairs, 1)) for part in parts], last + 1)
         parts = [reshape(paired, (*leading, 2 * pairs))]
     if features != 2 * pairs:
-        parts.append(narrow(input, last, 2 * pairs, features - 2 * pairs))
+        parts.append(slice_axis(input, last, 2 * pairs, features - 2 * pairs))
     return concat(parts, last)
 
 

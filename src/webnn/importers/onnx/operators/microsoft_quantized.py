@@ -1,0 +1,125 @@
+"""The quantised operators of the `com.microsoft` domain."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from webnn import ops
+from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.operators.microsoft_fused import as_standard, biased
+from webnn.importers.onnx.operators.quantized import dequantized, integer_product, quantized
+from webnn.importers.onnx.registry import MICROSOFT, converts
+from webnn.ir import Value, dims
+from webnn.ir.types import float32, uint8
+
+
+@converts("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(node: OnnxNode) -> Value:
+    a, zero_points = node[0], node.optional(3)
+    inner, columns, block_size = map(node.attribute, ("K", "N", "block_size"))
+    if node.flag("weight_prepacked"):
+        node.refuse("a weight that is packed for one device")
+    if block_size <= 0:
+        node.fail(f"block_size is {block_size}, but must be positive")
+    if node.has(4) and not np.array_equal(groups := node.constant(4), np.arange(groups.size) // block_size):
+        node.refuse("a g_idx that reorders the blocks")
+    bits, blocks = node.attribute("bits", 4), dims.ceildiv(inner, block_size)
+    if zero_points:
+        width = dims.ceildiv(blocks * bits, 8) if zero_points.dtype == uint8 else blocks
+        zero_points = ops.reshape(zero_points, (columns, width))
+    product = ops.matmul_n_bits(
+        ops.reshape(a, (*a.shape[:-1], inner)),
+        ops.reshape(node[1], (columns, blocks, block_size * bits // 8)),
+        ops.reshape(node[2], (columns, blocks)),
+        zero_points,
+        bits=bits,
+        block_size=block_size,
+        accuracy_level=node.attribute("accuracy_level", 0),
+    )
+    return biased(product, node.optional(5))
+
+
+@converts("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(node: OnnxNode) -> Value:
+    return ops.gather_block_quantized(
+        node[0],
+        node[1],
+        node[2],
+        node.optional(3),
+        gather_axis=node.axis(node[0].rank, 0, "gather_axis"),
+        quantize_axis=node.axis(node[0].rank, 1, "quantize_axis"),
+        block_size=node.attribute("block_size", 128),
+        bits=node.attribute("bits", 4),
+    )
+
+
+@converts("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(node: OnnxNode) -> Value:
+    product = integer_product(node[0], node[1], node.optional(4), node.optional(5), (node[2], node[3]))
+    return biased(ops.cast(product, node[2].dtype), node.optional(6))
+
+
+@converts("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(node: OnnxNode) -> Value:
+    a, scale, zero_point = ops.dynamic_quantize_linear(node[0])
+    return biased(integer_product(a, node[1], zero_point, node.optional(3), (scale, node[2])), node.optional(4))
+
+
+@converts("QGemm", domain=MICROSOFT)
+def q_gemm(node: OnnxNode) -> Value:
+    a = ops.transpose(node[0]) if node.flag("transA") else node[0]
+    b = ops.transpose(node[3]) if node.flag("transB") else node[3]
+    sums = biased(integer_product(a, b, node[2], node[5]), node.optional(6))
+    result = ops.cast(sums, float32) * (node[1] * node.attribute("alpha", 1.0) * node[4])
+    return quantized(result, node[7], node.optional(8), a.dtype) if node.has(7) else result
+
+
+@converts("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(node: OnnxNode) -> Sequence[Value]:
+    def weights(levels: Value, *parameters: Value) -> Value:
+        scale, zero_point = (ops.reshape(each, (each.shape[0], dims.product(each.shape[1:]), 1)) for each in parameters)
+        return ops.dequantize_linear(ops.transpose(levels, permutation=(0, 2, 1)), scale, zero_point)
+
+    matrices = weights(node[1], node[8], node[9]), weights(node[2], node[10], node[11])
+    return as_standard(node, "LSTM", node[0], *matrices, *node.inputs[3:8])
+
+
+def _operand(node: OnnxNode, first: int) -> Value:
+    """The numbers that three inputs stand for: levels, a scale and a zero point."""
+    return dequantized(node[first], node[first + 1], node.optional(first + 2))
+
+
+@converts("QLinearAdd", "QLinearMul", domain=MICROSOFT)
+def q_linear_binary(node: OnnxNode) -> Value:
+    combine = ops.add if node.op_type == "QLinearAdd" else ops.mul
+    return quantized(combine(_operand(node, 0), _operand(node, 3)), node[6], node.optional(7), node[0].dtype)
+
+
+@converts("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", domain=MICROSOFT)
+@converts("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MICROSOFT)
+def q_linear_unary(node: OnnxNode) -> Value:
+    input, op_type = _operand(node, 0), node.op_type.removeprefix("QLinear")
+    spatial = range(1, input.rank - 1)
+    if node.flag("channels_last"):
+        input = ops.transpose(input, permutation=(0, input.rank - 1, *spatial))
+    if op_type == "Softmax":  # Its axis is the last by default, whichever opset gives the axis its meaning.
+        axis = node.axis(input.rank, -1)
+        merged = (*input.shape[:axis], dims.product(input.shape[axis:]))
+        rows = ops.reshape(input, merged) if node.attribute("opset") < 13 else input
+        result = ops.reshape(ops.softmax(rows, axis), input.shape)
+    else:
+        (result,) = as_standard(node, op_type, input)
+    if node.flag("channels_last"):
+        result = ops.transpose(result, permutation=(0, *(axis + 1 for axis in spatial), 1))
+    return quantized(result, node[3], node.optional(4), node[0].dtype)
+
+
+@converts("QLinearConcat", domain=MICROSOFT)
+def q_linear_concat(node: OnnxNode) -> Value:
+    parts = [_operand(node, first) for first in range(2, len(node.inputs), 3)]
+    return quantized(ops.concat(parts, node.axis(node[2].rank)), node[0], node[1])
+
+
+@converts("QLinearWhere", domain=MICROSOFT)
+def q_linear_where(node: OnnxNode) -> Value:
+    return quantized(ops.select(node[0], _operand(node, 1), _operand(node, 4)), node[7], node[8])

@@ -1,0 +1,121 @@
+"""The standard operators of quantised models."""
+
+from collections.abc import Sequence
+
+from webnn import ops
+from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.operators.windows import window_options
+from webnn.importers.onnx.registry import MICROSOFT, converts
+from webnn.ir import Constant, DataType, Value
+from webnn.ir.types import float32, uint8
+
+
+def _zeros(like: Value, dtype: DataType) -> Value:
+    return ops.expand(Constant.of(0, dtype), like.shape)
+
+
+def _laid_out(node: OnnxNode, input: Value, scale: Value, zero_point: Value) -> tuple[Value, Value, list[int] | None]:
+    """The scale, zero point and block sizes of a node, in the form that `ops.quantize_linear` takes."""
+    if scale.type.size == 1:
+        return ops.reshape(scale, [1] * input.rank), ops.reshape(zero_point, [1] * input.rank), None
+    axis = node.axis(input.rank, 1)
+    if block_size := node.attribute("block_size", 0):
+        return scale, zero_point, [block_size if other == axis else 1 for other in range(input.rank)]
+    count, size = scale.type.size, input.shape[axis]
+    node.require((count - 1) * (count - size), "there are {} scales for an axis of {} elements", count, size)
+    return ops.along(scale, axis, input.rank), ops.along(zero_point, axis, input.rank), None
+
+
+@converts("QuantizeLinear")
+@converts("QuantizeLinear", domain=MICROSOFT)
+def quantize_linear(node: OnnxNode) -> Value:
+    input, scale = node[0], node[1]
+    zero_point = node.optional(2) or _zeros(scale, node.data_type("output_dtype", uint8))
+    if node.data_type("output_dtype", zero_point.dtype) != zero_point.dtype:
+        node.fail(f"output_dtype differs from the zero point's type, {zero_point.dtype}")
+    precision = node.data_type("precision", scale.dtype if scale.dtype == input.dtype else float32)
+    input, scale = ops.cast(input, precision), ops.cast(scale, precision)
+    scale, zero_point, block_sizes = _laid_out(node, input, scale, zero_point)
+    return ops.quantize_linear(input, scale, zero_point, block_sizes=block_sizes)
+
+
+@converts("DequantizeLinear")
+@converts("DequantizeLinear", domain=MICROSOFT)
+def dequantize_linear(node: OnnxNode) -> Value:
+    input, scale = node[0], node[1]
+    dtype = node.data_type("output_dtype", scale.dtype)
+    scale = scale if scale.dtype == dtype else ops.cast(scale, float32)
+    scale, zero_point, block_sizes = _laid_out(node, input, scale, node.optional(2) or _zeros(scale, input.dtype))
+    return ops.cast(ops.dequantize_linear(input, scale, zero_point, block_sizes=block_sizes), dtype)
+
+
+def quantized(input: Value, scale: Value, zero_point: Value | None, dtype: DataType = uint8) -> Value:
+    """`input` in levels of one scale. `dtype` is their type when there is no zero point to tell it."""
+    ones = [1] * input.rank
+    zero_point = zero_point or Constant.of(0, dtype)
+    return ops.quantize_linear(input, ops.reshape(ops.cast(scale, input.dtype), ones), ops.reshape(zero_point, ones))
+
+
+def dequantized(input: Value, scale: Value, zero_point: Value | None) -> Value:
+    """The numbers that `input` stands for, with one scale."""
+    ones = [1] * input.rank
+    zero_point = zero_point or input.like(0)
+    return ops.dequantize_linear(input, ops.reshape(scale, ones), ops.reshape(zero_point, ones))
+
+
+@converts("DynamicQuantizeLinear")
+def dynamic_quantize_linear(node: OnnxNode) -> Sequence[Value]:
+    return ops.dynamic_quantize_linear(node[0])
+
+
+def _single(parameter: Value) -> Value:
+    """A scalar, if `parameter` has just one element."""
+    return ops.reshape(parameter, []) if parameter.type.size == 1 else parameter
+
+
+def _by_row(parameter: Value) -> Value:
+    parameter = _single(parameter)
+    return ops.along(parameter, 0, 2) if parameter.rank == 1 else parameter
+
+
+def integer_product(
+    a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None, scales: Sequence[Value] = ()
+) -> Value:
+    """The int32 product, with NumPy's treatment of vectors; or with the `scales` of `a` and `b`, the float32 one."""
+    rows, columns = ops.along(a, 1, 2) if a.rank == 1 else a, ops.along(b, 0, 2) if b.rank == 1 else b
+    sums = ops.matmul_integer(
+        rows, columns, a_zero_point and _by_row(a_zero_point), b_zero_point and _single(b_zero_point)
+    )
+    if scales:
+        a_scale, b_scale = (ops.cast(scale, float32) for scale in scales)
+        sums = ops.cast(sums, float32) * (_by_row(a_scale) * _single(b_scale))
+    return ops.reshape(sums, (*sums.shape[:-2], *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ())))
+
+
+@converts("MatMulInteger")
+def matmul_integer(node: OnnxNode) -> Value:
+    return integer_product(node[0], node[1], node.optional(2), node.optional(3))
+
+
+@converts("QLinearMatMul")
+def q_linear_matmul(node: OnnxNode) -> Value:
+    return quantized(integer_product(node[0], node[3], node[2], node[5], (node[1], node[4])), node[6], node[7])
+
+
+def _integer_convolution(node: OnnxNode, input: Value, filter: Value, *zero_points: Value | None) -> Value:
+    window = window_options(node, input.shape[2:], filter.shape[2:])
+    singles = (zero_point and _single(zero_point) for zero_point in zero_points)
+    return ops.convolution_integer(input, filter, *singles, **window, groups=node.attribute("group", 1))
+
+
+@converts("ConvInteger")
+def conv_integer(node: OnnxNode) -> Value:
+    return _integer_convolution(node, node[0], node[1], node.optional(2), node.optional(3))
+
+
+@converts("QLinearConv")
+def q_linear_conv(node: OnnxNode) -> Value:
+    sums = _integer_convolution(node, node[0], node[3], node[2], node[5])
+    if bias := node.optional(8):
+        sums += ops.along(bias, 1, sums.rank)
+    return quantized(ops.cast(sums, float32) * ops.along(node[1] * node[4], 1, sums.rank), node[6], node[7])
