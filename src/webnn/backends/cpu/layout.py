@@ -6,14 +6,12 @@ from typing import Any, TypeVar
 from webnn import ops
 from webnn.backends.cpu import templates
 from webnn.backends.cpu.clusters import is_elementwise
+from webnn.backends.cpu.templates.convolution import padded_beforehand
 from webnn.ir import Checker, Node, Results, TensorType, Value, copy, operator, rule
 from webnn.ir.types import ANY
 from webnn.ops.decomposition import decomposes
 
 T = TypeVar("T")
-
-# A convolution with fewer channels reads a whole row of its window as one run, which needs the padding in memory.
-FEW_CHANNELS = 16
 
 
 @operator(input=ANY)
@@ -51,12 +49,13 @@ def convolve_channels_last(node: Node) -> Results | None:
     input = node["input"]
     if not node["channels_last"]:
         return channels_first(*copy(node, input=_last(input, input.rank), channels_last=True))
+    if input.shape[-1] != (channels := node["filter"].shape[1] * node["groups"]):
+        return copy(node, input=ops.reshape(input, (*input.shape[:-1], channels)))
     if node.operator is ops.convolution_integer:
         return None
     if node["bias"] is not None:
         return copy(node, bias=None)[0] + node["bias"]
-    if node["groups"] == 1 and input.shape[-1] < FEW_CHANNELS and node["padding"][-1] != (0, 0):
-        padded = ops.pad(input, *zip((0, 0), *node["padding"], (0, 0)))
+    if padded := padded_beforehand(node, input, input.like(0)):
         return copy(node, input=padded, padding=[(0, 0)] * len(node["padding"]))
     return None
 

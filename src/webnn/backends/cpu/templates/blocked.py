@@ -227,15 +227,15 @@ def _packed(site: Site, tile: BlockTile, parameters: Array) -> Packed:
 def _left(site: Site, tile: BlockTile, row: Dim, rows: Dim, blocks: int) -> Rows:
     plan, a = site.plan, site.node["a"]
     view = site.rows(a)
-    offset = view.at([*unflatten(row, a.shape[:-1]), 0])
     if not tile.in_bytes:
-        return Rows(view.buffer, offset, 1, blocks)
+        return Rows.over(a.shape[:-1], lambda index, line: Rows(view.buffer, view.at([*index, 0]), 1, blocks, line))
     if (key := (a, (tile.block, tile.bits, tile.has_zero_points))) not in site.copies:
         site.copies[key] = plan.allocate(int8, rows * blocks * tile.row_bytes)
         layout = blocks * tile.block // tile.group, tile.group, 8 // tile.bits
         sum_factor = -1 if tile.has_zero_points else -(1 << tile.bits - 1)
+        offset = view.at([*unflatten(row, a.shape[:-1]), 0])
         plan.launch(QuantizeRows(view.buffer, offset, rows, site.copies[key], *layout, sum_factor))
-    return Rows(site.copies[key], row * blocks * tile.row_bytes, 1, blocks)
+    return Rows(site.copies[key], row * blocks * tile.row_bytes, 1, blocks, rows)
 
 
 def lower(site: Site) -> None:

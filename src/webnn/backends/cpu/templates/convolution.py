@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
+from webnn import ops
 from webnn.backends.cpu.buffers import Buffer, View
 from webnn.backends.cpu.templates import depthwise, winograd
 from webnn.backends.cpu.templates.formats import format_for
 from webnn.backends.cpu.templates.product import RUN, STEP, Packed, Product, Rows, Staged, Weights, counters
 from webnn.backends.cpu.templates.site import FLOATS, Site, known_array, unflatten
 from webnn.backends.cpu.templates.tile import Tile
-from webnn.ir import Constant, Dim, Node, dims
+from webnn.ir import Constant, Dim, Node, Value, dims
 from webnn.ir.types import float32
+
+_FEW_CHANNELS = 12
 
 
 def takes(node: Node) -> bool:
@@ -19,27 +24,33 @@ def takes(node: Node) -> bool:
 
 
 def has_fixed_filter(node: Node) -> bool:
-    channels = node["input"].shape[-1 if node["channels_last"] else 1]
-    return all(isinstance(size, int) and size > 0 for size in (channels, *node["filter"].shape))
+    return all(isinstance(size, int) and size > 0 for size in node["filter"].shape)
 
 
 def is_depthwise(node: Node) -> bool:
     return bool(node["filter"].shape[:2] == (node["groups"], 1) and node["groups"] > 1)
 
 
-def window_rows(node: Node, input: View, group: Dim, row: Dim, padding: Buffer, depth: int) -> Rows:
+def padded_beforehand(node: Node, input: Value, fill: Value) -> Value | None:
+    """With few channels, a row of the window is better read as one run, which needs the padding in memory."""
+    if node["groups"] > 1 or not dims.at_most(input.shape[-1], _FEW_CHANNELS) or node["padding"][-1] == (0, 0):
+        return None
+    widths = zip((0, 0), *node["padding"], (0, 0))
+    return ops.pad(input, *widths) if input.dtype.is_float else ops.pad(input ^ fill, *widths) ^ fill
+
+
+def _windows(node: Node, input: View, group: Dim, padding: Buffer, depth: int, index: list[Dim], line: Dim) -> Rows:
     """Each output position as a row, whose runs are the taps of its window."""
     _, channels, *window = node["filter"].shape
     if node["padding"][-1] == (0, 0) and node["dilations"][-1] == 1 and input.strides[-2] == channels:
         channels, window[-1] = channels * window[-1], 1
-    runs = dims.product(window)
-    sample, *place = unflatten(row, node.output.shape[:-1])
+    runs, (sample, *place) = dims.product(window), index
     taps = unflatten(0 if runs == 1 else dims.counter(RUN, runs), tuple(window))
     options = zip(place, taps, node["strides"], node["dilations"], node["padding"])
     positions = [at * stride + tap * dilation - before for at, tap, stride, dilation, (before, _) in options]
     limits = [(at, size) for at, size, widths in zip(positions, input.shape[1:], node["padding"]) if widths != (0, 0)]
     offset = input.at([sample, *positions, group * channels])
-    return Rows(input.buffer, offset, runs, channels // depth, tuple(limits), padding if limits else None)
+    return Rows(input.buffer, offset, runs, channels // depth, line, tuple(limits), padding if limits else None)
 
 
 def lower(site: Site) -> None:
@@ -66,6 +77,7 @@ def lower(site: Site) -> None:
         buffer = site.transposed(filter, [*range(2, filter.rank), 1, 0])
         right = Staged(buffer, dims.counter(STEP, steps) * features + group * columns, steps, columns, tile)
     fill = node.arguments.get("fill") or Constant(np.zeros(channels * window[-1], input.dtype.numpy))
-    left = window_rows(node, site.rows(input), group, row, site.transposed(fill, [0]), format.depth)
+    windows = partial(_windows, node, site.rows(input), group, site.transposed(fill, [0]), format.depth)
+    left = Rows.over(node.output.shape[:-1], windows)
     epilogue = site.epilogue(row, group * columns + column)
     plan.launch(Product(tile, groups, rows, columns, left, right, epilogue, plan.target.l2_bytes, plan.threads))

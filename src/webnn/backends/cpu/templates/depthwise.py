@@ -3,46 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
 
 from webnn.backends.cpu.buffers import Buffer, View
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.templates.site import COLUMN, Epilogue, Site, unflatten
 from webnn.ir import Dim, Shape, dims
-from webnn.ir.types import float32
+from webnn.ir.types import float32, uint64
 
 _LINE, _X, _TAP = "line#", "x#", "tap#"
-_MOST_UNROLLED_TAPS = 25
+_MOST_UNROLLED_TAPS = 9
+_STRIPS_AN_ITEM = 32
+_LONGEST_EPILOGUE = 20
 
 
 @dataclass(frozen=True)
 class Depthwise(Kernel):
-    """An item is a strip of neighbouring outputs, which share their loads. Taps in the padding read from `zeros`."""
+    """Computes strips of neighbouring outputs, which share their loads. An item is a few strips of one line."""
 
     input: View
     filter: Buffer
     """[*window, channel]"""
     zeros: Buffer
+    """Stands in for the padding, and is as long as a strip's reach."""
     output_shape: Shape
     window: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
-    padding: tuple[Dim, ...]
+    padding: tuple[tuple[Dim, Dim], ...]
     strip: int
     lanes: int
     epilogue: Epilogue
 
     @property
+    def pieces(self) -> Dim:
+        return dims.ceildiv(self.output_shape[-2], _STRIPS_AN_ITEM * self.strip)
+
+    @property
     def items(self) -> Dim:
-        return dims.product(self.output_shape[:-2]) * dims.ceildiv(self.output_shape[-2], self.strip)
+        return dims.product(self.output_shape[:-2]) * self.pieces
 
     @property
     def cost(self) -> Dim:
-        vectors = self.items * self.strip * dims.ceildiv(self.output_shape[-1], self.lanes)
+        vectors = dims.product(self.output_shape[:-1]) * dims.ceildiv(self.output_shape[-1], self.lanes)
         return vectors * (math.prod(self.window) + self.epilogue.weight)
 
     @property
@@ -50,67 +56,83 @@ class Depthwise(Kernel):
         return "float32", dims.product(self.output_shape) * math.prod(self.window)
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        width, channels = (k.size(size) for size in self.output_shape[-2:])
-        strips = k.size(dims.ceildiv(self.output_shape[-2], self.strip))
-        *outer_window, taps = self.window
+        width, pieces = k.size(self.output_shape[-2]), k.size(self.pieces)
         for item in k.loop(begin, end):
-            line, left = item // strips, item % strips * self.strip
-            for channel, mask in k.vector_loop(channels, self.lanes):
-                sums = [k.variable(k.constant(0, float32, self.lanes)) for _ in range(self.strip)]
-                rows = math.prod(outer_window)
-                tap_rows: Iterable[Index] = range(rows) if rows * taps <= _MOST_UNROLLED_TAPS else k.loop(rows)
-                for tap_row in tap_rows:
-                    weights = k.buffer(self.filter) + tap_row * taps * channels + channel
-                    loaded: dict[int, Reg] = {}
-                    for tap in range(taps):
-                        weight = weights.load(tap * channels, self.lanes, mask)
-                        for number, total in enumerate(sums):
-                            reach = number * self.strides[-1] + tap * self.dilations[-1]
-                            if reach not in loaded:
-                                source = self._source(k, {_LINE: line, _X: left, _TAP: tap_row}, reach)
-                                loaded[reach] = source.load(channel, self.lanes, mask)
-                            total.value = k.fma(loaded[reach], weight, total.value)
-                for number, total in enumerate(sums):
-                    with k.when(self.output_shape[-2] % self.strip == 0 or left + number < width):
-                        self.epilogue.finish(k, {_LINE: line, _X: left + number, COLUMN: channel}, total.value, mask)
+            line, first = item // pieces, item % pieces * (_STRIPS_AN_ITEM * self.strip)
+            last = k.min(first + _STRIPS_AN_ITEM * self.strip, width)
+            for fits in k.branches(width >= self.strip):
+                strip = self.strip if fits else 1
+                for left in k.loop(first, last, strip):
+                    # The last strip of a line overlaps the one before, so that none reaches past the end.
+                    self._strip(k, line, k.min(left, width - strip), strip)
 
-    def _source(self, k: KernelEmitter, bound: dict[str, Index], reach: int) -> Pointer:
+    def _strip(self, k: KernelEmitter, line: Reg, left: Reg, strip: int) -> None:
+        channels, rows, taps = k.size(self.output_shape[-1]), math.prod(self.window[:-1]), self.window[-1]
+        for channel, mask in k.vector_loop(channels, self.lanes):
+            sums = [k.variable(k.constant(0, float32, self.lanes)) for _ in range(strip)]
+            tap_rows: Iterable[Index] = range(rows) if rows * taps <= _MOST_UNROLLED_TAPS else k.loop(rows)
+            for tap_row in tap_rows:
+                weights = k.buffer(self.filter) + channel + tap_row * taps * channels
+                pixels = self._pixels(k, {_LINE: line, _X: left, _TAP: tap_row}, strip, channel, mask)
+                for tap in range(taps):
+                    weight = weights.load(tap * channels, self.lanes, mask)
+                    for number, total in enumerate(sums):
+                        pixel = pixels(number * self.strides[-1] + tap * self.dilations[-1])
+                        total.value = k.fma(pixel, weight, total.value)
+            for number, total in enumerate(sums):
+                self.epilogue.finish(k, {_LINE: line, _X: left + number, COLUMN: channel}, total.value, mask)
+
+    def _pixels(
+        self, k: KernelEmitter, bound: dict[str, Index], strip: int, channel: Index, mask: Reg | None
+    ) -> Callable[[int], Reg]:
+        """Loads the pixels of one row of a strip's windows, by their distance from the first."""
         sample, *place = unflatten(dims.named(_LINE), self.output_shape[:-2])
         taps = unflatten(dims.counter(_TAP, math.prod(self.window[:-1])), self.window[:-1])
-        reaches = [*(tap * dilation for tap, dilation in zip(taps, self.dilations)), reach]
-        options = zip([*place, dims.named(_X)], self.strides, reaches, self.padding)
-        positions = [at * stride + extra - before for at, stride, extra, before in options]
-        source = k.buffer(self.input.buffer) + k.size(self.input.at([sample, *positions, 0]), bound)
-        for at, size in zip(positions, self.input.shape[1:]):
-            position = k.index(k.size(at, bound))
-            source = k.select_pointer((position >= 0) & (position < k.size(size)), source, k.buffer(self.zeros))
-        return source
+        options = zip([*place, dims.named(_X)], self.strides, [*taps, 0], self.dilations, self.padding)
+        *outer, x = (at * stride + tap * dilation - before for at, stride, tap, dilation, (before, _) in options)
+
+        def unless_outside(position: Dim, size: Dim, pointer: Pointer) -> Pointer:
+            is_inside = k.index(k.size(position, bound)).to(uint64) < k.index(k.size(size)).to(uint64)
+            return k.select_pointer(is_inside, pointer, k.buffer(self.zeros))
+
+        row = k.buffer(self.input.buffer) + k.size(self.input.at([sample, *outer, x, 0]), bound)
+        for position, size in zip(outer, self.input.shape[1:]):
+            row = unless_outside(position, size, row)
+        (before, after), step = self.padding[-1], k.size(self.input.strides[-2])
+        farthest = _reach(strip, self.strides[-1], self.window[-1], self.dilations[-1]) - 1
+
+        @cache
+        def pixel(distance: int) -> Reg:
+            if dims.at_most(before, distance) and dims.at_most(after, farthest - distance):
+                return (row + channel).load(distance * step, self.lanes, mask)
+            return unless_outside(x + distance, self.input.shape[-2], row + distance * step).load(
+                channel, self.lanes, mask
+            )
+
+        return pixel
 
 
-def _strip(width: Dim, choices: Sequence[int]) -> int:
+def _reach(strip: int, stride: int, taps: int, dilation: int) -> int:
+    return (strip - 1) * stride + (taps - 1) * dilation + 1
+
+
+def _best_strip(width: Dim, longest: int) -> int:
     if not isinstance(width, int):
-        return choices[len(choices) // 2]
-    return min(choices, key=lambda strip: -(-width // strip) * (strip + 1))
+        return max(longest * 3 // 4, 1)
+    return min(range(1, min(longest, width) + 1), key=lambda strip: -(-width // strip) * (strip + 1))
 
 
 def lower(site: Site) -> None:
     plan, node = site.plan, site.node
-    shape, filter = node.output.shape, node["filter"]
-    input, weights = site.rows(node["input"]), site.transposed(filter, [*range(2, filter.rank), 1, 0])
+    shape, (channels, _, *window) = node.output.shape, node["filter"].shape
+    input = site.rows(node["input"])
+    input = input if input.strides[-2] == channels or input.shape[-2] == 1 else site.fuser.dense(node["input"])
+    input = replace(input, strides=(*input.strides[:-2], channels, 1))
+    weights = site.transposed(node["filter"], [*range(2, len(shape)), 1, 0])
     row = dims.counter(_LINE, dims.product(shape[:-2])) * shape[-2] + dims.counter(_X, shape[-2])
-    epilogue = site.epilogue(row, dims.counter(COLUMN, shape[-1]))
-    longest = plan.target.registers // (8 if epilogue.is_heavy else 4)
-    kernel = Depthwise(
-        input,
-        weights,
-        plan.constant(np.zeros(filter.shape[0], np.float32)),
-        shape,
-        filter.shape[2:],
-        node["strides"],
-        node["dilations"],
-        tuple(before for before, _ in node["padding"]),
-        _strip(shape[-2], range(1, longest + 1)),
-        plan.target.lanes(float32),
-        epilogue,
-    )
-    plan.launch(kernel)
+    epilogue = site.epilogue(row, dims.counter(COLUMN, channels))
+    strip = _best_strip(shape[-2], plan.target.registers // (8 if epilogue.weight > _LONGEST_EPILOGUE else 4))
+    strides, dilations = node["strides"], node["dilations"]
+    zeros = plan.packed(float32, _reach(strip, strides[-1], window[-1], dilations[-1]) * channels, lambda room: None)
+    geometry = shape, tuple(window), strides, dilations, node["padding"]
+    plan.launch(Depthwise(input, weights, zeros, *geometry, strip, plan.target.lanes(float32), epilogue))

@@ -29,8 +29,7 @@ def lower(site: Site) -> None:
     varying = max((axis + 1 for axis, size in enumerate(b.shape[:-2], len(outer) + 2 - b.rank) if size != 1), default=0)
     batches, rows = dims.product(leading[:varying]), dims.product(leading[varying:])
     batch, row, column = counters(batches, rows, columns)
-    *place, line = *unflatten(batch, outer[:varying]), *unflatten(row, tuple(leading[varying:]))
-    matrix = broadcast_index(place, b.shape[:-2], outer)
+    matrix = broadcast_index([*unflatten(batch, outer[:varying]), *[0] * len(outer[varying:])], b.shape[:-2], outer)
     array = known_array(b)
     format = format_for(a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
@@ -42,6 +41,11 @@ def lower(site: Site) -> None:
     else:
         view = site.rows(b)
         right = Staged(view.buffer, view.at([*matrix, dims.counter(STEP, steps), 0]), steps, columns, tile)
-    source = Rows(left.buffer, left.at([*broadcast_index(place, a.shape[:-2], outer), line, 0]), 1, steps)
+
+    def rows_at(index: list[Dim], line: Dim) -> Rows:
+        place = broadcast_index([*unflatten(batch, outer[:varying]), *index[:-1]], a.shape[:-2], outer)
+        return Rows(left.buffer, left.at([*place, index[-1], 0]), 1, steps, line)
+
+    source = Rows.over(tuple(leading[varying:]), rows_at)
     epilogue = site.epilogue(batch * rows + row, column)
     plan.launch(Product(tile, batches, rows, columns, source, right, epilogue, plan.target.l2_bytes, plan.threads))

@@ -61,6 +61,8 @@ def _convolve(node: Node, input: Value, filter: Array, fill: Value) -> Value:
         filter = np.pad(filter, [(0, 0), (0, missing), *[(0, 0)] * (filter.ndim - 2)])
         input = ops.reshape(grouped, (*input.shape[:-1], groups * filter.shape[1]))
     window = {name: node[name] for name in ("strides", "dilations", "padding", "groups")}
+    if padded := convolution.padded_beforehand(node, input, fill):
+        input, window["padding"] = padded, [(0, 0)] * len(node["padding"])
     return narrow_convolution(input, Constant(filter), ops.expand(fill, [filter.shape[1] * filter.shape[-1]]), **window)
 
 

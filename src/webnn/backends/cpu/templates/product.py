@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -11,27 +11,39 @@ from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.plan import Plan
-from webnn.backends.cpu.templates.site import COLUMN, Epilogue
+from webnn.backends.cpu.templates.site import COLUMN, Epilogue, unflatten
 from webnn.backends.cpu.templates.tile import Tile, even_split
-from webnn.ir import Array, Dim, Symbolic, dims
-from webnn.ir.types import int64, uint8
+from webnn.ir import Array, Dim, Shape, Symbolic, dims
+from webnn.ir.types import int64, uint8, uint64
 
-BATCH, ROW, RUN, STEP = "batch#", "row#", "run#", "step#"
+BATCH, LINE, ROW, RUN, STEP = "batch#", "line#", "row#", "run#", "step#"
 _ROWS_A_BLOCK = 128  # Enough that fetching a panel costs little beside using it.
-_TABLE_LANES = 4
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The left operand. `offset` and `limits` depend on the counters BATCH, ROW and RUN."""
+    """The left operand. `offset` and `limits` depend on the counters BATCH, LINE, ROW (within the line) and RUN."""
 
     buffer: Buffer
     offset: Dim
     runs: Dim
     steps: Dim
+    line: Dim
+    """Rows come in lines of this many, along which no address needs a division."""
     limits: tuple[tuple[Dim, Dim], ...] = ()
     """(position, size) pairs. A run with a position outside [0, size) lies in the padding."""
     padding: Buffer | None = None
+
+    @staticmethod
+    def over(shape: Shape, at: Callable[[list[Dim], Dim], Rows]) -> Rows:
+        """Rows that stand for the indices of `shape`. `at` describes them, given the index and the line's length."""
+        count = dims.product(shape)
+        flat = at(unflatten(dims.counter(ROW, count), shape), count)
+        terms = dims.terms_of(flat.offset)
+        if not flat.limits and not any(ROW in atom.names and atom.kind != "name" for term in terms for atom in term):
+            return flat
+        line = unflatten(dims.counter(LINE, dims.product(shape[:-1])), shape[:-1])
+        return at([*line, dims.counter(ROW, shape[-1])], shape[-1])
 
 
 class Weights(Protocol):
@@ -162,7 +174,7 @@ class Product(Kernel):
 
     @property
     def _table_stride(self) -> int:
-        return -(-(self.most_tiles_a_block + 1) * self.tile.height // 8) * 8
+        return (self.most_tiles_a_block * self.tile.height // 8 + 2) * 8
 
     @property
     def scratch_bytes(self) -> Dim:
@@ -184,7 +196,7 @@ class Product(Kernel):
             first_tile, end_tile = block * tiles // blocks, (block + 1) * tiles // blocks
             first_row = top_of(first_tile)
             with k.when(True) if is_staged else k.unless_prepared(item // panels):
-                self._fill_table(k, table, batch, first_row, top_of(end_tile) + tile.height)
+                self._fill_table(k, table, batch, first_row, top_of(end_tile))
             panel = self.right.panel(k, batch, number, k.scratch).of(uint8)
 
             # Each tile prefetches its share of the next panel.
@@ -202,17 +214,22 @@ class Product(Kernel):
                         self.epilogue.finish(k, bound, sums.load(row * tile.width + at, tile.lanes, None), mask)
 
     def _fill_table(self, k: KernelEmitter, table: Pointer, batch: Index, first_row: Reg, end_row: Reg) -> None:
-        left = self.left
-        for position in k.loop(0, end_row - first_row, _TABLE_LANES):
-            row = k.min(k.vector(range(_TABLE_LANES), int64) + (first_row + position), k.size(self.rows) - 1)
+        left, lanes = self.left, k.target.lanes(int64)
+        length, is_one_line = k.size(left.line), left.line == self.rows
+        for line in [0] if is_one_line else k.loop(first_row // length, (end_row - 1) // length + 1):
+            first, end = k.max(first_row - line * length, 0), k.min(end_row - line * length, length)
             for run in k.loop(k.size(left.runs)):
-                bound = {BATCH: batch, ROW: row, RUN: run}
-                address = k.buffer(left.buffer).address + k.size(left.offset * left.buffer.dtype.itemsize, bound)
-                for at, size in left.limits:
-                    assert left.padding
-                    place = k.index(k.size(at, bound))
-                    address = k.select((place >= 0) & (place < k.size(size)), address, k.buffer(left.padding).address)
-                table.store(address.spread(_TABLE_LANES), run * self._table_stride + position)
+                for row in k.loop(first, end, lanes):
+                    bound = {BATCH: batch, LINE: line, ROW: k.vector(range(lanes), int64) + row, RUN: run}
+                    address = k.buffer(left.buffer).address + k.size(left.offset * left.buffer.dtype.itemsize, bound)
+                    for at, size in left.limits:
+                        assert left.padding
+                        is_inside = k.index(k.size(at, bound)).to(uint64) < k.index(k.size(size)).to(uint64)
+                        address = k.select(is_inside, address, k.buffer(left.padding).address)
+                    (table + run * self._table_stride + (line * length - first_row)).store(address.spread(lanes), row)
+        # A tile may be one taller than its rows.
+        for run in k.loop(k.size(left.runs)):
+            (table + run * self._table_stride)[end_row - first_row] = table[run * self._table_stride]
 
 
 def panel_vectors(

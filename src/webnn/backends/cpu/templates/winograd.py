@@ -28,7 +28,7 @@ _POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook
 _SAMPLE, _Y, _X = "sample#", "y#", "x#"
 _LEAST_CHANNELS = 16
 _MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
-_TYPICAL_SIZE = 64
+_TYPICAL_IMAGE_SIDE = 320
 _SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
 
 
@@ -38,12 +38,14 @@ def best_size(node: Node, plan: Plan) -> int | None:
     is_plain = window == [3, 3] and node["strides"] == node["dilations"] == (1, 1) and node["groups"] == 1
     if not is_plain or min(features, channels) < _LEAST_CHANNELS or known_array(node["filter"]) is None:
         return None
-    samples, *image = (size if isinstance(size, int) else None for size in node.output.shape[:-1])
+    samples, *image, _ = node.output.shape
+    samples = dims.evaluate(samples, dict.fromkeys(dims.names_in([samples]), 1))
+    extents = [dims.evaluate(extent, dict.fromkeys(dims.names_in(image), _TYPICAL_IMAGE_SIDE)) for extent in image]
     lanes = plan.target.lanes(float32)
 
     def cycles(size: int | None) -> float:
         points = (size + 2) ** 2 if size else 9
-        patches = (samples or 1) * math.prod(-(-(extent or _TYPICAL_SIZE) // (size or 1)) for extent in image)
+        patches = max(samples * math.prod(-(-extent // (size or 1)) for extent in extents), 1)
         products = patches * points * channels * features / (2 * lanes * plan.threads)
         transforms = patches * points * (channels + features) * 4 / (lanes * plan.threads) if size else 0
         return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
