@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.samples import floats, levels
-from support.single_nodes import Fed, assert_matches_onnx_runtime
+from support.single_nodes import Fed, assert_gives, assert_matches_onnx_runtime, run_onnx_runtime, single_node
 
 pytestmark = pytest.mark.full
 
@@ -179,3 +179,26 @@ def test_fused_activations(activation, parameters):
     assert_matches_onnx_runtime("com.microsoft.FusedConv", *inputs, **options)
     options = {"activation": activation, **dict(zip(["activation_alpha", "activation_beta"], parameters))}
     assert_matches_onnx_runtime("com.microsoft.FusedGemm", fed(2, 4), floats(3, 4), floats(3), transB=1, **options)
+
+
+@pytest.mark.parametrize("packed", [2, 3])
+def test_packed_projections_mean_what_separate_ones_do(packed):
+    separate = [floats(2, 3, 8, seed=seed) for seed in range(3)]
+    expected = run_onnx_runtime(*single_node("com.microsoft.MultiHeadAttention", *map(Fed, separate), num_heads=2))
+    stacked = np.stack([part.reshape(2, 3, 2, 4) for part in separate[-packed:]], 3)
+    inputs = map(Fed, [*separate[:-packed], stacked])
+    assert_gives(*single_node("com.microsoft.MultiHeadAttention", *inputs, num_heads=2), expected)
+
+
+def test_a_partly_filled_buffer_means_what_a_shorter_past_does():
+    new, pasts = [fed(2, 3, 8, seed=seed) for seed in range(3)], caches(2, 2, 2, 4)
+    options = {"num_heads": 2, "unidirectional": 1, "outputs": 3}
+    inputs = *new, None, MASKS["by key"](5), None
+    result, *presents = run_onnx_runtime(*single_node("com.microsoft.MultiHeadAttention", *inputs, *pasts, **options))
+
+    def buffer(cache, filler):
+        return np.pad(cache, [(0, 0), (0, 0), (0, 7 - cache.shape[2]), (0, 0)], constant_values=filler)
+
+    inputs = *inputs, *(Fed(buffer(past.array, np.nan)) for past in pasts), Fed(np.int32([2]))
+    expected = [result, *(buffer(present, 0) for present in presents)]
+    assert_gives(*single_node("com.microsoft.MultiHeadAttention", *inputs, **options), expected)

@@ -7,9 +7,10 @@ from typing import Any
 from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
+from webnn.importers.shaping import widened
 from webnn.importers.static import as_tensor
 from webnn.ir import Dim, Value
-from webnn.ir.types import boolean, float32, float64, int64
+from webnn.ir.types import boolean, float64, int64
 
 _SWAP_HEADS_AND_POSITIONS = (0, 2, 1, 3)
 
@@ -42,7 +43,7 @@ def attention_stages(query: Value, key: Value, mask: Value | None, **options: An
     """The scores that a model may ask for as an output, computed in at least float32."""
 
     def wide(value: Any) -> Any:
-        return ops.cast(value, float32) if isinstance(value, Value) and value.dtype.bits == 16 else value
+        return widened(value) if isinstance(value, Value) else value
 
     stages = ops.attention_stages(wide(query), wide(key), wide(mask), **{k: wide(v) for k, v in options.items()})
     return [ops.cast(stage, query.dtype) for stage in stages]

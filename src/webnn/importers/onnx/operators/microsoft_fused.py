@@ -6,7 +6,8 @@ from dataclasses import replace
 import onnx
 
 from webnn import ops
-from webnn.importers.onnx.node import Item, OnnxNode
+from webnn.importers.onnx.containers import Item
+from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import MICROSOFT, converts, find_converter
 from webnn.ir import Value
 from webnn.ir.types import float32, int32
@@ -95,7 +96,7 @@ def fused_matmul(node: OnnxNode) -> Value:
         return ops.transpose(input, permutation=order)
 
     (product,) = as_standard(node, "MatMul", arranged(node[0], "A"), arranged(node[1], "B"))
-    return product * node.attribute("alpha", 1.0)
+    return product * float(node.attribute("alpha", 1.0))
 
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {

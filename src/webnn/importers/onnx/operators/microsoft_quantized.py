@@ -9,6 +9,7 @@ from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.microsoft_fused import as_standard, biased
 from webnn.importers.onnx.operators.quantized import dequantized, integer_product, quantized
 from webnn.importers.onnx.registry import MICROSOFT, converts
+from webnn.importers.shaping import move_axis
 from webnn.ir import Value, dims
 from webnn.ir.types import float32, uint8
 
@@ -99,9 +100,8 @@ def q_linear_binary(node: OnnxNode) -> Value:
 @converts("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MICROSOFT)
 def q_linear_unary(node: OnnxNode) -> Value:
     input, op_type = _operand(node, 0), node.op_type.removeprefix("QLinear")
-    spatial = range(1, input.rank - 1)
     if node.flag("channels_last"):
-        input = ops.transpose(input, permutation=(0, input.rank - 1, *spatial))
+        input = move_axis(input, input.rank - 1, 1)
     if op_type == "Softmax":  # Its axis is the last by default, whichever opset gives the axis its meaning.
         axis = node.axis(input.rank, -1)
         merged = (*input.shape[:axis], dims.product(input.shape[axis:]))
@@ -110,7 +110,7 @@ def q_linear_unary(node: OnnxNode) -> Value:
     else:
         (result,) = as_standard(node, op_type, input)
     if node.flag("channels_last"):
-        result = ops.transpose(result, permutation=(0, *(axis + 1 for axis in spatial), 1))
+        result = move_axis(result, 1, result.rank - 1)
     return quantized(result, node[3], node.optional(4), node[0].dtype)
 
 

@@ -6,12 +6,9 @@ from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.windows import window_options
 from webnn.importers.onnx.registry import MICROSOFT, converts
+from webnn.importers.shaping import filled
 from webnn.ir import Constant, DataType, Value
 from webnn.ir.types import float32, uint8
-
-
-def _zeros(like: Value, dtype: DataType) -> Value:
-    return ops.expand(Constant.of(0, dtype), like.shape)
 
 
 def _laid_out(node: OnnxNode, input: Value, scale: Value, zero_point: Value) -> tuple[Value, Value, list[int] | None]:
@@ -30,7 +27,7 @@ def _laid_out(node: OnnxNode, input: Value, scale: Value, zero_point: Value) -> 
 @converts("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(node: OnnxNode) -> Value:
     input, scale = node[0], node[1]
-    zero_point = node.optional(2) or _zeros(scale, node.data_type("output_dtype", uint8))
+    zero_point = node.optional(2) or filled(0, node.data_type("output_dtype", uint8), scale.shape)
     if node.data_type("output_dtype", zero_point.dtype) != zero_point.dtype:
         node.fail(f"output_dtype differs from the zero point's type, {zero_point.dtype}")
     precision = node.data_type("precision", scale.dtype if scale.dtype == input.dtype else float32)
@@ -45,7 +42,9 @@ def dequantize_linear(node: OnnxNode) -> Value:
     input, scale = node[0], node[1]
     dtype = node.data_type("output_dtype", scale.dtype)
     scale = scale if scale.dtype == dtype else ops.cast(scale, float32)
-    scale, zero_point, block_sizes = _laid_out(node, input, scale, node.optional(2) or _zeros(scale, input.dtype))
+    scale, zero_point, block_sizes = _laid_out(
+        node, input, scale, node.optional(2) or filled(0, input.dtype, scale.shape)
+    )
     return ops.cast(ops.dequantize_linear(input, scale, zero_point, block_sizes=block_sizes), dtype)
 
 

@@ -21,7 +21,7 @@ def _entries(vector: Value, positions: Sequence[int]) -> Value:
 
 def _scaled_size(size: Dim, scale: Value, offset: float = 0) -> Dim:
     if isinstance(scale, Constant) and not offset:
-        numerator, denominator = scale.array.item().as_integer_ratio()
+        numerator, denominator = float(scale.array.item()).as_integer_ratio()
         if denominator <= _EXACT_DENOMINATOR:
             return size * numerator // denominator
     scaled = ops.cast(ops.size_as(size, float32) * ops.reshape(scale, []) + offset, int64)

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.windows import Window, window_options
 from webnn.importers.onnx.registry import MICROSOFT, converts
+from webnn.importers.shaping import move_axis
 from webnn.importers.static import as_scalar
 from webnn.ir import Dim, Value, dims
 from webnn.ir.types import float32, float64, int32, int64
@@ -17,7 +18,7 @@ from webnn.ir.types import float32, float64, int32, int64
 class _Tap(NamedTuple):
     """On one axis: a pixel near each point, and its weight."""
 
-    index: Value
+    pixel: Value
     weight: Value
 
 
@@ -41,32 +42,31 @@ def _taps(position: Value, mode: str = "linear") -> list[_Tap]:
 
 
 def _zero_outside(tap: _Tap, size: Dim) -> _Tap:
-    return _Tap(tap.index, ops.select((tap.index >= 0) & (tap.index < as_scalar(size)), tap.weight, tap.weight.like(0)))
+    return _Tap(tap.pixel, ops.select((tap.pixel >= 0) & (tap.pixel < as_scalar(size)), tap.weight, tap.weight.like(0)))
 
 
 def _reflected(tap: _Tap, size: Dim, about_centers: bool) -> _Tap:
     edge = 0 if about_centers else 1
     period = as_scalar(2 * (size - 1 + edge))
-    phase = ops.remainder(ops.max(tap.index, -edge - tap.index), period)
+    phase = ops.remainder(ops.max(tap.pixel, -edge - tap.pixel), period)
     return _Tap(ops.min(phase, period - edge - phase), tap.weight)
+
+
+def _channels_first(input: Value) -> Value:
+    return move_axis(input, input.rank - 1, 1)
 
 
 def _weighted_pixels(image: Value, entries: Value, taps: Sequence[Sequence[_Tap]]) -> Iterator[Value]:
     """[*points, channel] for each choice of one tap an axis. Indices outside the image read its border."""
     batch, channels, *spatial = image.shape
-    channels_last = ops.transpose(image, permutation=(0, *range(2, image.rank), 1))
-    table = ops.reshape(channels_last, (batch * dims.product(spatial), channels))
+    table = ops.reshape(move_axis(image, 1, image.rank - 1), (batch * dims.product(spatial), channels))
     for corner in itertools.product(*taps):
         row = entries
         for tap, size in zip(corner, spatial):
-            row = row * as_scalar(size) + ops.between(tap.index, 0, as_scalar(size - 1))
+            row = row * as_scalar(size) + ops.between(tap.pixel, 0, as_scalar(size - 1))
         weight = reduce(ops.mul, (tap.weight for tap in corner))
         pixels = ops.gather(table, row, rule=ops.IndexRule.STRICT)
         yield ops.cast(pixels, weight.dtype) * ops.reshape(weight, (*weight.shape, 1))
-
-
-def _channels_first(input: Value) -> Value:
-    return ops.transpose(input, permutation=(0, input.rank - 1, *range(1, input.rank - 1)))
 
 
 @converts("GridSample", since=16)
@@ -77,7 +77,11 @@ def grid_sample(node: OnnxNode) -> Value:
     modes = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic"}
     padded = node.choice(
         "padding_mode",
-        {"zeros": _zero_outside, "border": lambda tap, _: tap, "reflection": lambda *args: _reflected(*args, aligned)},
+        {
+            "zeros": _zero_outside,
+            "border": lambda tap, _: tap,
+            "reflection": partial(_reflected, about_centers=aligned),
+        },
         "zeros",
     )
     taps = []
