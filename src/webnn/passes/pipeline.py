@@ -1,8 +1,12 @@
 """The passes that suit every back end."""
 
+from webnn import ops
 from webnn.ir import Graph, rewrite
 from webnn.passes.folding import FOLDING
 from webnn.passes.quantization import QUANTIZATION
+from webnn.passes.recognize import RECOGNITION
+from webnn.passes.recognize_attention import attention
+from webnn.passes.simplify import SIMPLIFICATION, expand_power
 
 
 def optimize(graph: Graph, *, keep_quantization: bool = False) -> Graph:
@@ -10,4 +14,9 @@ def optimize(graph: Graph, *, keep_quantization: bool = False) -> Graph:
 
     `keep_quantization` leaves pairs of quantise and dequantise nodes as they are, for a runtime that fuses them itself.
     """
-    return rewrite(graph, (*FOLDING, *(() if keep_quantization else QUANTIZATION)), "fold")
+    quantization = () if keep_quantization else QUANTIZATION
+    graph = rewrite(graph, (*FOLDING, *quantization, *SIMPLIFICATION, *RECOGNITION, attention), "optimize")
+    # Powers wait until recognition is over, because its patterns spell them as exporters do.
+    if any(node.operator is ops.pow for node in graph.walk()):
+        graph = rewrite(graph, (*FOLDING, expand_power), "powers")
+    return graph
