@@ -1,11 +1,14 @@
 import numpy as np
+import onnx
 import pytest
 from support.rewriting import operator_names, optimized, tensor, weights
 from support.samples import floats, levels
 
 from webnn import ops
+from webnn.importers import read_model
 from webnn.ir import Constant
 from webnn.ir.types import int32
+from webnn.passes import optimize
 
 WINDOW = {"strides": [1, 1], "dilations": [1, 1], "padding": [(1, 1), (1, 1)]}
 
@@ -105,3 +108,14 @@ def test_a_lookup_dequantizes_only_its_rows(axis, counts, block_sizes):
 
     graph = optimized(lookup, tensor(2, "n"), sizes=[{"n": 9}, {"n": 0}])
     assert operator_names(graph).index("dequantize_linear") == len(operator_names(graph)) - 1
+
+
+def test_large_weights_without_a_zero_point_are_packed():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]> g (float[N, 1024] x) => (float[N, 1024] y) {
+            weights = DequantizeLinear <axis = 0, block_size = 16> (levels, scales)
+            y = MatMul(x, weights)
+        }""")
+    tensors = {"levels": levels("int8", 1024, 1024), "scales": floats(64, 1024)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in tensors.items())
+    assert operator_names(optimize(read_model(model).graph)) == ["matmul_n_bits"]

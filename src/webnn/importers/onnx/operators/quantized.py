@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.windows import window_options
@@ -9,6 +11,13 @@ from webnn.importers.onnx.registry import MICROSOFT, converts
 from webnn.importers.shaping import filled
 from webnn.ir import Constant, DataType, Value
 from webnn.ir.types import float32, uint8
+
+
+def _zero_points(scale: Value, dtype: DataType) -> Value:
+    """The default. Constant scales get a constant however many they are, so that their weights can be packed."""
+    if isinstance(scale, Constant):
+        return Constant(np.broadcast_to(np.zeros((), dtype.numpy), scale.array.shape))
+    return filled(0, dtype, scale.shape)
 
 
 def _laid_out(node: OnnxNode, input: Value, scale: Value, zero_point: Value) -> tuple[Value, Value, list[int] | None]:
@@ -27,7 +36,7 @@ def _laid_out(node: OnnxNode, input: Value, scale: Value, zero_point: Value) -> 
 @converts("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(node: OnnxNode) -> Value:
     input, scale = node[0], node[1]
-    zero_point = node.optional(2) or filled(0, node.data_type("output_dtype", uint8), scale.shape)
+    zero_point = node.optional(2) or _zero_points(scale, node.data_type("output_dtype", uint8))
     if node.data_type("output_dtype", zero_point.dtype) != zero_point.dtype:
         node.fail(f"output_dtype differs from the zero point's type, {zero_point.dtype}")
     precision = node.data_type("precision", scale.dtype if scale.dtype == input.dtype else float32)
@@ -42,9 +51,7 @@ def dequantize_linear(node: OnnxNode) -> Value:
     input, scale = node[0], node[1]
     dtype = node.data_type("output_dtype", scale.dtype)
     scale = scale if scale.dtype == dtype else ops.cast(scale, float32)
-    scale, zero_point, block_sizes = _laid_out(
-        node, input, scale, node.optional(2) or filled(0, input.dtype, scale.shape)
-    )
+    scale, zero_point, block_sizes = _laid_out(node, input, scale, node.optional(2) or _zero_points(scale, input.dtype))
     return ops.cast(ops.dequantize_linear(input, scale, zero_point, block_sizes=block_sizes), dtype)
 
 
