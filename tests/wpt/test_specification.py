@@ -8,7 +8,7 @@ from support import wpt
 from support.shared import needs_shared
 
 import webnn
-from webnn.api.catalog import STANDARD
+from webnn.ops.standard import STANDARD
 
 pytestmark = needs_shared
 

@@ -27,9 +27,9 @@ TABLES = {
     "onnxruntime": ("onnx", "ONNXRUNTIME"),
     "directml": ("onnx", "DIRECTML"),
     "qnn": ("onnx", "QNN"),
-    "xla": ("stablehlo", "TABLE"),
-    "coreml": ("coreml", "TABLE"),
-    "javascript": ("javascript", "TABLE"),
+    "xla": ("stablehlo", "STABLEHLO"),
+    "coreml": ("coreml", "COREML"),
+    "javascript": ("javascript", "JAVASCRIPT"),
 }
 
 

@@ -58,6 +58,9 @@ def whole(graph: Graph, table: LoweringTable[Any]) -> Guarded:
     plan = Plan.of(graph, table)
     if refused := [placement for placement in plan.placements.values() if placement.place != table.name]:
         raise NotSupportedError(listing(f"{table.name} cannot express {count(refused)}", refused))
+    for name, value in plan.graph.outputs.items():  # No node makes an output that is an input or a constant.
+        if reason := table.tensor_refusal(value):
+            raise NotSupportedError(f'the output "{name}" is {value.type}, and {reason}')
     return plan.guarded()
 
 

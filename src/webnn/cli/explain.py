@@ -5,6 +5,9 @@ The device need not be present. Where it is, the vendor's runtime is also asked 
 
 import argparse
 import dataclasses
+import json
+from pathlib import Path
+from typing import Any
 
 from webnn.backends import Options
 from webnn.cli import options
@@ -17,13 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument("-b", "--backend", choices=EXPLAINED, default="cpu", help="default: cpu")
     parser.add_argument("--device", choices=("cpu", "gpu", "npu"), help="for a back end that has several")
+    parser.add_argument(
+        "--limits", type=Path, metavar="FILE", help="for javascript: a browser's opSupportLimits(), as JSON"
+    )
     parser.add_argument("--moved", action="store_true", help="list only the nodes that fall back")
 
 
 def execute(arguments: argparse.Namespace) -> Status:
+    limits = arguments.limits and _read_json(arguments.limits)
     with progress("Placing the nodes"):
         graph = read_model(arguments.model, dict(arguments.dim)).graph
-        explanation, absence = explain(graph, arguments.backend, Options(arguments.device))
+        explanation, absence = explain(graph, arguments.backend, Options(arguments.device), limits)
     if absence:
         note(f"This follows from the lowering table alone, and the runtime may move more: {absence}")
     shown = explanation.moved if arguments.moved else explanation.placements
@@ -33,3 +40,10 @@ def execute(arguments: argparse.Namespace) -> Status:
         print_table([placement.node, placement.place, placement.reason] for placement in shown)
         print(explanation.summary())
     return Status.SUCCESS
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise TypeError(f'"{path}" is not JSON: {error}') from None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from webnn import ops
-from webnn.ir import Constant, DataType, Dim, Node, Output, Value, dims
+from webnn.ir import Constant, DataType, Dim, Graph, Node, Output, Value, dims
 
 _DEEPEST = 64
 _KEEP_ELEMENTS = (
@@ -45,6 +45,12 @@ class Bounds:
     def __init__(self, known: Mapping[Value, Interval] | None = None) -> None:
         self._found = dict(known or {})
         self._depth = 0
+
+    def bound_iterations(self, graph: Graph) -> None:
+        """Learns from their trip counts how far the loops in `graph` count."""
+        for node in graph.walk():
+            if node.operator is ops.loop and node["trip_count"]:
+                self._found[node["body"].inputs[0]] = Interval(0, dims.maximum(self(node["trip_count"]).high - 1, 0))
 
     def __call__(self, value: Value) -> Interval:
         if value not in self._found:

@@ -70,6 +70,7 @@ class Explanation:
 def place(graph: Graph, legalizer: Legalizer) -> dict[Node, Placement]:
     """A place for each node but the conditions on sizes, in a graph that `legalizer` has rewritten."""
     abilities, bounds = legalizer.abilities, Bounds()
+    bounds.bound_iterations(graph)
     input_names = dims.names_in(dim for value in graph.inputs for dim in value.shape)
 
     def would_be_cut(value: Value) -> bool:

@@ -2,9 +2,11 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 from webnn import backends
-from webnn.backends import Options
+from webnn.backends import Options, javascript
 from webnn.backends.partitioned import VendorBackend
 from webnn.backends.pipeline import Plan
 from webnn.errors import FallbackWarning, NotSupportedError
@@ -14,21 +16,26 @@ from webnn.passes.placement import Explanation
 EXPLAINED = ("cpu", "reference", *backends.TABLES)
 
 
-def explain(graph: Graph, backend: str, options: Options | None = None) -> tuple[Explanation, str | None]:
-    """The places of the nodes, and why the vendor's runtime could not be asked about its own moves, if it could not."""
+def explain(
+    graph: Graph, backend: str, options: Options | None = None, limits: Mapping[str, Any] | None = None
+) -> tuple[Explanation, str | None]:
+    """The places of the nodes, and why the vendor's runtime could not be asked about its own moves, if it could not.
+
+    `limits` are a browser's `opSupportLimits()`, for "javascript".
+    """
     if backend not in EXPLAINED:
         raise TypeError(f'there is no back end named "{backend}"; the back ends are {", ".join(EXPLAINED)}')
+    if backend == "javascript":
+        return javascript.explain(graph, limits), "no browser's limits were given" if limits is None else None
+    if limits is not None:
+        raise TypeError(f'a browser\'s limits apply to "javascript", not to "{backend}"')
     if backend not in backends.TABLES:
         return Explanation.whole(graph, backend), None
-    runnable = next((name for name in backends.NAMES if name == backend), None)
-    absence = None
-    if runnable:
-        try:
-            vendor = backends.create(runnable, dataclasses.replace(options or Options(), fallback=True))
-        except NotSupportedError as error:
-            absence = str(error)
-        else:
-            assert isinstance(vendor, VendorBackend)
-            with warnings.catch_warnings(action="ignore", category=FallbackWarning):
-                return vendor.compile(graph).explain(), None
-    return Plan.of(graph, backends.lowering_table(backend)).explanation, absence
+    try:
+        name = backends.NAMES[backends.NAMES.index(backend)]
+        vendor = backends.create(name, dataclasses.replace(options or Options(), fallback=True))
+    except NotSupportedError as error:
+        return Plan.of(graph, backends.lowering_table(backend)).explanation, str(error)
+    assert isinstance(vendor, VendorBackend)
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        return vendor.compile(graph).explain(), None

@@ -1,0 +1,84 @@
+"""WebNN in JavaScript: exports an ES module with its weights and a page, and says what a browser would refuse."""
+
+import html
+import importlib.resources
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+from typing import Any
+from urllib.parse import quote
+
+from webnn import ops
+from webnn.backends.exporting import Exported
+from webnn.backends.javascript.limits import BrowserLimits
+from webnn.backends.javascript.table import JAVASCRIPT, translate
+from webnn.backends.javascript.writer import JavaScriptWriter, descriptor, record, string
+from webnn.backends.pipeline import Plan, whole
+from webnn.ir import Graph, dims
+from webnn.passes.partition import partition
+from webnn.passes.placement import Explanation, Placement
+
+__all__ = ["JAVASCRIPT", "explain", "export"]
+
+REFUSED = "refused"
+
+
+def export(model: Exported, path: Path) -> None:
+    guarded = whole(model.graph, JAVASCRIPT)
+    graph, weights = translate(guarded.graph), path.with_suffix(".weights")
+    with weights.open("wb") as file:
+        writer = JavaScriptWriter(graph, file)
+    named = [dim for value in graph.inputs for dim in value.shape if dims.name_of(dim) is not None]
+    ranges = {str(dim): f"{{min: {max(dims.low(dim), 1)}, max: {dims.high(dim)}}}" for dim in named}
+    _fill(
+        "module.js",
+        path,
+        dimensions=record(ranges, ""),
+        metadata=record({key: string(text) for key, text in model.metadata.items()}, ""),
+        checks=f"[{', '.join(map(string, guarded.checks))}]",
+        status=string(list(graph.outputs)[-1]) if guarded.checks else "undefined",
+        weights_url=string(f"./{quote(weights.name)}"),
+        weights_length=str(weights.stat().st_size),
+        inputs=record({value.name: descriptor(value) for value in writer.inputs}, "    "),
+        unread=f"[{', '.join(string(value.name) for value in graph.inputs if value not in writer.inputs)}]",
+        outputs=record({name: descriptor(value) for name, value in graph.outputs.items()}, "    "),
+        statements=writer.statements,
+    )
+    _fill(
+        "page.html", path.with_suffix(".html"), title=html.escape(path.stem), module_url=string(f"./{quote(path.name)}")
+    )
+
+
+def _fill(template: str, path: Path, **fields: str) -> None:
+    text = importlib.resources.files(__name__).joinpath(template).read_text("utf-8")
+    path.write_text(_Template(text).substitute(fields), "utf-8", newline="\n")
+
+
+class _Template(Template):
+    delimiter = "@@"
+
+
+def explain(graph: Graph, limits: Mapping[str, Any] | None = None) -> Explanation:
+    """The calls that the exported module would make, and those that WebNN, or a browser with `limits`, would refuse."""
+    plan, browser = Plan.of(graph, JAVASCRIPT), None if limits is None else BrowserLimits(limits)
+    placements: list[Placement] = []
+
+    def add(operator: str, label: str, reason: str | None) -> None:
+        placements.append(
+            Placement(operator, label, REFUSED if reason else JAVASCRIPT.name, reason or "", bool(reason))
+        )
+
+    for part in partition(plan.graph, plan.on_host).parts:
+        if part.on_host:
+            for placement in (plan.placements[node] for node in part.nodes if node in plan.placements):
+                add(placement.operator, placement.label, placement.reason)
+            continue
+        for node in translate(plan.guarded(part).graph).nodes:
+            if node.operator is not ops.require:
+                add(node.operator.name, node.label, browser.refusal(node) if browser else None)
+    read = {value.name: value for value in plan.graph.inputs if plan.graph.uses[value]}
+    for side, values in ("input", read), ("output", plan.graph.outputs):
+        for name, value in values.items():
+            if reason := JAVASCRIPT.tensor_refusal(value) or (browser and browser.boundary_refusal(side, value)):
+                add(side, name, reason)
+    return Explanation(JAVASCRIPT.name, tuple(placements))
