@@ -12,6 +12,7 @@ from webnn.errors import NotSupportedError, OperationError
 from webnn.importers.files import nothing_beside
 from webnn.importers.model import ImportedModel, NeedsInputs
 from webnn.importers.onnx import operators, structure  # noqa: F401 (registers the converters)
+from webnn.importers.onnx.placeholders import loose_axes
 from webnn.importers.onnx.scope import MALFORMED
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.onnx.variants import UNKNOWN_RANK, Needs, OnnxVariants, Unbound, declared_type
@@ -87,10 +88,10 @@ def _inputs(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, TensorType
     # Before IR version 4, every initialiser had to be listed as an input too.
     weights = {tensor.name for tensor in model.graph.initializer if model.ir_version < 4}
     weights.update(tensor.values.name for tensor in model.graph.sparse_initializer)
-    inputs = {}
+    inputs, loose = {}, loose_axes(model.graph)
     for value in (value for value in model.graph.input if value.name not in weights):
         try:
-            inputs[value.name] = declared_type(value, sizes)
+            inputs[value.name] = declared_type(value, sizes, loose.get(value.name))
         except NotSupportedError as error:
             if value.name in structure.all_names_read(model.graph):
                 structure.survey(model)

@@ -46,7 +46,7 @@ class Scope:
     functions: Mapping[structure.FunctionKey, FunctionProto]
     opsets: structure.Opsets
     budget: Budget
-    names: dict[str, Item | TensorProto | SparseTensorProto | None] = field(default_factory=dict)
+    names: dict[str, Item | TensorProto | SparseTensorProto | partial[Value] | None] = field(default_factory=dict)
     outer: Scope | None = None
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the function call that is being expanded."""
@@ -63,7 +63,7 @@ class Scope:
         item = self.names[name]
         if isinstance(item, TensorProto | SparseTensorProto):
             item = self.names[name] = Constant(self.tensors.read(item), name)
-        return item
+        return item() if isinstance(item, partial) else item
 
     def call(self, graph: GraphProto, inputs: Sequence[Item] = ()) -> Sequence[Item]:
         """Converts a subgraph, which may read this scope's names."""
@@ -72,7 +72,8 @@ class Scope:
             raise OperationError(f"a subgraph takes {len(graph.input)} inputs, but is given {len(inputs)}")
         return self.enter(graph, {value.name: item for value, item in zip(graph.input, inputs)})
 
-    def enter(self, graph: GraphProto, inputs: Mapping[str, Item]) -> Sequence[Item]:
+    def enter(self, graph: GraphProto, inputs: Mapping[str, Item | partial[Value]]) -> Sequence[Item]:
+        """An input that is a function is called wherever it is read."""
         inner = replace(self, names={tensor.name: tensor for tensor in graph.initializer}, outer=self)
         inner.names.update({tensor.values.name: tensor for tensor in graph.sparse_initializer}, **inputs)
         return inner._run(structure.in_order(graph.node), [output.name for output in graph.output])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from webnn.errors import NotSupportedError, OperationError
 from webnn.importers.entropy import with_keys
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import only_tensors
+from webnn.importers.onnx.placeholders import LooseAxis, loose_axes, tied
 from webnn.importers.onnx.scope import Budget, Scope, check_limits
 from webnn.importers.onnx.tensors import TensorReader, data_type_of
 from webnn.importers.static import NotStatic
@@ -46,7 +48,9 @@ class Unbound(Exception):
         self.needs = needs
 
 
-def declared_type(value: ValueInfoProto, sizes: Mapping[str, int]) -> TensorType:
+def declared_type(
+    value: ValueInfoProto, sizes: Mapping[str, int], loose: Mapping[int, LooseAxis] | None = None
+) -> TensorType:
     if (kind := value.type.WhichOneof("value")) is None:
         raise OperationError(f'"{value.name}" has no type')
     if kind != "tensor_type":
@@ -56,6 +60,8 @@ def declared_type(value: ValueInfoProto, sizes: Mapping[str, int]) -> TensorType
     for axis, size in enumerate(tensor.shape.dim):
         unnamed = size.dim_param in _NO_NAMES or size.dim_param.startswith("?")
         name = f"{value.name}.shape[{axis}]" if unnamed else size.dim_param
+        if loose and axis in loose:
+            name = "{}.shape[{}]".format(*loose[axis].named_after)
         fixed = size.HasField("dim_value") and size.dim_value >= 0
         shape.append(size.dim_value if fixed else sizes.get(name, dims.named(name)))
     return TensorType(data_type_of(tensor.elem_type), shape if tensor.HasField("shape") else UNKNOWN_RANK)
@@ -95,8 +101,9 @@ class OnnxVariants:
             for value in inputs.values():
                 check_limits(value)
             inputs.update({name: Constant(array.copy(), name) for name, array in values.items()})
+            loose = {name: partial(tied, name, axes, inputs) for name, axes in loose_axes(self.model.graph).items()}
             try:
-                results = only_tensors(scope.enter(self.model.graph, inputs), "an output of the model")
+                results = only_tensors(scope.enter(self.model.graph, {**inputs, **loose}), "an output of the model")
             except NotStatic as error:
                 more = _needs_of(error, builder, definers, needs)
                 if more is None or more | needs == needs:
