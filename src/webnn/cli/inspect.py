@@ -1,13 +1,22 @@
-"""Show a model's inputs, outputs, operators, weights and metadata, without compiling it."""
+"""Show a model's inputs, outputs, operators, weights and metadata, without compiling it.
+
+With --html, write a page that needs no network: the graph, what was fused, where each node runs and what it costs.
+On the cpu back end, that compiles and times the model. The device of another back end need not be present.
+"""
 
 import argparse
 from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from webnn import ops
+from webnn.backends import Options
 from webnn.cli import options
-from webnn.cli.reporting import Status, as_json, print_table, progress
-from webnn.importers import ImportedModel, read_model
+from webnn.cli.reporting import Status, as_json, note, print_table, progress
+from webnn.errors import OperationError
+from webnn.importers import NeedsInputs, read_model
+from webnn.importers.entropy import ENTROPY
 from webnn.ir import Constant, Graph, Signature, dims, format_graph
 from webnn.passes import optimize
 
@@ -16,13 +25,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument("--graph", action="store_true", help="also list every node")
     parser.add_argument("--optimized", action="store_true", help="show the graph after the portable passes")
+    parser.add_argument("--html", nargs="?", const="", metavar="FILE", help="write a page; default: MODEL's name, here")
+    options.add_context(parser)
+    options.add_inputs(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Status:
+    if arguments.html is not None:
+        path = Path(arguments.html or f"{Path(arguments.model).stem}.html")
+        path.write_text(_timed_page(arguments) if arguments.backend == "cpu" else _placement_page(arguments), "utf-8")
+        print(as_json({"page": str(path)}) if arguments.json else path)
+        return Status.SUCCESS
     with progress("Reading the model"):
-        model = read_model(arguments.model, dict(arguments.dim))
-        graph = optimize(model.graph) if arguments.optimized else model.graph
-    facts = _facts(model, graph)
+        try:
+            model = read_model(arguments.model, dict(arguments.dim))
+        except NeedsInputs as incomplete:
+            note(f"Only the declared inputs and outputs can be shown, since {incomplete}.")
+            graph = Graph([], [], {})
+            facts = _facts(incomplete.declared, graph, incomplete.metadata)
+        else:
+            graph = optimize(model.graph) if arguments.optimized else model.graph
+            facts = _facts(Signature.of(graph), graph, model.metadata)
     if arguments.json:
         print(as_json(facts | ({"graph": format_graph(graph)} if arguments.graph else {})))
         return Status.SUCCESS
@@ -45,17 +68,48 @@ def execute(arguments: argparse.Namespace) -> Status:
     return Status.SUCCESS
 
 
-def _facts(model: ImportedModel, graph: Graph) -> dict[str, Any]:
-    signature = Signature.of(graph)
+def _timed_page(arguments: argparse.Namespace) -> str:
+    from webnn.backends.cpu.runtime.executable import CpuExecutable
+    from webnn.tools.page import render_page
+    from webnn.tools.profile import profile
+
+    model = options.model_from(arguments)
+    executable, feeds = model.executable, options.feeds_from(arguments, model)
+    assert isinstance(executable, CpuExecutable)
+    try:
+        with progress("Profiling"):
+            times = profile(model, feeds)
+    except (TypeError, OperationError) as error:
+        note(f"The page has no times, because the model fails on these inputs (see --input and --shape): {error}")
+        times, sizes, facts = None, {}, {"Not timed": str(error)}
+    else:
+        sizes = model.signature.sizes({name: feeds[name].shape for name in model.inputs})
+        facts = {"Timed with": ", ".join(f"{name} = {size}" for name, size in sizes.items())} if sizes else {}
+    facts["Threads"] = str(executable.threads)
+    return render_page(arguments.model, model.graph, model.explain(), executable.program.steps, times, sizes, facts)
+
+
+def _placement_page(arguments: argparse.Namespace) -> str:
+    from webnn.tools.explain import explain
+    from webnn.tools.page import render_page
+
+    with progress("Placing the nodes"):
+        graph = read_model(arguments.model, dict(arguments.dim)).graph
+        explanation, absence = explain(graph, arguments.backend, Options(arguments.device))
+    facts = {"Places": f"from the lowering table alone; the runtime may move more: {absence}"} if absence else {}
+    return render_page(arguments.model, graph, explanation, facts=facts)
+
+
+def _facts(signature: Signature, graph: Graph, metadata: Mapping[str, str]) -> dict[str, Any]:
     nodes = [node for node in graph.walk() if node.operator is not ops.require]
     elements = Counter[Any]()
     for constant in {value for node in nodes for value in node.operands if isinstance(value, Constant)}:
         elements[constant.dtype] += constant.array.size
     return {
-        "inputs": dict(signature.inputs),
+        "inputs": {name: type for name, type in signature.inputs.items() if name != ENTROPY},
         "outputs": dict(signature.outputs),
-        "dimensions": sorted(dims.names_in(size for value in graph.inputs for size in value.shape)),
+        "dimensions": sorted(dims.names_in(size for type in signature.inputs.values() for size in type.shape)),
         "operators": dict(Counter(node.operator.name for node in nodes).most_common()),
         "weights": {dtype: {"elements": n, "bytes": n * dtype.bits // 8} for dtype, n in elements.most_common()},
-        "metadata": dict(model.metadata),
+        "metadata": dict(metadata),
     }

@@ -15,6 +15,7 @@ from webnn import backends
 from webnn.api.context import MLContext, create_context
 from webnn.api.graph import Compiled
 from webnn.api.model import Model
+from webnn.importers.entropy import ENTROPY, fresh_entropy
 from webnn.ir import Array, DataType, Graph, Output, Signature, Value
 from webnn.ir.types import NIBBLES
 
@@ -46,9 +47,10 @@ def compare(
     subject: Compiled, feeds: Mapping[str, Any], baseline: MLContext | None = None, tolerance: float = TOLERANCE
 ) -> Comparison:
     """Runs a model or a graph where it was compiled, and on `baseline`: by default, the reference back end."""
-    graph = subject.graph
-    if isinstance(subject, Model) and subject.variants:
-        _, graph = subject.variants.choose(feeds)
+    variants = subject.variants if isinstance(subject, Model) else None
+    graph = variants.choose(feeds)[1] if variants else subject.graph
+    if any(value.name == ENTROPY for value in graph.inputs):
+        feeds = {**feeds, **fresh_entropy()}
     arrays, _ = Signature.of(graph).bind(feeds)
     pair = _Pair(graph, arrays, subject.context, baseline or create_context("reference"))
     outputs = pair.run(len(graph.nodes), list(graph.outputs.values()))

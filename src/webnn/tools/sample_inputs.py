@@ -8,7 +8,8 @@ import numpy as np
 from webnn import ops
 from webnn.api.graph import Compiled
 from webnn.api.model import Model
-from webnn.ir import Array, DataType, Dim, Graph, Signature, dims
+from webnn.errors import NotSupportedError
+from webnn.ir import Array, DataType, Dim, Signature, dims
 
 USUAL_SIZE = 16
 _OTHER_SIZES = (*(2**power for power in range(5, 13)), *range(1, 65), 224, 0)
@@ -28,12 +29,13 @@ def sample_inputs(
     given, shapes, types = given or {}, shapes or {}, subject.signature.inputs
     if twice := given.keys() & shapes.keys():
         raise TypeError(f'the input "{min(twice)}" is given both its values and a shape')
-    overridden = subject.defaults.keys() & given.keys() if isinstance(subject, Model) else set()
+    unknown = given.keys() - types.keys()
+    overridden = unknown & subject.defaults.keys() if unknown and isinstance(subject, Model) else set()
     subject.signature.check_names(dict.fromkeys([*types, *shapes, *given.keys() - overridden]))
     known = {name: array for name, array in given.items() if name in types}
     arrays, _ = Signature({name: types[name] for name in known}, {}).bind(known)
     decided = {name: tuple(shape) for name, shape in shapes.items()} | {name: a.shape for name, a in arrays.items()}
-    sizes = _choose_sizes(subject.graph, Signature({name: types[name] for name in decided}, {}).sizes(decided))
+    sizes = _choose_sizes(subject, Signature({name: types[name] for name in decided}, {}).sizes(decided))
     rng = np.random.default_rng(seed)
     made_up = {
         name: _values(type.dtype, [dims.evaluate(size, sizes) for size in type.shape], rng)
@@ -43,15 +45,15 @@ def sample_inputs(
     return {**given, **arrays, **made_up}
 
 
-def _choose_sizes(graph: Graph, fixed: Mapping[str, int]) -> dict[str, int]:
+def _choose_sizes(subject: Compiled, fixed: Mapping[str, int]) -> dict[str, int]:
     """Takes the graph's conditions in order, and mends each that fails by changing one dimension, if it can."""
     sizes = dict(fixed)
-    for value in graph.inputs:
-        for axis, size in enumerate(value.shape):
+    for type in subject.signature.inputs.values():
+        for axis, size in enumerate(type.shape):
             if name := dims.name_of(size):
                 sizes.setdefault(name, min(max(USUAL_SIZE if axis else 1, dims.low(size)), dims.high(size)))
     met: list[Dim] = []
-    for zero in dict.fromkeys(node["zero"] for node in graph.nodes if node.operator is ops.require):
+    for zero in _conditions(subject) if sizes != fixed else []:
         if (names := dims.names_in([zero])) <= sizes.keys():
             free = [name for name in reversed(sizes) if name in names and name not in fixed]
             changes = [{}, *({name: size} for name in free for size in _OTHER_SIZES)]
@@ -61,6 +63,14 @@ def _choose_sizes(graph: Graph, fixed: Mapping[str, int]) -> dict[str, int]:
                     met.append(zero)
                     break
     return sizes
+
+
+def _conditions(subject: Compiled) -> list[Dim]:
+    try:
+        nodes = subject.graph.nodes
+    except NotSupportedError:  # The model has a graph only once its inputs are known.
+        return []
+    return list(dict.fromkeys(node["zero"] for node in nodes if node.operator is ops.require))
 
 
 def _values(dtype: DataType, shape: Sequence[int], rng: np.random.Generator) -> Array:

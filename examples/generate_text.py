@@ -1,0 +1,64 @@
+"""Answer a prompt with SmolLM2, a small chat model, one token at a time.
+
+    python benchmarks/models.py models smollm-int4
+    python examples/generate_text.py models/smollm-int4/model.onnx "Why is the sky blue?"
+
+The first command exports the model with 4-bit weights; see benchmarks/requirements-models.txt. This script needs
+tokenizers, and reads tokenizer.json from the model's folder.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+import webnn
+
+END_OF_TURN = "<|im_end|>"
+
+
+def continuation(model: webnn.Model, prompt: list[int]) -> Iterator[int]:
+    """The likeliest next token, again and again. The key/value cache spares the model from rereading the others."""
+    _, heads, _, head_size = model.outputs["present.0.key"].shape
+    empty = np.zeros((1, heads, 0, head_size), np.float32)
+    cache = {name: empty for name in model.inputs if name.startswith("past_key_values.")}
+    unread, length = prompt, len(prompt)
+    while True:
+        outputs = model.run({"input_ids": [unread], "attention_mask": np.ones((1, length), np.int64), **cache})
+        cache = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
+        unread, length = [int(outputs["logits"][0, -1].argmax())], length + 1
+        yield unread[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("prompt", nargs="?", default="What is the capital of France, and what is it known for?")
+    parser.add_argument("--tokens", type=int, default=100, help="the most to write; default: 100")
+    arguments = parser.parse_args()
+    for path in arguments.model, arguments.model.with_name("tokenizer.json"):
+        if not path.is_file():
+            parser.error(f"there is no file at {path}; --help says how to make it")
+    model = webnn.load(arguments.model)
+    tokenizer = Tokenizer.from_file(str(arguments.model.with_name("tokenizer.json"))).compile()
+    chat = f"<|im_start|>user\n{arguments.prompt}{END_OF_TURN}\n<|im_start|>assistant\n"
+
+    written: list[int] = []
+    shown, start = "", time.perf_counter()
+    for token in continuation(model, tokenizer.encode(chat).ids):
+        if [token] == tokenizer.encode(END_OF_TURN).ids or len(written) >= arguments.tokens:
+            break
+        written.append(token)
+        text = tokenizer.decode(written).rstrip("\N{REPLACEMENT CHARACTER}")  # A letter may take several tokens.
+        print(text[len(shown) :], end="", flush=True)
+        shown = text
+    print()
+    print(f"{len(written)} tokens, {len(written) / (time.perf_counter() - start):.0f} a second", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
