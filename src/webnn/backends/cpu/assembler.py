@@ -16,7 +16,7 @@ import numpy as np
 from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Module
 from webnn.backends.cpu.dsl.native import assembly, compile_object
-from webnn.backends.cpu.kernel import SCRATCH_HEADER_BYTES, IndexSite, KernelEmitter, Parameter, fingerprint
+from webnn.backends.cpu.kernel import SCRATCH_HEADER_BYTES, IndexSite, KernelEmitter, Parameter, Word, fingerprint
 from webnn.backends.cpu.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
 from webnn.backends.cpu.runtime.memory import CACHE_LINE, aligned_bytes, wants_guard_pages
 from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Op, OutputAllocator, Program
@@ -282,13 +282,14 @@ class _Assembler:
     def parameter(self, parameter: Parameter) -> int:
         if isinstance(parameter, Buffer):
             return self.address(parameter)
+        if isinstance(parameter, Word):
+            return self.address(parameter.value) if isinstance(parameter.value, Buffer) else self.dim(parameter.value)
         self.sites.append(parameter)
         return self.dim(len(self.sites) - 1)
 
     # Constants
 
     def lay_out_constants(self) -> tuple[dict[Buffer, int], int]:
-        """In the order of their first use, so that a kernel which prefetches past its weights meets the next one's."""
         offsets, end = {}, 0
         for buffer in self.addresses:
             if buffer in self.plan.constants:

@@ -14,6 +14,7 @@ from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates.blocked import fill_last_block
 from webnn.backends.cpu.templates.narrow import integer_rules, multiply_in_bfloat16
+from webnn.backends.cpu.templates.product import chain_prefetches
 from webnn.backends.cpu.widening import WIDENING, narrowed
 from webnn.ir import Graph, Signature, rewrite
 from webnn.passes.decomposition import decomposing
@@ -33,4 +34,5 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     if any(node.operator in pending for node in graph.walk()):
         graph = passes.decompose(graph, keep=templates.takes)
     lower(graph, plan)
+    chain_prefetches(plan)
     return replace(assemble(plan, Signature.of(graph)), growth=growth)

@@ -26,7 +26,14 @@ class IndexSite:
         self.node, self.rule = node, rule
 
 
-Parameter = Buffer | IndexSite
+class Word:
+    """A number, or the address of a constant, passed as an argument so that kernels need not differ by it."""
+
+    def __init__(self, value: int | Buffer) -> None:
+        self.value = value
+
+
+Parameter = Buffer | IndexSite | Word
 
 
 class Kernel(ABC):
@@ -111,6 +118,9 @@ class KernelEmitter(Emitter):
 
     def buffer(self, buffer: Buffer) -> Pointer:
         return self.pointer(self._argument(self._positions[buffer]), buffer.dtype)
+
+    def word(self, word: Word) -> Reg:
+        return self._argument(self._positions[word])
 
     def size(self, dim: Dim, bound: Mapping[str, Index] | None = None) -> Index:
         """The value of a dimension. `bound` gives loop counters, which may be vectors; other names are arguments."""

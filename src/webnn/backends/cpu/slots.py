@@ -11,7 +11,8 @@ from webnn.backends.cpu.plan import Branch, Define, Launch, Repeat, Reserve, Ste
 from webnn.ir import dims
 
 _TYPICAL_SIZE = 64  # What a named dimension is taken to be, only to pair buffers of like size.
-_CANDIDATES = 16
+_CANDIDATES = 32
+_LARGE = 1 << 21  # Elements beyond which saving memory matters more.
 
 
 def assign_slots(
@@ -31,8 +32,11 @@ def assign_slots(
             free += ending.pop(time, [])
         clock = first
         needed = _typical_bytes(buffer)
-        # The latest to be freed is likeliest to be in cache, so it wins unless another fits much better.
-        fitting = [slot for slot in free[: -_CANDIDATES - 1 : -1] if needed <= 2 * sizes[slot] <= 32 * needed + 8192]
+        recent = free[: -_CANDIDATES - 1 : -1]
+        # In a slot of its own size, each thread meets the cache lines that it used before, and not another core's.
+        fitting = [slot for slot in recent if sizes[slot] == needed]
+        if not fitting and (len(free) > _CANDIDATES or dims.high(buffer.size) > _LARGE):
+            fitting = [slot for slot in recent if needed <= 2 * sizes[slot] <= 32 * needed + 8192]
         if share and fitting:
             slot = min(fitting, key=lambda slot: max(needed - sizes[slot], 0))
             free.remove(slot)

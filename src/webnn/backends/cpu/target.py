@@ -42,8 +42,11 @@ _AVX512 = _AVX2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq"}
 
 # Best first, each with the features that it needs and those that it uses where the processor has them.
 _INSTRUCTION_SETS = {
-    "avx512": (Target("avx512", "x86_64", 64, 32, _AVX512), {"avx512vnni", "avx512bf16", "avx512vbmi", "gfni"}),
-    "avx2": (Target("avx2", "x86_64", 32, 16, _AVX2), set()),
+    "avx512": (
+        Target("avx512", "x86_64", 64, 32, _AVX512),
+        {"prfchw", "avx512vnni", "avx512bf16", "avx512vbmi", "gfni"},
+    ),
+    "avx2": (Target("avx2", "x86_64", 32, 16, _AVX2), {"prfchw"}),
     "neon": (Target("neon", "aarch64", 16, 32, frozenset({"neon"})), {"dotprod"}),
 }
 

@@ -285,9 +285,9 @@ class Pointer:
         """Stores a whole, aligned vector past the caches. `Emitter.fence` must follow the last one."""
         self.k.line(f"store {value}, {self + offset}, align {value.lanes * value.dtype.itemsize}, !nontemporal !0")
 
-    def prefetch(self, offset: Index = 0, level: Literal[1, 2] = 1) -> None:
+    def prefetch(self, offset: Index = 0, level: Literal[1, 2] = 1, to_write: bool = False) -> None:
         """Any address is safe."""
-        self.k.procedure("llvm.prefetch.p0", self + offset, "i32 0", f"i32 {4 - level}", "i32 1")
+        self.k.procedure("llvm.prefetch.p0", self + offset, f"i32 {to_write:d}", f"i32 {4 - level}", "i32 1")
 
     def acquire(self, offset: Index = 0) -> Reg:
         return self.k.effect(f"load atomic i64, {self + offset} acquire, align 8", int64, 1)

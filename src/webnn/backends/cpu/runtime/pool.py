@@ -67,9 +67,13 @@ def _has_chunks(share: Reg) -> Reg:
 
 @dataclass(frozen=True)
 class _Drain(Routine):
+    """Runs chunks until none is left. The caller of the step, in seat 0, gets its count back; workers add to DONE."""
+
     def emit(self, k: Emitter, *arguments: Reg) -> None:
         pool, me = k.pointer(arguments[0], int64), arguments[1]
         threads, completed = pool[Field.THREADS], k.variable(0)
+        for line in range(3):  # Their trips between the cores then overlap with that of the share.
+            k.pointer(pool[Field.JOB], int64).prefetch(8 * line)
         for distance in k.loop(threads):
             seat = _seat(pool, k.select(me + distance < threads, me + distance, me + distance - threads))
             with k.forever():
@@ -84,8 +88,11 @@ class _Drain(Routine):
                 begin, end = chunk * items // chunks, (chunk + 1) * items // chunks
                 k.call(job[Job.KERNEL], job + Job.ARGUMENTS, begin, end, scratch)
                 completed.value += 1
-        with k.when(completed.value > 0):
-            pool.atomically("add", completed.value, Field.DONE)
+                k.leave_if(~_has_chunks(share + 1))
+            with k.when((me > 0) & (completed.value > 0)):
+                pool.atomically("add", completed.value, Field.DONE)
+                completed.value = 0
+        k.ret(completed.value)
 
 
 def emit_worker(module: Module) -> None:
@@ -117,8 +124,6 @@ def emit_shared_step(k: Emitter, pool: Pointer, job: Pointer, cost: Reg) -> None
     each = k.min(cost // (threads * _CYCLES_A_CHUNK) + 1, _CHUNKS_A_THREAD)
     chunks = k.min(k.min(each * threads, job[Job.ITEMS]), cost // (_CYCLES_WORTH_SHARING // 2))
     job[Job.CHUNKS] = chunks
-    awaited = pool[Field.AWAITED] + chunks
-    pool[Field.AWAITED] = awaited
     for number in k.loop(threads):
         first, last = ((n * chunks + threads - 1) // threads for n in (number, number + 1))
         _seat(pool, number).release(first | last << 32, Seat.SHARE)
@@ -132,7 +137,7 @@ def emit_shared_step(k: Emitter, pool: Pointer, job: Pointer, cost: Reg) -> None
                 pool.atomically("add", -1, Field.SLEEPERS)
                 python.call("PyThread_release_lock", seat[Seat.LOCK])
 
-    k.call(_Drain(), pool, 0)
+    pool[Field.AWAITED] = awaited = pool[Field.AWAITED] + chunks - k.call(_Drain(), pool, 0)
     spins = k.variable(0)
     with k.forever():
         k.leave_if(pool.acquire(Field.DONE).eq(awaited))

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
-from webnn.backends.cpu.kernel import Kernel, KernelEmitter
-from webnn.backends.cpu.plan import Plan
+from webnn.backends.cpu.kernel import Kernel, KernelEmitter, Word
+from webnn.backends.cpu.plan import Launch, Plan
 from webnn.backends.cpu.templates.site import COLUMN, Epilogue, unflatten
 from webnn.backends.cpu.templates.tile import Tile, even_split
 from webnn.ir import Array, Dim, Shape, Symbolic, dims
 from webnn.ir.types import int64, uint8, uint64
 
 BATCH, LINE, ROW, RUN, STEP = "batch#", "line#", "row#", "run#", "step#"
+_WEIGHT_BYTES_A_CYCLE = 3  # What one core can stream without waiting.
 _ROWS_A_BLOCK = 128  # Enough that fetching a panel costs little beside using it.
 
 
@@ -115,6 +116,14 @@ def counters(batches: Dim, rows: Dim, columns: Dim) -> tuple[Dim, Symbolic, Symb
 
 
 @dataclass(frozen=True)
+class Following:
+    """The weights of the next product."""
+
+    address: Word
+    share_bytes: Word
+
+
+@dataclass(frozen=True)
 class Product(Kernel):
     """An item is one block of rows times one panel. A block stays in the L2 cache while the panels pass."""
 
@@ -127,6 +136,7 @@ class Product(Kernel):
     epilogue: Epilogue
     cache_bytes: int
     threads: int
+    following: Following | None = None
 
     @property
     def steps(self) -> Dim:
@@ -150,12 +160,19 @@ class Product(Kernel):
 
     @property
     def blocks(self) -> Dim:
-        """More than the cache asks for, if that is what it takes to give every thread as much."""
+        """Threads share out the rows if each gets enough to pay for reading all the weights, or if panels are few.
+
+        Then a thread mostly reads the rows that it wrote itself. Otherwise they share out the panels.
+        """
         needed, each = dims.ceildiv(self.tiles, self.most_tiles_a_block), self.batches * self.panels
-        if not isinstance(each, int) or each % self.threads == 0 or each > 8 * self.threads:
-            return needed
         even = dims.ceildiv(needed, self.threads) * self.threads
-        return dims.minimum(even, dims.maximum(dims.ceildiv(self.tiles, 2), needed))
+        if isinstance(each, int) and each % self.threads and each < 8 * self.threads:
+            return dims.minimum(even, dims.maximum(dims.ceildiv(self.tiles, 2), needed))
+        if self.batches != 1 or self.right.scratch_bytes != 0:
+            return needed
+        tile = self.tile
+        enough = max(2 * tile.step_bytes // (tile.vectors * tile.products * _WEIGHT_BYTES_A_CYCLE), tile.height)
+        return needed + (even - needed) * dims.minimum(self.rows // (enough * self.threads), 1)
 
     @property
     def items(self) -> Dim:
@@ -201,17 +218,31 @@ class Product(Kernel):
 
             # Each tile prefetches its share of the next panel.
             ahead_stride = 0 if is_staged else (tile.step_bytes - 1) // (end_tile - first_tile) + 1
-            ahead = panel if is_staged else panel + steps * tile.step_bytes
+            ahead = panel if is_staged else self._next_panel(k, item, panel)
             for position in k.loop(first_tile, end_tile):
                 top = top_of(position)
                 height = top_of(position + 1) - top
                 runs = table + (top - first_row), self._table_stride, k.size(self.left.runs), k.size(self.left.steps)
                 prefetch = ahead + (position - first_tile) * steps * ahead_stride, ahead_stride
+                for row in k.loop(height):
+                    self.epilogue.claim(k, {BATCH: batch, ROW: top + row, COLUMN: number * tile.width}, tile.width)
                 tile.run(k, height, tile.heights_for(self.rows), *runs, panel, sums, tile.width, *prefetch)
                 for row in k.loop(height):
                     for at, mask in panel_vectors(k, tile, self.columns, number, not self.epilogue.is_heavy):
                         bound = {BATCH: batch, ROW: top + row, COLUMN: number * tile.width + at}
                         self.epilogue.finish(k, bound, sums.load(row * tile.width + at, tile.lanes, None), mask)
+
+    def _next_panel(self, k: KernelEmitter, item: Reg, panel: Pointer) -> Pointer:
+        """The one that this thread will most likely need next, which may belong to another kernel."""
+        items, panels, panel_bytes = k.size(self.items), k.size(self.panels), k.size(self.steps) * self.tile.step_bytes
+        starts_over = ((item + 1) % panels).eq(0) & (k.index(k.size(self.blocks)) > 1)
+        ahead = panel + k.select(starts_over, (1 - panels) * panel_bytes, panel_bytes)
+        if not self.following:
+            return ahead
+        share = item * self.threads // items
+        first_byte = k.select(k.index(k.size(self.blocks)) > 1, 0, share * k.word(self.following.share_bytes))
+        is_last = ((item + 1) * self.threads // items).ne(share)
+        return k.select_pointer(is_last, k.pointer(k.word(self.following.address), uint8) + first_byte, ahead)
 
     def _fill_table(self, k: KernelEmitter, table: Pointer, batch: Index, first_row: Reg, end_row: Reg) -> None:
         left, lanes = self.left, k.target.lanes(int64)
@@ -230,6 +261,18 @@ class Product(Kernel):
         # A tile may be one taller than its rows.
         for run in k.loop(k.size(left.runs)):
             (table + run * self._table_stride)[end_row - first_row] = table[run * self._table_stride]
+
+
+def chain_prefetches(plan: Plan) -> None:
+    """Tells each product of the next one's weights, so that memory does not idle from one to the other."""
+    products = [
+        (step, step.kernel, step.kernel.right.buffer)
+        for step in plan.steps
+        if isinstance(step, Launch) and isinstance(step.kernel, Product) and isinstance(step.kernel.right, Packed)
+    ]
+    for (step, kernel, _), (_, _, weights) in zip(products, products[1:] + products[:1]):
+        share_bytes = dims.evaluate(weights.size, {}) * weights.dtype.itemsize // plan.threads
+        step.kernel = replace(kernel, following=Following(Word(weights), Word(share_bytes)))
 
 
 def panel_vectors(

@@ -11,6 +11,7 @@ from webnn.backends.cpu.buffers import Buffer, View
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import KernelEmitter
 from webnn.backends.cpu.plan import Plan
+from webnn.backends.cpu.runtime.memory import CACHE_LINE
 from webnn.ir import Array, Constant, Dim, Node, Shape, Value, dims
 from webnn.ir.types import bfloat16, float16, float32
 
@@ -60,6 +61,11 @@ class Epilogue:
     def is_heavy(self) -> bool:
         """Whether it is too long to be worth repeating in unrolled code."""
         return self.weight >= 12
+
+    def claim(self, k: KernelEmitter, bound: Mapping[str, Index], columns: int) -> None:
+        """Fetches the cache lines that some results will go to, while they are being computed."""
+        for column in range(0, columns, CACHE_LINE // self.buffer.dtype.itemsize):
+            (k.buffer(self.buffer) + k.size(self.offset, bound)).prefetch(column, to_write=True)
 
     def finish(self, k: KernelEmitter, bound: Mapping[str, Index], result: Reg, mask: Reg | None = None) -> None:
         value = loops.evaluate(k, self.expression, bound, COLUMN, result.lanes, mask, result)

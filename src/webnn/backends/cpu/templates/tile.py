@@ -103,7 +103,7 @@ class Tile(Routine):
             for step in k.loop(steps):
                 here, there = weights.value, prefetched.value
                 for number in range(prefetches):
-                    k.pointer(there + ahead_stride * number // prefetches, uint8).prefetch(level=2)
+                    k.pointer(there + ahead_stride * number // prefetches, uint8).prefetch()
                 self.step(k, sums, [row + step * self.row_bytes for row in rows], k.pointer(here, uint8))
                 weights.value, prefetched.value = here + self.step_bytes, there + ahead_stride
         sums.store(k.pointer(sums_address, format.accumulator), sums_stride)

@@ -41,7 +41,7 @@ def lower(site: Site) -> None:
             order = [*range(node["mask"].rank - 2), node["mask"].rank - 1, node["mask"].rank - 2]
             by_key = broadcast_view(permuted_view(site.transposed(node["mask"], order), node["mask"].shape, order), 4)
         with plan.inside(branch.then):
-            plan.launch(ManyQueries(problem, by_key, plan.target.registers))
+            plan.launch(ManyQueries(problem, by_key, plan.target.registers, plan.threads))
     if not dims.at_most(_FEW + 1, queries):
         with plan.inside(branch.otherwise):
             partials = plan.allocate(float32, FewQueries.partials_size(problem))

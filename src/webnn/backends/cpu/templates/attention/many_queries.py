@@ -61,6 +61,7 @@ class ManyQueries(Kernel):
     problem: Problem
     mask: View | None
     registers: int
+    threads: int
 
     @property
     def height(self) -> int:
@@ -75,8 +76,17 @@ class ManyQueries(Kernel):
         return self.vectors * self.problem.lanes
 
     @property
+    def blocks(self) -> Dim:
+        return dims.ceildiv(self.problem.queries, self.width)
+
+    @property
+    def segments(self) -> Dim:
+        """Runs of blocks. With one for each thread, it keeps the rows that it has in the products before and after."""
+        return 1 if self.problem.causal else dims.minimum(self.blocks, self.threads)
+
+    @property
     def items(self) -> Dim:
-        return self.problem.query.shape[0] * self.problem.heads * dims.ceildiv(self.problem.queries, self.width)
+        return self.problem.query.shape[0] * self.problem.heads * self.blocks
 
     @property
     def cost(self) -> Dim:
@@ -88,11 +98,14 @@ class ManyQueries(Kernel):
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         problem = self.problem
-        blocks = k.size(dims.ceildiv(problem.queries, self.width))
+        blocks, segments = k.size(self.blocks), k.size(self.segments)
         for item in k.loop(begin, end):
-            first = item % blocks * self.width
+            batch, within = item // (blocks * problem.heads), item % (blocks * problem.heads)
+            segment = ((within // problem.heads + 1) * segments - 1) // blocks
+            low, high = (bound * blocks // segments for bound in (segment, segment + 1))
+            place = within - low * problem.heads
+            head, first = place // (high - low), (low + place % (high - low)) * self.width
             count = k.min(k.size(problem.queries) - first, self.width)
-            batch, head = item // blocks // problem.heads, item // blocks % problem.heads
             may_be_short = not dims.at_most(_MANY, problem.queries)
             for is_short in k.branches(
                 may_be_short and (dims.at_most(problem.queries, problem.lanes) or count <= problem.lanes)
