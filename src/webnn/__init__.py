@@ -1,5 +1,8 @@
 """The W3C Web Neural Network API for Python, with its own compiler."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from webnn.api.activation import MLActivation
 from webnn.api.builder import MLGraphBuilder
 from webnn.api.context import ML, MLContext, MLContextLostInfo, create_context
@@ -32,3 +35,13 @@ __all__ = [
     "export",
     "load",
 ]
+
+if TYPE_CHECKING:
+    from webnn import onnx_backend as onnx_backend
+else:
+
+    def __getattr__(name: str) -> object:
+        # Importing onnx is slow, so this module waits until it is used.
+        if name == "onnx_backend":
+            return importlib.import_module("webnn.onnx_backend")
+        raise AttributeError(f"module 'webnn' has no attribute {name!r}")

@@ -49,7 +49,7 @@ def sliced(
         else:
             first = _position(end, extent, -1, extent - 1) + 1
             stop = _position(start, extent, -1 if as_in_python else 0, extent - 1) + 1
-        offsets[axis], spans[axis] = first, dims.maximum(stop - first, 0)
+        offsets[axis], spans[axis] = first, static.tamed(dims.maximum(stop - first, 0))
         strides[axis] = min(abs(step), dims.MAX_SIZE)
     if not (backward := [axis for axis, step in zip(axes, steps) if step < 0]):
         return ops.slice(input, offsets, spans, strides=strides)
@@ -60,7 +60,7 @@ def sliced(
 def _position(bound: Dim, extent: Dim, lowest: Dim, highest: Dim) -> Dim:
     if isinstance(bound, int) and not isinstance(extent, int) and abs(bound) >= dims.MAX_SIZE:
         return highest if bound > 0 else dims.minimum(lowest, highest)
-    return dims.minimum(dims.maximum(static.from_front(bound, extent), lowest), highest)
+    return static.tamed(dims.minimum(dims.maximum(static.from_front(bound, extent), lowest), highest))
 
 
 def padded_with(input: Value, before: Sequence[Dim], after: Sequence[Dim], filler: Value) -> Value:

@@ -14,6 +14,7 @@ from webnn.passes.folding import known_dimensions
 
 MAX_SIZES = 65536
 """The most elements that a tensor of sizes may have."""
+_REACH = 2**48
 
 
 class NotStatic(NotSupportedError):
@@ -64,7 +65,7 @@ def elements_of(value: Value) -> list[Dim | Value]:
 
 
 def dimensions_of(value: Value, low: int = 0) -> list[Dim]:
-    return [ops.dimension_of(each, low) if isinstance(each, Value) else each for each in elements_of(value)]
+    return [ops.dimension_of(each, low) if isinstance(each, Value) else tamed(each) for each in elements_of(value)]
 
 
 def bounds_of(value: Value) -> list[Dim]:
@@ -78,9 +79,17 @@ def bounds_of(value: Value) -> list[Dim]:
     ]
 
 
+def tamed(size: Dim) -> Dim:
+    """`size`, or a new name for it if it is so tangled that proofs about it would be slow, and fail anyway."""
+    if isinstance(size, int) or size.key.count("(") <= (4 if depends_on_data(size) else 24):
+        return size
+    return ops.dimension_of(as_scalar(size), max(size.low, -_REACH), min(size.high, _REACH))
+
+
 def from_front(position: Dim, size: Dim) -> Dim:
     """A position on an axis of `size` elements, where a negative one counts from the end."""
-    return position + size * dims.minimum(dims.maximum(-position, 0), 1)
+    position = tamed(position)
+    return tamed(position + size * dims.minimum(dims.maximum(-position, 0), 1))
 
 
 def literal(text: str) -> str:

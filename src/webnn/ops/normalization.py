@@ -3,7 +3,7 @@
 from webnn.ir import Checker, Operand, Shape, TensorType, Value, operator, ranks, same_as
 from webnn.ir.types import FLOATS, float32
 from webnn.ops.decomposition import decomposes
-from webnn.ops.elementwise import exp, log, sqrt
+from webnn.ops.elementwise import cast, exp, log1p, select, sqrt
 from webnn.ops.movement import reshape, transpose
 from webnn.ops.reduction import Axes, reduce_max, reduce_sum
 from webnn.ops.statistics import reduce_mean
@@ -110,7 +110,11 @@ def _softmax(input: Value, axis: int) -> Value:
 @decomposes(log_softmax, compute_in=float32)
 def _log_softmax(input: Value, axis: int) -> Value:
     shifted = _below_peak(input, axis)
-    return shifted - log(reduce_sum(exp(shifted), axes=[axis], keep_dimensions=True))
+    # The peak's own 1 stays out of the sum, so that a probability near 1 keeps its small logarithm.
+    at_peak = shifted.equals(0)
+    peaks = reduce_sum(cast(at_peak, input.dtype), axes=[axis], keep_dimensions=True)
+    rest = reduce_sum(select(at_peak, input.like(0), exp(shifted)), axes=[axis], keep_dimensions=True)
+    return shifted - log1p(rest + (peaks - 1))
 
 
 def _along(parameter: Value, axes: Axes, shape: Shape) -> Value:

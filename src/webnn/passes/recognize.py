@@ -47,12 +47,18 @@ def hard_swish(x: Value) -> Value:
 
 
 # Without the shift the exponentials may overflow, which `softmax` would not reproduce.
-_WEIGHTS = call(ops.exp, X - call(ops.reduce_max, X, axes=AXES, keep_dimensions=True))
+_SHIFTED = X - call(ops.reduce_max, X, axes=AXES, keep_dimensions=True)
+_WEIGHTS = call(ops.exp, _SHIFTED)
 
 
 @rewrites(_WEIGHTS / call(ops.reduce_sum, _WEIGHTS, axes=AXES, keep_dimensions=True))
 def softmax(x: Value, axes: tuple[int, ...]) -> Value | Declined:
     return ops.softmax(x, axes[0]) if len(axes) == 1 else Declined("it runs along several axes")
+
+
+@rewrites(_SHIFTED - call(ops.log, call(ops.reduce_sum, _WEIGHTS, axes=AXES, keep_dimensions=True)))
+def log_softmax(x: Value, axes: tuple[int, ...]) -> Value | Declined:
+    return ops.log_softmax(x, axes[0]) if len(axes) == 1 else Declined("it runs along several axes")
 
 
 def _mean(value: Pattern) -> Pattern:
@@ -91,5 +97,6 @@ def absorb_scale_and_bias(node: Node) -> tuple[Value, ...] | None:
 
 
 RECOGNITION = (
-    gelu, approximate_gelu, hard_swish, softmax, layer_normalization, rms_normalization, absorb_scale_and_bias,
+    gelu, approximate_gelu, hard_swish, softmax, log_softmax, layer_normalization, rms_normalization,
+    absorb_scale_and_bias,
 )  # fmt: skip

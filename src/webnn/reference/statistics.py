@@ -45,12 +45,13 @@ _reduces(ops.reduce_sum_square, lambda x, axes: np.square(x).sum(axes, keepdims=
 @implements(ops.log_softmax)
 def log_softmax(input: Array, axis: int) -> Any:
     shifted = input - input.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted - np.logaddexp.reduce(shifted, axis, keepdims=True)
 
 
 @implements(ops.softmax)
 def softmax(input: Array, axis: int) -> Any:
-    return np.exp(log_softmax(input, axis))
+    weights = np.exp(input - input.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
 
 
 def _affine(x: Array, scale: Array | None, bias: Array | None, axes: Axes) -> Array:

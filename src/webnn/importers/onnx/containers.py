@@ -152,7 +152,7 @@ class Packed:
 
 
 def _packed_rows(lengths: Value, outer: Dim, total: Dim) -> Value:
-    """Where each row of an [outer, total] table lies, once the parts that have `lengths` columns are laid end to end."""
+    """Where each cell of an [outer, total] table lies, once its parts of `lengths` columns are laid end to end."""
     columns, ends = ops.iota(total), ops.cumulative_sum(lengths, 0)
     part = ops.reduce_sum(ops.cast(unsqueezed(columns, 1) >= ends, int64), axes=[1])
     start, length = ops.gather(ends - lengths, part), ops.gather(lengths, part)

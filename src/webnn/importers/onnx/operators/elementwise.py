@@ -10,7 +10,7 @@ from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import filled, widened
 from webnn.ir import Constant, DataType, Value
-from webnn.ir.types import NIBBLES, boolean, float64, int32, uint8
+from webnn.ir.types import NIBBLES, boolean, float64, uint8
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "Abs": lambda x: ops.abs(x) if x.dtype.is_signed else x,
@@ -192,8 +192,10 @@ def gelu(node: OnnxNode) -> Value:
 
 
 def _cast(input: Value, dtype: DataType) -> Value:
-    if dtype in NIBBLES and input.dtype.is_float:  # ONNX wraps around here, where the graph saturates
-        input = ops.cast(input, int32)
+    if dtype in NIBBLES and input.dtype.is_float:
+        # Out of range the result is undefined. ONNX's reference gives 0, where the graph would saturate.
+        lowest, highest = dtype.limits
+        input = ops.select((input > lowest - 1) & (input < highest + 1), input, input.like(0))
     return ops.cast(input, dtype)
 
 

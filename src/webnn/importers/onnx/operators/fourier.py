@@ -56,7 +56,7 @@ def _fitted(points: Value, length: Dim) -> Value:
 
 def _fourier(node: OnnxNode, signal: Value, axis: int, length: Dim, inverse: bool, one_sided: bool) -> Value:
     """`signal` has its real part, and perhaps an imaginary one, on the last axis."""
-    moved = move_axis(widened(signal), axis, signal.rank - 2)
+    moved = move_axis(signal, axis, signal.rank - 2)
     *batch, points, parts = moved.shape
     if node.fixed(parts) not in (1, 2):
         node.fail(f"the last axis has size {parts}, but must have 1 or 2")
@@ -72,7 +72,7 @@ def _fourier(node: OnnxNode, signal: Value, axis: int, length: Dim, inverse: boo
     if inverse:
         results = [part / ops.size_as(length, part.dtype) for part in results[: 1 if one_sided else 2]]
     joined = ops.concat([ops.reshape(part, [*batch, count, 1]) for part in results], signal.rank - 1)
-    return ops.cast(move_axis(joined, signal.rank - 2, axis), signal.dtype)
+    return move_axis(joined, signal.rank - 2, axis)
 
 
 @converts("DFT")
@@ -82,7 +82,7 @@ def dft(node: OnnxNode) -> Value:
     (axis,) = node.axes(node.ints(2) if node.has(2) else [default_axis], signal.rank)
     default_length = 2 * (signal.shape[axis] - 1) if inverse and one_sided else signal.shape[axis]
     (length,) = node.dimensions(1, 1) if node.has(1) else [default_length]
-    return _fourier(node, signal, axis, length, inverse, one_sided)
+    return ops.cast(_fourier(node, widened(signal), axis, length, inverse, one_sided), signal.dtype)
 
 
 @converts("STFT")
@@ -95,7 +95,7 @@ def stft(node: OnnxNode) -> Value:
     starts = unsqueezed(ops.iota((samples - length) // step + 1), 1) * static.as_scalar(step)
     frames = gathered(signal, starts + ops.iota(length), 1)
     frames = frames * ops.reshape(window, [length, 1]) if window else frames
-    return _fourier(node, frames, 2, length, False, node.flag("onesided", True))
+    return ops.cast(_fourier(node, widened(frames), 2, length, False, node.flag("onesided", True)), signal.dtype)
 
 
 @converts("MelWeightMatrix")

@@ -1,6 +1,7 @@
 """Operators that rearrange elements, and those that tell of shapes."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from webnn import ops
 from webnn.importers import idioms, static
@@ -120,7 +121,7 @@ def split(node: OnnxNode) -> Sequence[Value]:
     if not sizes and node.opset >= 18:
         extent, most = input.shape[axis], dims.ceildiv(input.shape[axis], count)
         ends = [*(dims.minimum(most * part, extent) for part in range(count)), extent]
-        sizes = [end - start for start, end in zip(ends, ends[1:])]
+        sizes = [end - start for start, end in pairwise(ends)]
     if sizes and len(sizes) != count:
         node.fail(f"there are {len(sizes)} sizes for {count} outputs")
     return ops.split(input, sizes or count, axis=axis)

@@ -104,6 +104,8 @@ def average_pool(node: OnnxNode) -> Value:
     if node.flag("count_include_pad"):
         # The padding that the node states counts, but not what ceil mode adds to it.
         stated = window_options(node, input.shape[2:], node.attribute("kernel_shape"))["padding"]
+        if stated != window["padding"] and max(window["dilations"]) > 1:
+            node.refuse("counting the padding of a dilated window in ceil mode, on which implementations disagree,")
         beginnings = [beginning for beginning, _ in stated]
         endings = [dims.minimum(a[1], b[1]) for a, b in zip(stated, window["padding"])]
         input = ops.pad(input, [0, 0, *beginnings], [0, 0, *endings])

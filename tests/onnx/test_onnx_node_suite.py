@@ -1,0 +1,63 @@
+"""ONNX's own node tests: each passes, or is refused with a reason."""
+
+import functools
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import webnn
+
+# These cases' expected values are NumPy's random draws, or carry its rounding errors. They are not counted as passes.
+DRAWN = {"Bernoulli", "RandomUniformLike"}
+ROUNDING_IN_EXPECTED = {"test_dft_inverse": 2e-7, "test_dft_inverse_opset19": 2e-7}
+
+
+@functools.cache
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        return load_model_tests(kind="node")
+
+
+def as_arrays(values):
+    return [onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value for value in values]
+
+
+def passes(case, backend):
+    """Whether the case passes as it stands. A wrong answer raises."""
+    is_drawn = any(node.op_type in DRAWN for node in case.model.graph.node)
+    for inputs, outputs in case.data_sets:
+        try:
+            results = webnn.onnx_backend.run_model(case.model, as_arrays(inputs), backend=backend, threads=1)
+        except webnn.NotSupportedError:
+            return False
+        expected = list(map(np.asarray, as_arrays(outputs)))
+        if is_drawn:
+            assert [(each.dtype, each.shape) for each in results] == [(each.dtype, each.shape) for each in expected]
+        else:
+            Runner.assert_similar_outputs(expected, results, case.rtol, ROUNDING_IN_EXPECTED.get(case.name, case.atol))
+    return not is_drawn and case.name not in ROUNDING_IN_EXPECTED
+
+
+def count_passes(chosen, backend):
+    passed, wrong = 0, {}
+    for case in chosen:
+        try:
+            passed += passes(case, backend)
+        except Exception as error:
+            wrong[case.name] = error
+    assert not wrong
+    return passed
+
+
+def test_single_operators_on_the_reference():
+    assert count_passes([case for case in cases() if "_expanded" not in case.name], "reference") >= 1390
+
+
+@pytest.mark.full
+def test_every_case_on_the_cpu(record_property):
+    record_property("passed", passed := count_passes(cases(), "cpu"))
+    assert passed >= 1990

@@ -1,0 +1,38 @@
+"""Small models, each of which another engine has answered wrongly."""
+
+import json
+
+import numpy as np
+import onnx.parser
+import pytest
+from support.shared import SHARED, needs_shared
+
+import webnn
+
+
+def tensors(specifications):
+    return {
+        name: np.array([float(x) if isinstance(x, str) else x for x in each["data"]], each["dtype"]).reshape(
+            each["shape"]
+        )
+        for name, each in specifications.items()
+    }
+
+
+@needs_shared
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("file", sorted((SHARED / "traps").glob("*.json")), ids=lambda file: file.stem)
+def test_trap(file, backend):
+    case = json.loads(file.read_text("utf-8"))
+    model = webnn.load(onnx.parser.parse_model("\n".join(case["model"])), webnn.create_context(backend=backend))
+    for run in case["runs"]:
+        if "error" in run:
+            with pytest.raises(webnn.OperationError, match="index"):
+                model.run(tensors(run["inputs"]))
+            continue
+        results = model.run(tensors(run["inputs"]))
+        for name, expected in tensors(run["outputs"]).items():
+            if expected.dtype.kind == "f":
+                np.testing.assert_allclose(results[name], expected, case["rtol"], case["atol"], strict=True)
+            else:
+                np.testing.assert_array_equal(results[name], expected, strict=True)
