@@ -14,6 +14,8 @@ from webnn.ir.types import INTEGERS, bfloat16, boolean, float32, float64, int64,
 @ONNX.lowers(ops.reshape, types=STORABLE)
 def lower_reshape(out: OnnxWriter, node: Node) -> str:
     old, new = node["input"].shape, node["new_shape"]
+    if 0 in new and not dims.names_in(new):  # ONNX Runtime merges reshapes, and then reads a 0 as a copy.
+        return out.constant(np.empty(new), node.output.dtype)
     # 0 copies a size and -1 infers one, which saves working them out at run time.
     copied = [axis for axis, (a, b) in enumerate(zip(old, new)) if a == b and not isinstance(a, int)]
     brief: list[Dim] = [0 if axis in copied else size for axis, size in enumerate(new)]

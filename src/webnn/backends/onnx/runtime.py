@@ -38,6 +38,10 @@ _FATAL_ONLY = 4
 def import_runtime(backend: str, distribution: str = "onnxruntime") -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     ort = import_optional("onnxruntime", f"the {backend} back end", distribution)
+    if ort.__name__ != "onnxruntime":
+        raise NotSupportedError(
+            f"the {backend} back end needs ONNX Runtime itself, but {ort.__name__} stands in for it"
+        )
     ort.disable_telemetry_events()
     return ort
 
