@@ -27,6 +27,7 @@ from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import boolean
 
 _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast": Op.BROADCAST}
+_SCRATCH_GAP = 1 << 14  # Keeps one core's prefetcher out of the next one's scratch.
 _INT64 = np.iinfo(np.int64)
 
 
@@ -262,22 +263,19 @@ class _Assembler:
             k.close()
             self.generated[key] = name, self.new_register(), k.size_names
         name, code, size_names = self.generated[key]
-        stride = self.reserve_scratch(kernel.scratch_bytes)
+        self.reserve_scratch(kernel.scratch_bytes)
         arguments = [*map(self.parameter, parameters), *(self.names[size] for size in size_names)]
         self.most_arguments = max(self.most_arguments, len(arguments))
-        position = self.emit(
-            Op.LAUNCH, code, self.dim(kernel.items), self.dim(kernel.cost), self.scratch, stride, *arguments
-        )
+        position = self.emit(Op.LAUNCH, code, self.dim(kernel.items), self.dim(kernel.cost), self.scratch, *arguments)
         constants = [p for p in parameters if isinstance(p, Buffer) and p in self.plan.constants]
         size = sum(map(_bytes_of, constants)) if kernel.arithmetic[1] != 0 else 0  # Others may read only a part.
         self.steps.append(KernelStep(position, name, launch.labels, kernel.arithmetic, size))
 
-    def reserve_scratch(self, count: Dim) -> int:
-        stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES)
+    def reserve_scratch(self, count: Dim) -> None:
+        stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES + _SCRATCH_GAP)
         if (Op.RESERVE, self.scratch, stride) not in self.computed:
             self.computed[Op.RESERVE, self.scratch, stride] = stride
             self.emit(Op.RESERVE, self.scratch, self.fold(Op.MUL, [stride, Fixed.THREADS]), False)
-        return stride
 
     def parameter(self, parameter: Parameter) -> int:
         if isinstance(parameter, Buffer):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from webnn.backends.cpu.dsl import Emitter, Index, Module, Reg
-from webnn.backends.cpu.kernel import NOTHING_PREPARED, floor_divide
+from webnn.backends.cpu.kernel import NOTHING_PREPARED, SCRATCH_HEADER_BYTES, floor_divide
 from webnn.backends.cpu.runtime import pool as threads
 from webnn.backends.cpu.runtime.cpython import BufferView, CPython
 from webnn.backends.cpu.runtime.pool import Field, Job
@@ -176,8 +176,8 @@ class _Machine:
         with k.when(items > 0):
             self.spend(cost)
             job[Job.ARGUMENTS] = (registers + Fixed.FAULT).address
-            for argument in k.loop(self.count_from(5)):
-                job[argument + (Job.ARGUMENTS + 1)] = self.read(argument + 5)
+            for argument in k.loop(self.count_from(4)):
+                job[argument + (Job.ARGUMENTS + 1)] = self.read(argument + 4)
             shared = threads.is_worth_sharing(items, cost) & (registers[Fixed.THREADS] > 1)
             with k.when(shared & self.has_pool.value.eq(0)), k.when(self.pool.atomically("xchg", 1, Field.TAKEN).eq(0)):
                 self.has_pool.value = 1
@@ -188,7 +188,9 @@ class _Machine:
             for on_all_threads in k.branches(shared & self.has_pool.value.ne(0)):
                 if on_all_threads:
                     job[Job.KERNEL], job[Job.ITEMS] = self.read(0), items
-                    job[Job.SCRATCH], job[Job.SCRATCH_STRIDE] = self.read(3), self.read(4)
+                    # Each thread keeps its part from step to step, so that no cache line changes hands.
+                    stride = registers[self.literal(3) + 1] // registers[Fixed.THREADS] & -SCRATCH_HEADER_BYTES
+                    job[Job.SCRATCH], job[Job.SCRATCH_STRIDE] = self.read(3), stride
                     threads.emit_shared_step(k, self.pool, job, cost)
                 else:
                     k.pointer(self.read(3), int64)[0] = NOTHING_PREPARED

@@ -28,7 +28,7 @@ class Op(IntEnum):
     SWAP = auto()  # slot, slot
     JUMP_UNLESS = auto()  # condition, #target
     JUMP_BACK = auto()  # #target
-    LAUNCH = auto()  # kernel, items, cost, scratch address, scratch bytes a thread, *arguments
+    LAUNCH = auto()  # kernel, items, cost, scratch slot, *arguments
     INPUT = auto()  # name, dtype, address, *shape
     EXPECT = auto()  # a, b: the inputs do not fit unless these are equal
     OUTPUT = auto()  # name, dtype, address, allocator for large arrays, bytes, *shape

@@ -71,5 +71,5 @@ def lower(site: Site) -> None:
     past: View | None = site.rows(node["past"])
     if past and node.operator is extend_in_place:
         site.stored, past = View(past.buffer, node.output.shape, past.strides), None
-    new, starts = site.rows(node["new"]), broadcast_view(site.fuser.view(node["starts"]), 1)
+    new, starts = site.rows(node["new"]), broadcast_view(site.fuser.view(node["starts"]), node.output.shape[:1])
     site.plan.launch(ExtendCache(past, new, starts, site.destination(), IndexSite(str(node), IndexRule.STRICT)))

@@ -121,11 +121,10 @@ def permuted_view(buffer: Buffer, shape: Shape, order: Sequence[int]) -> View:
     return View(buffer, shape, tuple(strides[order.index(axis)] for axis in range(len(shape))))
 
 
-def broadcast_view(view: View, rank: int) -> View:
-    """One that any index of the broadcast shape may be applied to."""
-    strides = [stride * dims.minimum(size - 1, 1) for size, stride in zip(view.shape, view.strides)]
-    missing = rank - len(strides)
-    return View(view.buffer, (1,) * missing + view.shape, (0,) * missing + tuple(strides), view.offset)
+def broadcast_view(view: View, shape: Shape) -> View:
+    aligned = zip(view.shape, view.strides, shape[len(shape) - len(view.shape) :])
+    strides = [stride if size == full else stride * dims.minimum(size - 1, 1) for size, stride, full in aligned]
+    return View(view.buffer, shape, (0,) * (len(shape) - len(strides)) + tuple(strides), view.offset)
 
 
 def element(k: KernelEmitter, view: View, *index: Index) -> Pointer:

@@ -8,7 +8,7 @@ from webnn.backends.cpu.templates.attention.few_queries import Combine, FewQueri
 from webnn.backends.cpu.templates.attention.many_queries import ManyQueries
 from webnn.backends.cpu.templates.attention.problem import Problem
 from webnn.backends.cpu.templates.site import FLOATS, Site, broadcast_view, permuted_view
-from webnn.ir import Node, Value, dims
+from webnn.ir import Node, Shape, Value, dims
 from webnn.ir.types import float32
 
 _FEW = 3
@@ -22,12 +22,14 @@ def takes(node: Node) -> bool:
 def lower(site: Site) -> None:
     plan, node = site.plan, site.node
 
-    def optional(value: Value | None, rank: int) -> View | None:
-        return None if value is None else broadcast_view(site.fuser.view(value), rank)
+    def optional(value: Value | None, shape: Shape) -> View | None:
+        return None if value is None else broadcast_view(site.fuser.view(value), shape)
 
     query, key, value = (site.rows(node[name]) for name in ("query", "key", "value"))
-    mask = optional(node["mask"], 4)
-    per_batch = [optional(node[name], 1) for name in ("key_counts", "query_offsets", "sinks")]
+    scores = (*query.shape[:3], key.shape[2])
+    mask = optional(node["mask"], scores)
+    counts, offsets = (optional(node[name], scores[:1]) for name in ("key_counts", "query_offsets"))
+    per_batch = counts, offsets, optional(node["sinks"], scores[1:2])
     # Heads side by side, since the next node nearly always joins them.
     output = site.destination(order=(0, 2, 1, 3))
     options = {name: node[name] for name in ("scale", "causal", "window", "softcap")}
@@ -39,7 +41,9 @@ def lower(site: Site) -> None:
         by_key = mask
         if mask and mask.strides[2] not in (0, 1):
             order = [*range(node["mask"].rank - 2), node["mask"].rank - 1, node["mask"].rank - 2]
-            by_key = broadcast_view(permuted_view(site.transposed(node["mask"], order), node["mask"].shape, order), 4)
+            by_key = broadcast_view(
+                permuted_view(site.transposed(node["mask"], order), node["mask"].shape, order), scores
+            )
         with plan.inside(branch.then):
             plan.launch(ManyQueries(problem, by_key, plan.target.registers, plan.threads))
     if not dims.at_most(_FEW + 1, queries):

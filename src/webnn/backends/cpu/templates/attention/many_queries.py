@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
@@ -31,27 +32,21 @@ class _Transpose(Routine):
 
     pad: bool
 
-    @property
-    def arithmetic(self) -> tuple[str, Dim]:
-        return "float32", self.problem.multiply_adds
-
     def emit(self, k: Emitter, *arguments: Reg) -> None:
         source, source_stride, rows, columns, destination, destination_stride = arguments
         lanes = k.target.lanes(float32)
-        square = k.stack(float32, lanes * lanes)
         for top in k.loop(0, rows, lanes):
             for left in k.loop(0, columns, lanes):
-                starts = [
-                    k.pointer(source, float32) + k.min(top + row, rows - 1) * source_stride for row in range(lanes)
-                ]
-                vectors = [start.load(left, lanes, k.lanes_below(columns - left, lanes)) for start in starts]
-                for number, vector in enumerate(transposed(vectors)):
-                    square.store(vector, number * lanes)
-                for column in k.loop(k.min(columns - left, lanes)):
-                    at = k.pointer(destination, float32) + (left + column) * destination_stride
-                    at.store(
-                        square.load(column * lanes, lanes), top, None if self.pad else k.lanes_below(rows - top, lanes)
-                    )
+                at, vectors = k.pointer(source, float32) + top * source_stride + left, []
+                for row in range(1, lanes + 1):
+                    vectors.append(at.load(0, lanes, k.lanes_below(columns - left, lanes)))
+                    at = k.select_pointer(rows - top > row, at + source_stride, at)
+                at = k.pointer(destination, float32) + left * destination_stride + top
+                with k.forever():
+                    for column, vector in enumerate(transposed(vectors), 1):
+                        at.store(vector, 0, None if self.pad else k.lanes_below(rows - top, lanes))
+                        k.leave_if((columns - left <= column) | (column == lanes))
+                        at = at + destination_stride
 
 
 @dataclass(frozen=True)
@@ -98,19 +93,35 @@ class ManyQueries(Kernel):
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         problem = self.problem
-        blocks, segments = k.size(self.blocks), k.size(self.segments)
         for item in k.loop(begin, end):
-            batch, within = item // (blocks * problem.heads), item % (blocks * problem.heads)
-            segment = ((within // problem.heads + 1) * segments - 1) // blocks
-            low, high = (bound * blocks // segments for bound in (segment, segment + 1))
-            place = within - low * problem.heads
-            head, first = place // (high - low), (low + place % (high - low)) * self.width
+            batch, head, first = self._place(k, item)
             count = k.min(k.size(problem.queries) - first, self.width)
+            following = self._place(k, item + 1)
+            for row in k.loop(count):
+                _prefetch_row(problem.output, element(k, problem.output, batch, head, first + row), to_write=True)
+                _prefetch_row(
+                    problem.query, element(k, problem.query, *following) + row * k.size(problem.query.strides[2])
+                )
             may_be_short = not dims.at_most(_MANY, problem.queries)
             for is_short in k.branches(
                 may_be_short and (dims.at_most(problem.queries, problem.lanes) or count <= problem.lanes)
             ):
                 _Block(self, k, batch, head, first, count, 1 if is_short else self.vectors).emit()
+
+    def _place(self, k: KernelEmitter, item: Reg) -> tuple[Reg, Reg, Reg]:
+        """The batch, the head and the first query."""
+        blocks, segments, heads = k.size(self.blocks), k.size(self.segments), self.problem.heads
+        batch, within = item // (blocks * heads), item % (blocks * heads)
+        segment = ((within // heads + 1) * segments - 1) // blocks
+        low, high = (bound * blocks // segments for bound in (segment, segment + 1))
+        place = within - low * heads
+        return batch, place // (high - low), (low + place % (high - low)) * self.width
+
+
+def _prefetch_row(view: View, row: Pointer, to_write: bool = False) -> None:
+    """Rows of one head lie far apart, which the processor's own prefetcher does not follow."""
+    for feature in range(0, min(dims.evaluate(view.shape[3], {}), 128), CACHE_LINE // 4):
+        row.prefetch(feature, to_write=to_write)
 
 
 class _Block:
@@ -131,8 +142,9 @@ class _Block:
 
     def emit(self) -> None:
         k, problem, width = self.k, self.problem, self.width
-        for at in k.loop(0, problem.features * width, self.lanes):
-            self.queries.store(k.constant(0, float32, self.lanes), at)
+        if width > 2 * self.lanes:  # Whole vectors may then lie beyond the last query.
+            for at in k.loop(0, k.select(self.count < width, problem.features * width, 0), self.lanes):
+                self.queries.store(k.constant(0, float32, self.lanes), at)
         for at in k.loop(0, (problem.value_features + self.height) * width, self.lanes):
             self.results.store(k.constant(0, float32, self.lanes), at)
         source = element(k, problem.query, self.batch, self.head, self.first), k.size(problem.query.strides[2])
@@ -166,42 +178,44 @@ class _Block:
 
     def compute_scores(self, top: Reg, keys: Reg, peaks: list[Variable]) -> None:
         k, problem = self.k, self.problem
-        for row in k.loop(0, keys, self.height):
-            if not dims.at_most(problem.keys, _KEYS_A_BLOCK):
-                self.prefetch(top + row)
-            places = [top + k.min(row + number, keys - 1) for number in range(self.height)]
-            sums = Sums(k, Format(), [[k.constant(0, float32, self.lanes)] * len(self.columns)] * self.height)
-            for feature in k.loop(problem.features):
-                sums.add(
-                    [self.row_of(problem.key, key) + feature for key in places], self.queries + feature * self.width
-                )
-            for number, (key, products) in enumerate(zip(places, sums.rows)):
-                for at, product, peak in zip(self.columns, products, peaks):
-                    score = self.score(product.value, key, at)
-                    peak.value = higher(score, peak.value)
-                    (self.scores + row * self.width).store(score, number * self.width + at)
+        for fills_a_tile in k.branches(keys >= self.height):
+            height = self.height if fills_a_tile else 1
+            for wanted in k.loop(0, keys, height):
+                row = k.min(wanted, keys - height)  # The last tile overlaps the one before.
+                if fills_a_tile:
+                    self.prefetch(top + row)
+                sums = Sums(k, Format(), [[k.constant(0, float32, self.lanes)] * len(self.columns)] * height)
+                for feature in k.loop(problem.features):
+                    words = self.row_of(problem.key, top + row) + feature
+                    addresses = [words + number * k.size(problem.key.strides[2]) for number in range(height)]
+                    sums.add(addresses, self.queries + feature * self.width)
+                for column, (at, peak) in enumerate(zip(self.columns, peaks)):
+                    scores = [self.score(tile[column].value, top + row, n, at) for n, tile in enumerate(sums.rows)]
+                    peak.value = reduce(higher, scores, peak.value)
+                    for number, score in enumerate(scores):
+                        (self.scores + row * self.width).store(score, number * self.width + at)
 
     def prefetch(self, key: Reg) -> None:
-        """Rows of one head lie far apart, which the processor's own prefetcher does not follow."""
-        for number in self.k.loop(self.height):
-            for view, ahead in (self.problem.key, 2 * self.height), (self.problem.value, 0):
-                for feature in range(0, min(dims.evaluate(view.shape[3], {}), 256), CACHE_LINE // 4):
-                    self.row_of(view, key + number + ahead).prefetch(feature, level=2)
+        for view, ahead in (self.problem.key, 2 * self.height), (self.problem.value, 0):
+            for number in range(ahead, ahead + self.height):
+                _prefetch_row(view, self.row_of(view, key) + number * self.k.size(view.strides[2]))
 
-    def score(self, product: Reg, key: Reg, at: int) -> Reg:
+    def score(self, product: Reg, top: Reg, number: int, at: int) -> Reg:
+        """Of the key `top + number`, for the queries in the vector `at`."""
         k, problem, bias = self.k, self.problem, None
         if self.mask:
-            first = element(k, self.mask, self.batch, self.head, self.first + at, key)
+            first = element(k, self.mask, self.batch, self.head, self.first + at, top) + number * k.size(
+                self.mask.strides[3]
+            )
             bias = strided(k, first, self.mask.strides[2], self.lanes, k.lanes_below(self.count - at, self.lanes))
         score = problem.score(k, product, bias)
-        behind = key - problem.position(k, self.batch, self.first)
-        queries = k.vector(range(at, at + self.lanes), int32)
+        behind = top - problem.position(k, self.batch, self.first)
+        queries = k.vector(range(at - number, at - number + self.lanes), int32)
         if problem.causal:
-            score = k.select(queries >= k.max(behind, 0).to(int32), score, -math.inf)
+            score = k.select(queries >= k.max(behind, -self.height).to(int32), score, -math.inf)
         if problem.window is not None:
-            score = k.select(
-                queries <= k.min(behind + min(problem.window, 2**40), self.width).to(int32), score, -math.inf
-            )
+            last = k.min(behind + min(problem.window, 2**40), self.width)
+            score = k.select(queries <= last.to(int32), score, -math.inf)
         return score
 
     def add_values(self, top: Reg, keys: Reg, fading: list[Reg]) -> None:

@@ -111,7 +111,7 @@ def higher(a: Reg, b: Reg) -> Reg:
 
 
 def weight(score: Reg, peak: Reg) -> Reg:
-    return maths.exp(score - peak.k.select(peak.eq(-math.inf), 0, peak))
+    return maths.exp_of_negative(score - peak.k.select(peak.eq(-math.inf), 0, peak))
 
 
 def normalizer(total: Reg) -> Reg:
