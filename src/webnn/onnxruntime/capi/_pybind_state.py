@@ -1,0 +1,1 @@
+from webnn.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403

@@ -1,0 +1,204 @@
+"""`InferenceSession`: a `webnn.Model`, with ONNX Runtime's manners."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+
+from webnn.api.context import create_context
+from webnn.api.model import Model, load
+from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.onnx.variants import UNKNOWN_RANK
+from webnn.ir import Array
+from webnn.onnxruntime import errors
+from webnn.onnxruntime.binding import IOBinding
+from webnn.onnxruntime.description import ModelMetadata, NodeArg, named_sizes, pinned_sizes, read_header
+from webnn.onnxruntime.options import RunOptions, SessionOptions
+from webnn.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
+from webnn.onnxruntime.values import OrtValue
+
+_FILES_NOT_WRITTEN = {
+    "optimized_model_filepath": "compiled models are cached by themselves",
+    "enable_profiling": "run `webnn profile MODEL`",
+}
+
+
+class InferenceSession:
+    """Compiles an ONNX model for the CPU. `model` is the `webnn.Model` inside."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        **optimizer_settings: object,
+    ) -> None:
+        if not isinstance(path_or_bytes, str | bytes | os.PathLike):
+            raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'; give a path or bytes")
+        self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
+        self._options = options = sess_options or SessionOptions()
+        check_providers(providers, provider_options, options)
+        for option, advice in _FILES_NOT_WRITTEN.items():
+            if getattr(options, option):
+                warnings.warn(f"webnn writes no file for {option}; {advice}", stacklevel=2)
+
+        header = read_header(self._source)
+        self._pinned = pinned_sizes(header, options)
+        self._context = create_context(threads=max(options.intra_op_num_threads, 0) or None)
+        self.model = self._load(self._source)
+        signature = self.model.signature
+        declared = [NodeArg.of(value, self._pinned) for value in header.graph.input]
+        self._inputs = [arg for arg in declared if arg.name in signature.inputs]
+        # Before IR version 4, every weight had to be listed as an input too.
+        self._overridable = [arg for arg in declared if arg.name not in signature.inputs and header.ir_version >= 4]
+        ranked = {name: type for name, type in signature.outputs.items() if type.shape != UNKNOWN_RANK}
+        self._outputs = [NodeArg.of(value, self._pinned, ranked.get(value.name)) for value in header.graph.output]
+        self._output_names = [arg.name for arg in self._outputs]
+        self._metadata = ModelMetadata.of(header)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return self._inputs
+
+    def get_outputs(self) -> list[NodeArg]:
+        return self._outputs
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return self._overridable
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU: {}}
+
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
+        check_providers(providers, provider_options, self._options)
+
+    def disable_fallback(self) -> None:
+        """A session never changes its provider."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """The name of the profile's file, which is empty because there is none."""
+        return ""
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Array]:
+        """Gives the outputs named, or all of them, in order."""
+        if isinstance(output_names, str):
+            raise TypeError(f'output_names must be a list, such as ["{output_names}"]')
+        if run_options is not None and run_options.terminate:
+            raise errors.Fail.because("Exiting due to terminate flag being set to true.")
+        try:
+            try:
+                results = self.model.run(input_feed)
+            except TypeError:
+                results = self._run_leniently(input_feed)
+        except NotSupportedError as error:
+            raise errors.NotImplemented.because(error) from error
+        except OperationError as error:
+            raise (errors.InvalidArgument if ": index " in str(error) else errors.Fail).because(error) from error
+        try:
+            return [results[name] for name in output_names or self._output_names]
+        except KeyError as error:
+            advice = f"the outputs are {', '.join(results)}"
+            raise errors.InvalidArgument.because(f"there is no output named {error}; {advice}") from None
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        feeds = {name: value.numpy() for name, value in input_dict_ort_values.items()}
+        return list(map(OrtValue, self.run(output_names, feeds, run_options)))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Array], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which calls `callback(outputs, user_data, error)`. The error is "" if all is well."""
+
+        def work(feeds: Mapping[str, Any]) -> None:
+            try:
+                results, failure = self.run(output_names, feeds, run_options), ""
+            except Exception as error:
+                results, failure = [], str(error)
+            callback(results, user_data, failure)
+
+        threading.Thread(target=work, args=[dict(input_feed)]).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise ValueError("IOBinding must be used with the session that created it.")
+        iobinding._run(run_options)
+
+    def _load(self, source: str | bytes | onnx.ModelProto) -> Model:
+        try:
+            return load(source, self._context, dimensions=self._pinned)
+        except NotSupportedError as error:
+            raise errors.NotImplemented.because(error) from error
+        except OperationError as error:
+            raise errors.InvalidGraph.because(error) from error
+        except (TypeError, OSError) as error:
+            raise errors.Fail.because(error) from error
+
+    def _run_leniently(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        """For inputs that the model refused: ONNX Runtime checks less, and programs have come to rely on that."""
+        feeds = {name: _unwrapped(value) for name, value in given.items() if value is not None}
+        if missing := [arg.name for arg in self._inputs if arg.name not in feeds]:
+            raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(feeds)}).")
+        for name, type in self.model.signature.inputs.items():
+            if type.rank == 0 and isinstance(feeds[name], np.ndarray) and feeds[name].size == 1:
+                feeds[name] = feeds[name].reshape(())
+        model = self._model_without_names if self._names_disagree(feeds) else self.model
+        try:
+            return model.run(feeds)
+        except TypeError as error:
+            is_about_an_input = str(error).startswith(('input "', "there is no input"))
+            raise (errors.InvalidArgument if is_about_an_input else errors.Fail).because(error) from None
+
+    def _names_disagree(self, feeds: Mapping[str, Any]) -> bool:
+        """Whether two axes that the file gives one name have different sizes."""
+        sizes = defaultdict(set)
+        for name, type in self.model.signature.inputs.items():
+            if type.shape != UNKNOWN_RANK and len(shape := np.shape(feeds[name])) == type.rank:
+                for dim, size in zip(type.shape, shape):
+                    sizes[dim].add(size)
+        return any(len(given) > 1 for dim, given in sizes.items() if not isinstance(dim, int))
+
+    @cached_property
+    def _model_without_names(self) -> Model:
+        proto = onnx.load_from_string(self._source) if isinstance(self._source, bytes) else onnx.load(self._source)
+        for size in named_sizes(proto):
+            if size.dim_param not in self._pinned:
+                size.ClearField("dim_param")
+        return self._load(proto)
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.numpy() if isinstance(value, OrtValue) else value

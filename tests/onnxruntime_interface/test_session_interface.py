@@ -1,0 +1,224 @@
+"""What takes the `ort` fixture also runs on ONNX Runtime itself, to show that this is how it behaves."""
+
+import importlib
+import pickle
+import queue
+import warnings
+
+import numpy as np
+import onnx.parser
+import pytest
+from numpy.testing import assert_array_equal
+
+import webnn
+import webnn.onnxruntime as ours
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+MODEL = """
+<producer_name: "maker", domain: "tests", model_version: 3, doc_string: "about", metadata_props: ["key": "value"], %s>
+scaling (float[N, 3] x, int64[?] rows, float gain, float[N] other, float[3] bias = {1, 2, 3})
+    => (float[M, ?] y, float[?, ?] picked, float[N] negated) {
+    scaled = Mul(x, gain)
+    y = Add(scaled, bias)
+    picked = Gather(x, rows)
+    negated = Neg(other)
+}
+"""
+X = np.float32([[1, 2, 3], [4, 5, 6]])
+FEEDS = {"x": X, "rows": np.int64([-1]), "gain": np.array(2, np.float32), "other": np.float32([7, 8])}
+EXPECTED = [X * 2 + X[0], X[1:], np.float32([-7, -8])]
+
+
+def serialized(text=MODEL):
+    return onnx.parser.parse_model(text % 'ir_version: 9, opset_import: ["": 18]').SerializeToString()
+
+
+@pytest.fixture(scope="module", params=["webnn.onnxruntime", pytest.param("onnxruntime", marks=pytest.mark.full)])
+def ort(request):
+    return importlib.import_module(request.param)
+
+
+@pytest.fixture(scope="module")
+def errors(ort):
+    return importlib.import_module(f"{ort.__name__}.capi.onnxruntime_pybind11_state")
+
+
+@pytest.fixture(scope="module")
+def session(ort, tmp_path_factory):
+    (path := tmp_path_factory.mktemp("session") / "model.onnx").write_bytes(serialized())
+    return ort.InferenceSession(path, providers=[(CPU, {})])
+
+
+def assert_all_equal(actual, expected):
+    for one, other in zip(actual, expected, strict=True):
+        assert_array_equal(one, other, strict=True)
+
+
+def described(args):
+    return [(arg.name, arg.type, arg.shape) for arg in args]
+
+
+def test_the_model_is_described_in_its_own_words(ort, session):
+    float, int64 = "tensor(float)", "tensor(int64)"
+    inputs = [("x", float, ["N", 3]), ("rows", int64, [None]), ("gain", float, []), ("other", float, ["N"])]
+    outputs = [("y", float, ["M", 3]), ("picked", float, [None, 3]), ("negated", float, ["N"])]
+    assert (described(session.get_inputs()), described(session.get_outputs())) == (inputs, outputs)
+    assert described(session.get_overridable_initializers()) == [("bias", float, [3])]
+    meta = session.get_modelmeta()
+    assert (meta.producer_name, meta.graph_name, meta.domain, meta.version) == ("maker", "scaling", "tests", 3)
+    assert (meta.description, meta.custom_metadata_map) == ("about", {"key": "value"})
+    assert (session.get_providers(), session.get_provider_options(), ort.get_device()) == ([CPU], {CPU: {}}, "CPU")
+
+
+def test_run_gives_a_list_in_the_order_asked_for(session):
+    assert_all_equal(session.run(None, FEEDS), EXPECTED)
+    assert_all_equal(session.run([], FEEDS), EXPECTED)
+    assert_all_equal(session.run(("negated", "y"), FEEDS), EXPECTED[::-2])
+    assert_all_equal(session.run(["y"], FEEDS | {"bias": np.zeros(3, np.float32)}), [X * 2])
+
+
+def test_inputs_that_onnx_runtime_lets_pass(ort, session):
+    for change in {"x": X.tolist()}, {"gain": np.float32([2])}, {"bias": None}, {"x": np.asfortranarray(X)}:
+        assert_all_equal(session.run(None, FEEDS | change), EXPECTED)
+    assert_all_equal(session.run(None, FEEDS | {"x": ort.OrtValue.ortvalue_from_numpy(X)}), EXPECTED)
+    assert_all_equal(session.run(None, FEEDS | {"other": np.float32([1])}), [*EXPECTED[:2], np.float32([-1])])
+
+
+@pytest.mark.parametrize(
+    "change", [{"x": X.astype(float)}, {"x": X[0]}, {"x": X[:, :2]}, {"extra": X}, {"rows": np.int64([2])}]
+)
+def test_bad_inputs(session, errors, change):
+    with pytest.raises(errors.InvalidArgument, match=r"^\[ONNXRuntimeError\] : 2 : INVALID_ARGUMENT : "):
+        session.run(None, FEEDS | change)
+
+
+def test_bad_calls(ort, session, errors):
+    with pytest.raises(ValueError, match=r"Required inputs \(\['rows', 'gain', 'other'\]\)"):
+        session.run(None, {"x": X})
+    with pytest.raises(errors.InvalidArgument, match="nothing"):
+        session.run(["nothing"], FEEDS)
+    with pytest.raises(TypeError):
+        session.run("y", FEEDS)
+    options = ort.RunOptions()
+    options.terminate = True
+    with pytest.raises(errors.Fail, match="terminate"):
+        session.run(None, FEEDS, options)
+    adding = ort.InferenceSession(serialized("<%s> g (float[A] a, float[B] b) => (float[?] c) { c = Add(a, b) }"))
+    with pytest.raises(errors.Fail):
+        adding.run(None, {"a": X[0], "b": X[:, 0]})
+
+
+def test_bad_models(ort, errors, tmp_path):
+    lacks_an_operand = serialized("<%s> g (float[2] a) => (float[2] c) { c = Add(a) }")
+    for source, error in [
+        (tmp_path / "absent.onnx", errors.NoSuchFile),
+        (b"junk", errors.InvalidProtobuf),
+        (b"", errors.InvalidArgument),
+        (lacks_an_operand, errors.InvalidGraph),
+        (3, TypeError),
+    ]:
+        with pytest.raises(error):
+            ort.InferenceSession(source)
+
+
+def test_options(ort, errors):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.graph_optimization_level = 1, ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+    with pytest.raises(RuntimeError, match="does not have configuration with key: absent"):
+        options.get_session_config_entry("absent")
+    with pytest.raises(AttributeError):
+        options.intra_op_threads = 1
+    options.add_free_dimension_override_by_name("N", 2)
+    options.add_free_dimension_override_by_name("in_another_model", 5)
+    session = ort.InferenceSession(serialized(), options)
+    assert session.get_inputs()[0].shape == [2, 3]
+    assert session.get_session_options().intra_op_num_threads == 1
+    with pytest.raises(errors.InvalidArgument):
+        session.run(None, FEEDS | {"x": X[:1]})
+
+
+def test_ort_values_share_memory(ort, session):
+    value = ort.OrtValue.ortvalue_from_numpy(array := X.copy())
+    facts = value.shape(), value.data_type(), value.element_type(), value.device_name(), value.data_ptr()
+    assert facts == ([2, 3], "tensor(float)", 1, "cpu", array.ctypes.data)
+    value.update_inplace(-X)
+    assert_all_equal([array, value.numpy(), np.asarray(value)], [-X] * 3)
+    with pytest.raises(RuntimeError):
+        value.update_inplace(X[0])
+    with pytest.raises(RuntimeError):
+        ort.OrtValue.ortvalue_from_numpy(X, "cuda", 0)
+    values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in FEEDS.items()}
+    assert_all_equal([result.numpy() for result in session.run_with_ort_values(None, values)], EXPECTED)
+
+
+def test_io_binding(ort, session):
+    binding, x, y = session.io_binding(), np.zeros_like(X), np.zeros_like(X)
+    picked = ort.OrtValue.ortvalue_from_shape_and_type([1, 3], np.float32)
+    for name in "rows", "gain":
+        binding.bind_cpu_input(name, FEEDS[name])
+    binding.bind_ortvalue_input("other", ort.OrtValue.ortvalue_from_numpy(FEEDS["other"]))
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    with pytest.raises(RuntimeError):
+        session.run_with_iobinding(binding)
+    binding.bind_output("negated")
+    binding.bind_ortvalue_output("picked", picked)
+    binding.bind_output("y", "cpu", 0, onnx.TensorProto.FLOAT, y.shape, y.ctypes.data)
+    x[...] = X
+    session.run_with_iobinding(binding)
+    assert_all_equal([y, picked.numpy(), binding.get_outputs()[0].numpy()], EXPECTED)
+    assert_all_equal(binding.copy_outputs_to_cpu(), EXPECTED[::-1])
+    binding.bind_ortvalue_output("y", picked)
+    with pytest.raises(RuntimeError):
+        session.run_with_iobinding(binding)
+
+
+def test_run_async(ort):
+    options, answers = ort.SessionOptions(), queue.Queue()
+    options.intra_op_num_threads = 2
+    session = ort.InferenceSession(serialized(), options)
+    session.run_async(None, FEEDS, lambda *answer: answers.put(answer), "mine")
+    results, user_data, error = answers.get(timeout=600)
+    assert_all_equal(results, EXPECTED)
+    assert (user_data, error) == ("mine", "")
+
+
+@pytest.mark.parametrize("providers", [CPU, [3], [(CPU,)]])
+def test_malformed_providers(providers):
+    with pytest.raises(ValueError, match="providers"):
+        ours.InferenceSession(serialized(), providers=providers)
+
+
+def test_another_provider_never_runs_on_the_cpu_in_silence():
+    refused = ours.capi.onnxruntime_pybind11_state.EPFail
+    with pytest.raises(refused, match=CUDA):
+        ours.InferenceSession(serialized(), providers=[(CUDA, {"device_id": 0})])
+    with pytest.warns(webnn.FallbackWarning, match=f"not {CUDA}, so the model runs on the CPU"):
+        session = ours.InferenceSession(serialized(), providers=[CUDA, CPU])
+    assert session.get_providers() == ours.get_available_providers() == [CPU]
+    with pytest.raises(refused):
+        session.set_providers([CUDA])
+    with warnings.catch_warnings(action="error"):
+        session.set_providers([CPU, CUDA])
+    session.get_session_options().add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    with pytest.raises(refused):
+        session.set_providers([CUDA, CPU])
+
+
+def test_what_cannot_be_done_is_said():
+    not_implemented = ours.capi.onnxruntime_pybind11_state.NotImplemented
+    with pytest.raises(not_implemented, match="Unheard"):
+        ours.InferenceSession(serialized("<%s> g (float[2] a) => (float[2] c) { c = Unheard(a) }"))
+    with pytest.raises(not_implemented, match="custom operators"):
+        ours.SessionOptions().register_custom_ops_library("operators.so")
+    with pytest.warns(UserWarning, match="optimized_model_filepath"):
+        ours.InferenceSession(serialized(), ours.SessionOptions(optimized_model_filepath="optimized.onnx"))
+
+
+def test_a_session_pickles_with_its_threads():
+    session = pickle.loads(
+        pickle.dumps(ours.InferenceSession(serialized(), ours.SessionOptions(intra_op_num_threads=1)))
+    )
+    assert session.model.context.options.threads == 1
+    assert_all_equal(session.run(None, FEEDS), EXPECTED)
