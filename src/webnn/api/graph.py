@@ -11,7 +11,7 @@ from webnn.api.descriptor import MLOperandDescriptor, as_shape
 from webnn.api.resource import Resource
 from webnn.backends import Executable
 from webnn.errors import InvalidStateError, NotSupportedError
-from webnn.ir import Array, Condition, Graph, Node, Signature, dims
+from webnn.ir import Array, Condition, Graph, Node, Signature, dims, format_graph
 
 if TYPE_CHECKING:
     from webnn.api.context import MLContext
@@ -95,8 +95,15 @@ class Compiled(Resource):
         raise InvalidStateError(f"this {type(self).__name__} was destroyed")
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(f"{k}: {v}" for k, v in side.items()) for side in (self.inputs, self.outputs))
+        inputs, outputs = _briefly(self.inputs), _briefly(self.outputs)
         return f"<{type(self).__name__} ({inputs}) -> ({outputs}) on {self.context.backend}>"
+
+    def __str__(self) -> str:
+        """Every input and output, a line each."""
+        sides = {"input": self.inputs, "output": self.outputs}
+        width = max(len(name) for side in sides.values() for name in side)
+        lines = [f"  {kind:6}  {name:{width}}  {type}" for kind, side in sides.items() for name, type in side.items()]
+        return "\n".join([f"{type(self).__name__} on {self.context.backend}", *lines])
 
 
 class MLGraph(Compiled):
@@ -117,6 +124,15 @@ class MLGraph(Compiled):
     def destroy(self) -> None:
         super().destroy()
         self._graph = None
+
+    def __str__(self) -> str:
+        """Every node, a line each."""
+        return f"MLGraph on {self.context.backend}: {format_graph(self._graph).rstrip()}" if self._graph else repr(self)
+
+
+def _briefly(side: Mapping[str, MLOperandDescriptor]) -> str:
+    listed = [f"{name}: {type}" for name, type in side.items()]
+    return ", ".join(listed if len(listed) <= 4 else [*listed[:3], f"and {len(listed) - 3} more"])
 
 
 def _run_without(unused: Set[str], executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Array]:

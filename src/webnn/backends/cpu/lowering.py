@@ -51,7 +51,7 @@ class _Lowering:
             if isinstance(value, Output) and value not in self.graph.captures and value not in self.destinations:
                 self.destinations[value] = destination
                 self.fuser.place(value, destination)
-        clusters = find_clusters(self.graph)
+        clusters, owner = find_clusters(self.graph), self.plan.labels
         for node in self.graph.nodes:
             self.plan.labels = (str(node),)
             if cluster := clusters.get(node):
@@ -62,6 +62,7 @@ class _Lowering:
                 self.fuser.lower(node)
         for value, destination in outputs:
             self.fuser.write(value, destination())
+        self.plan.labels = owner
 
     def cluster_member(self, node: Node, cluster: Cluster) -> None:
         if node is cluster.head:
