@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.templates import assert_agrees, compiled, graph_of, normal
+from support.templates import assert_agrees, compiled, graph_of, kernel_kinds, normal
 
 import webnn
 from webnn import ops, reference
@@ -18,7 +18,7 @@ def step(keys, values, query, new, starts=None):
 
 
 def decoder(**more):
-    return graph_of(step, keys=[2, 3, "past", 20], values=[2, 3, "past", 20], query=ROWS, new=ROWS, **more)
+    return graph_of(step, keys=[2, 3, "past", "width"], values=[2, 3, "past", "width"], query=ROWS, new=ROWS, **more)
 
 
 def feeds_after(results, rows, seed=0, **more):
@@ -43,6 +43,7 @@ def test_steps_share_memory_and_leave_earlier_results_alone():
         results = run_and_check(executable, graph, feeds_after(results, rows, seed))
         history.append((results["0"], results["0"].copy()))
     shared = [np.shares_memory(a[0], b[0]) for a, b in zip(history, history[1:], strict=False)]
+    assert {"FewQueries", "ExtendCache"} <= kernel_kinds(executable)
     assert shared == [True, True, False, True]
     assert all(np.array_equal(view, copy) and not view.flags.writeable for view, copy in history)
 
@@ -69,6 +70,8 @@ def test_a_step_that_overwrites_padding_works_on_a_copy():
 def test_copying_caches(monkeypatch):
     monkeypatch.setenv("WEBNN_GUARD_PAGES", "1")
     graph = decoder(starts=("int64", [2]))
-    executable = assert_agrees(graph, {"past": 6, "new": 2}, feeds={"starts": np.array([6, 3])}, uses="ExtendCache")
+    executable = assert_agrees(
+        graph, {"past": 6, "new": 2, "width": 20}, feeds={"starts": np.array([6, 3])}, uses="ExtendCache"
+    )
     with pytest.raises(webnn.OperationError, match="index -1 is outside"):
         executable.run(feeds_after(None, 2, starts=np.array([0, -1])))

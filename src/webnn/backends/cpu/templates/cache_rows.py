@@ -17,7 +17,7 @@ from webnn.ops.indexing import IndexRule
 @operator(past=ANY, new=ANY, starts=ANY)
 def extend_in_place(check: Checker, past: Value, new: Value, starts: Value, *, length: Dim) -> TensorType:
     """`extend_cache`, but it overwrites `past`, an input that has room for `length` rows and no other reader."""
-    return TensorType(past.dtype, with_size(past.shape, 2, length))
+    return TensorType(past.dtype, with_size(new.shape, 2, length))
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,9 @@ def lower(site: Site) -> None:
     node = site.node
     past: View | None = site.rows(node["past"])
     if past and node.operator is extend_in_place:
-        site.stored, past = View(past.buffer, node.output.shape, past.strides), None
+        site.stored, past = (
+            View(past.buffer, node.output.shape, dims.strides(with_size(node.output.shape, 2, past.shape[2]))),
+            None,
+        )
     new, starts = site.rows(node["new"]), broadcast_view(site.fuser.view(node["starts"]), node.output.shape[:1])
     site.plan.launch(ExtendCache(past, new, starts, site.destination(), IndexSite(str(node), IndexRule.STRICT)))

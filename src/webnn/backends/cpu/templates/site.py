@@ -63,7 +63,7 @@ class Epilogue:
         return self.weight >= 12
 
     def claim(self, k: KernelEmitter, bound: Mapping[str, Index], columns: int) -> None:
-        """Fetches the cache lines that some results will go to, while they are being computed."""
+        """Fetches the cache lines that some results of a row will go to, while those are being computed."""
         for column in range(0, columns, CACHE_LINE // self.buffer.dtype.itemsize):
             (k.buffer(self.buffer) + k.size(self.offset, bound)).prefetch(column, to_write=True)
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from webnn.backends.cpu.buffers import Buffer, View
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
-from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, strided, weight
+from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, prefetch_row, strided, weight
 from webnn.backends.cpu.templates.site import element
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32
 
-_KEYS_A_CHUNK = 128
+_KEYS_A_CHUNK = 64
 _KEYS_AHEAD = 16
 _VECTORS_AT_ONCE = 4
 
@@ -50,72 +50,81 @@ class FewQueries(Kernel):
 
     @property
     def cost(self) -> Dim:
-        return 2 * self.problem.cost
+        return self.problem.cost // 2
 
     @property
     def arithmetic(self) -> tuple[str, Dim]:
         return "float32", self.problem.multiply_adds
 
+    @property
+    def together(self) -> int:
+        """How many heads share each load of a key or a value."""
+        return max(n for n in range(1, self.registers // (2 * _VECTORS_AT_ONCE) + 1) if self.problem.group % n == 0)
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return 4 * self.together * _KEYS_A_CHUNK * (1 + self.problem.lanes)
+
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         problem, chunks = self.problem, k.size(_chunks(self.problem))
-        key_heads = problem.heads // problem.group
-        together = max(n for n in range(1, self.registers // (2 * _VECTORS_AT_ONCE) + 1) if problem.group % n == 0)
-        weights = k.stack(float32, together * _KEYS_A_CHUNK)
+        key_heads, together = problem.heads // problem.group, self.together
+        weights, products = k.scratch.of(float32), k.scratch.of(float32) + together * _KEYS_A_CHUNK
         for item in k.loop(begin, end):
             batch, key_head, chunk = item // chunks // key_heads, item // chunks % key_heads, item % chunks
             for query in k.loop(k.size(problem.queries)):
                 first, last = problem.visible(k, batch, query, query)
                 first = k.max(first, chunk * _KEYS_A_CHUNK)
                 count = k.min(last, (chunk + 1) * _KEYS_A_CHUNK) - first
+                keys, values = (element(k, view, batch, key_head, first) for view in (problem.key, problem.value))
                 for head in k.loop(key_head * problem.group, (key_head + 1) * problem.group, together):
+                    queries = [element(k, problem.query, batch, head + number, query) for number in range(together)]
+                    self._multiply(k, queries, keys, values, count, products)
                     for number in k.loop(together):
+                        mask = self.mask and element(k, self.mask, batch, head + number, query, first)
+                        row = products + number * (_KEYS_A_CHUNK * problem.lanes), weights + number * _KEYS_A_CHUNK
                         partial = _partial(k, problem, self.partials, batch, head + number, query, chunk)
-                        self._weigh(
-                            k, (batch, head + number, query), first, count, weights + number * _KEYS_A_CHUNK, partial
-                        )
-                    sums = [
-                        _partial(k, problem, self.partials, batch, head + n, query, chunk) + 2 for n in range(together)
+                        partial[0], partial[1] = self._weigh(k, *row, count, mask)
+                    results = [
+                        _partial(k, problem, self.partials, batch, head + n, query, chunk) for n in range(together)
                     ]
-                    self._add_values(k, element(k, problem.value, batch, key_head, first), count, weights, sums)
+                    self._add_values(k, values, count, weights, [partial + 2 for partial in results])
+
+    def _multiply(
+        self, k: KernelEmitter, queries: list[Pointer], keys: Pointer, values: Pointer, count: Reg, products: Pointer
+    ) -> None:
+        """Leaves a vector for each query and key, whose lanes add up to their product."""
+        problem, lanes = self.problem, self.problem.lanes
+        vectors = list(_vectors(k, 0, problem.features, lanes))
+        factors = [[query.load(at, lanes, mask) for at, mask in vectors] for query in queries]
+        key_stride, value_stride = (k.size(view.strides[2]) for view in (problem.key, problem.value))
+        for number in k.loop(count):
+            prefetch_row(problem.key, keys + (number + _KEYS_AHEAD) * key_stride)
+            prefetch_row(problem.value, values + number * value_stride)
+            key = [(keys + number * key_stride).load(at, lanes, mask) for at, mask in vectors]
+            for position, query in enumerate(factors):
+                product = key[0] * query[0]
+                for a, b in zip(key[1:], query[1:]):
+                    product = k.fma(a, b, product)
+                (products + number * lanes).store(product, position * _KEYS_A_CHUNK * lanes)
 
     def _weigh(
-        self, k: KernelEmitter, place: tuple[Reg, Reg, Reg], first: Reg, count: Reg, weights: Pointer, partial: Pointer
-    ) -> None:
-        problem, lanes, (batch, head, _) = self.problem, self.problem.lanes, place
+        self, k: KernelEmitter, products: Pointer, weights: Pointer, count: Reg, mask: Pointer | None
+    ) -> tuple[Reg, Reg]:
+        """Turns one query's products into weights, and gives the peak score and the total weight."""
+        problem, lanes = self.problem, self.problem.lanes
         peaks = k.variable(k.constant(-math.inf, float32, lanes))
-        products = k.stack(float32, lanes * lanes)
         for at in k.loop(0, count, lanes):
-            valid = k.lanes_below(count - at, lanes)
-            for number in k.loop(lanes):
-                position = first + k.min(at + number, count - 1)
-                key, value = (
-                    element(k, view, batch, head // problem.group, position) for view in (problem.key, problem.value)
-                )
-                product = k.constant(0, float32, lanes)
-                for feature, mask in _vectors(k, 0, problem.features, lanes):
-                    product = k.fma(
-                        key.load(feature, lanes, mask),
-                        element(k, problem.query, *place).load(feature, lanes, mask),
-                        product,
-                    )
-                products.store(product, number * lanes)
-                with k.when((head % problem.group).eq(0)):
-                    for feature in range(0, problem.features, 16):
-                        key.prefetch(k.size(problem.key.strides[2]) * _KEYS_AHEAD + feature)
-                    for feature in range(0, problem.value_features, 16):
-                        value.prefetch(feature, level=2)
-            bias = self.mask and strided(
-                k, element(k, self.mask, *place, first + at), self.mask.strides[3], lanes, valid
-            )
-            sums = _lane_sums([products.load(number * lanes, lanes) for number in range(lanes)])
-            scores = k.select(valid, problem.score(k, sums, bias), -math.inf)
-            weights.store(scores, at)
+            valid, bias = k.lanes_below(count - at, lanes), None
+            if mask and self.mask:
+                bias = strided(k, mask + at * k.size(self.mask.strides[3]), self.mask.strides[3], lanes, valid)
+            sums = _lane_sums([(products + at * lanes).load(number * lanes, lanes) for number in range(lanes)])
+            weights.store(scores := k.select(valid, problem.score(k, sums, bias), -math.inf), at)
             peaks.value = higher(scores, peaks.value)
         peak, totals = k.reduce(higher, peaks.value), k.variable(k.constant(0, float32, lanes))
         for at in k.loop(0, count, lanes):
             weights.store(shares := weight(weights.load(at, lanes), peak), at)
             totals.value += shares
-        partial[0], partial[1] = peak, k.reduce(Reg.__add__, totals.value)
+        return peak, k.reduce(Reg.__add__, totals.value)
 
     def _add_values(
         self, k: KernelEmitter, values: Pointer, count: Reg, weights: Pointer, results: list[Pointer]

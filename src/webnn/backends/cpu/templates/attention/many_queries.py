@@ -14,8 +14,7 @@ from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops.vectors import transposed
-from webnn.backends.cpu.runtime.memory import CACHE_LINE
-from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, strided, weight
+from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, prefetch_row, strided, weight
 from webnn.backends.cpu.templates.formats import Format
 from webnn.backends.cpu.templates.site import element
 from webnn.backends.cpu.templates.tile import Sums
@@ -98,8 +97,8 @@ class ManyQueries(Kernel):
             count = k.min(k.size(problem.queries) - first, self.width)
             following = self._place(k, item + 1)
             for row in k.loop(count):
-                _prefetch_row(problem.output, element(k, problem.output, batch, head, first + row), to_write=True)
-                _prefetch_row(
+                prefetch_row(problem.output, element(k, problem.output, batch, head, first + row), to_write=True)
+                prefetch_row(
                     problem.query, element(k, problem.query, *following) + row * k.size(problem.query.strides[2])
                 )
             may_be_short = not dims.at_most(_MANY, problem.queries)
@@ -116,12 +115,6 @@ class ManyQueries(Kernel):
         low, high = (bound * blocks // segments for bound in (segment, segment + 1))
         place = within - low * heads
         return batch, place // (high - low), (low + place % (high - low)) * self.width
-
-
-def _prefetch_row(view: View, row: Pointer, to_write: bool = False) -> None:
-    """Rows of one head lie far apart, which the processor's own prefetcher does not follow."""
-    for feature in range(0, min(dims.evaluate(view.shape[3], {}), 128), CACHE_LINE // 4):
-        row.prefetch(feature, to_write=to_write)
 
 
 class _Block:
@@ -198,7 +191,7 @@ class _Block:
     def prefetch(self, key: Reg) -> None:
         for view, ahead in (self.problem.key, 2 * self.height), (self.problem.value, 0):
             for number in range(ahead, ahead + self.height):
-                _prefetch_row(view, self.row_of(view, key) + number * self.k.size(view.strides[2]))
+                prefetch_row(view, self.row_of(view, key) + number * self.k.size(view.strides[2]))
 
     def score(self, product: Reg, top: Reg, number: int, at: int) -> Reg:
         """Of the key `top + number`, for the queries in the vector `at`."""

@@ -9,6 +9,7 @@ from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import KernelEmitter
 from webnn.backends.cpu.loops import maths
+from webnn.backends.cpu.runtime.memory import CACHE_LINE
 from webnn.backends.cpu.templates.site import element
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, int64
@@ -93,6 +94,12 @@ class Problem:
         """The peak score, and the total weight relative to it, before any key."""
         peak = element(k, self.sinks, head)[0] if self.sinks else k.constant(-math.inf, float32)
         return peak, weight(peak, peak)
+
+
+def prefetch_row(view: View, row: Pointer, to_write: bool = False) -> None:
+    """Rows of one head lie far apart, which the processor's own prefetcher does not follow."""
+    for feature in range(0, min(dims.evaluate(view.shape[3], {}), 128), CACHE_LINE // 4):
+        row.prefetch(feature, to_write=to_write)
 
 
 def strided(k: KernelEmitter, first: Pointer, stride: Dim, lanes: int, valid: Reg) -> Reg:
