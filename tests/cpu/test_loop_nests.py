@@ -111,6 +111,14 @@ def test_casts(dtype, instruction_set):
     assert_agrees(lambda x: [ops.cast(x, other) for other in sorted(ANY)], x, instruction_set=instruction_set)
 
 
+def test_arithmetic_on_interleaved_bytes_compiles(instruction_set):
+    def spread(x):
+        centred = x - ops.reduce_sum(x, axes=[1], keep_dimensions=True) / 3
+        return centred / 7 + centred * centred
+
+    assert_agrees(spread, sample("int8", 396, 3), instruction_set=instruction_set)
+
+
 def test_a_named_size_may_broadcast_or_be_empty(instruction_set):
     def sums(a, b):
         return [a + b, ops.reduce_sum(a * b, axes=[1]), ops.reduce_max(a + b, axes=[0]), ops.softmax(a + b, 1)]

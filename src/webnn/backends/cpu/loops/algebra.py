@@ -73,7 +73,7 @@ def _replaced(dim: Dim, values: tuple[tuple[str, Dim], ...]) -> Dim:
 
 @lru_cache(maxsize=4096)
 def typical(dim: Dim) -> int:
-    """A guess at a size or a stride. What is left of a named size after dividing or subtracting is not taken as small."""
+    """A guess at a size or a stride. What dividing or subtracting leaves of a name is not taken as small."""
 
     def factor(atom: Atom) -> int:
         if atom.kind in ("name", "floordiv"):

@@ -25,7 +25,7 @@ def identity(operation: str, dtype: DataType) -> float:
 
 def divide(a: Reg, b: Reg) -> Reg:
     k, dtype = a.k, a.dtype
-    if dtype.is_float or dtype.bits == 64 or b.known is not None or a.lanes == b.lanes == 1:
+    if dtype.is_float or dtype.bits == 64 or (b.known is not None and dtype.bits > 8) or a.lanes == b.lanes == 1:
         return a / b
     # No processor divides vectors of integers, but a float with bits to spare truncates to the same quotient.
     real = float64 if dtype.bits == 32 else float32

@@ -84,14 +84,32 @@ class Schedule:
     def _width(self, loop: Loop) -> int:
         varying = [node for node in self.nodes if loop.name in node.names and node.dtype is not boolean]
         sizes = [node.dtype.itemsize for node in varying] + [self.store.place.dtype.itemsize] * (loop in self.loops)
-        lanes = self.target.vector_bytes // min(max(sizes, default=1), 4)
-        return min(lanes, power_of_two(dims.high(loop.most)))
+        # Long vectors of small elements are slow to rearrange, and LLVM can loop for ever on their shuffles.
+        itemsize = min(max(sizes, default=1), 4) if self._is_contiguous(loop) else 4
+        return min(self.target.vector_bytes // itemsize, power_of_two(dims.high(loop.most)))
+
+    def _is_contiguous(self, loop: Loop) -> bool:
+        def plain(node: Load) -> bool:
+            stride = stride_of(node.offset, loop.name)
+            if stride is None or any(loop.name in lookup.names for lookup in node.lookups):
+                return False
+            tiled = node is not self.store.place and loop in self.loops and self._crossing(node, loop.name) is not None
+            return tiled or 0 <= dims.low(stride) <= dims.high(stride) <= 1
+
+        return all(
+            plain(node)
+            for node in (*self.nodes, self.store.place)
+            if isinstance(node, Load) and loop.name in node.names
+        )
 
     def unrolling(self, loop: Loop) -> int:
         """How many vectors a step takes. An accumulator's latency needs several, and code size wants few."""
         carries = loop not in self.loops or any(loop.name in node.names for node in self.reductions)
         varying = [node for node in self.nodes if loop.name in node.names]
         weight = sum(self._node_weight(node, loop.name, self.lanes[loop.name]) for node in varying)
+        carries = carries and (
+            self._is_contiguous(loop) or all(node.dtype.itemsize >= 4 for node in varying if isinstance(node, Load))
+        )
         wanted = 1 if not carries or weight > 64 else 2 if weight > 24 else 4
         while wanted > 1 and wanted * self.lanes[loop.name] > dims.high(loop.most):
             wanted //= 2
