@@ -266,6 +266,10 @@ class Pointer:
             with k.when(mask):
                 k.line(f"store {value}, {at}, align 1")
         else:
+            if "avx512f" in k.target.features and value.dtype.bits < 32 and value.dtype is not float16:
+                # LLVM turns a narrowing store under a constant one-lane mask into a 32-bit store, so hide the mask.
+                unknown_one = k.pure('call i64 asm "", "=r,0"(i64 1) nounwind willreturn memory(none)', int64, 1)
+                mask = mask & unknown_one.ne(0)
             k.procedure(
                 f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0", value, at, mask.spread(value.lanes)
             )
