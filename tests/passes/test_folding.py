@@ -152,3 +152,8 @@ def test_every_chain_of_two_casts_keeps_its_values():
             feeds = {"x": (samples if source.is_float else samples.astype(np.int64)).astype(source.numpy)}
         before, after = evaluate(graph, feeds), evaluate(rewrite(graph, FOLDING, "fold"), feeds)
         assert [a.tolist() for a in after.values()] == [b.tolist() for b in before.values()], (source, middle)
+
+
+def test_a_condition_is_checked_once():
+    graph = optimize(trace(lambda x: [ops.arg_max(x, 0), ops.arg_min(x, 0)], tensor("n")))
+    assert [node.operator.name for node in graph.nodes] == ["require", "arg_max", "arg_min"]

@@ -5,11 +5,11 @@ From the `tests` folder: python -m support.fuzzing --first 0 --count 1000 [--eng
 
 import argparse
 import contextlib
-import faulthandler
 import functools
 import os
 import sys
 import traceback
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 from support.error_bounds import disagreement
 from support.random_graphs import Case, random_case, trimmed
@@ -64,6 +64,20 @@ def fault(case, engine):
     return None
 
 
+class Isolated:
+    """`fault` in a worker process, so that a crash is a fault like any other and can be shrunk."""
+
+    def __init__(self):
+        self.worker = ProcessPoolExecutor(1)
+
+    def __call__(self, case, engine):
+        try:
+            return self.worker.submit(fault, case, engine).result()
+        except BrokenProcessPool:
+            self.worker = ProcessPoolExecutor(1)
+            return "the process crashed"
+
+
 def _with_outputs(case, outputs):
     builder = Builder()
     builder.inputs, builder.nodes = list(case.graph.inputs), list(case.graph.nodes)
@@ -99,18 +113,18 @@ def _smaller(case):
                 yield _cut_at(case, node)
 
 
-def shrink(case, engine):
+def shrink(case, engine, fault):
     while smaller := next((each for each in _smaller(case) if fault(each, engine)), None):
         case = smaller
     return case
 
 
-def report(seed, engine):
+def report(seed, engine, fault=fault):
     """A small graph on which `engine` fails, or None if it passes this seed."""
     case, engine = random_case(seed), functools.partial(engine, seed=seed)
     if not fault(case, engine):
         return None
-    case = shrink(case, engine)
+    case = shrink(case, engine, fault)
     return f"seed {seed}: {fault(case, engine)}\n{format_graph(trimmed(case.graph))}"
 
 
@@ -120,14 +134,13 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--engine", choices=ENGINES, default="cpu")
     arguments = parser.parse_args()
-    faulthandler.enable()
     os.environ["WEBNN_VERIFY"] = "1"
     if os.name == "posix":
         os.environ["WEBNN_GUARD_PAGES"] = "1"
-    failures = 0
+    failures, isolated = 0, Isolated()
     for seed in range(arguments.first, arguments.first + arguments.count):
-        print(f"seed {seed}", end="\r", file=sys.stderr)  # what is left on the screen after a crash
-        if found := report(seed, ENGINES[arguments.engine]):
+        print(f"seed {seed}", end="\r", file=sys.stderr)
+        if found := report(seed, ENGINES[arguments.engine], isolated):
             failures += 1
             print(found, flush=True)
     print(f"{failures} of {arguments.count} graphs failed")

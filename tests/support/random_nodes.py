@@ -137,7 +137,7 @@ def _flat(geometry):
 
 def _convolution(d, x, given, transposed):
     last = given.get("channels_last") or given.get("input_layout") == "nhwc"
-    batch, channels, spatial = split_layout(x.shape, last)
+    _, channels, spatial = split_layout(x.shape, last)
     if not isinstance(channels, int) or d.chance(0.4):
         channels, spatial = d.width(), [d.pick(7, 9, 14, dims.named("wide")) for _ in spatial[:2]]
         x = d.input(x.dtype, join_layout(d.pick(1, 2), channels, spatial, last))

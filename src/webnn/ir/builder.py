@@ -51,6 +51,8 @@ class Builder:
         self.inputs: list[Input] = []
         self.nodes: list[Node] = []
         self.readers: Counter[Value] = Counter()
+        self.required: set[dims.Dim] = set()
+        """What earlier `require` nodes have shown to be 0, for a rule to keep."""
         self._rules_for: dict[Operator[..., Any], list[Rewrite]] = {}
         self._made: dict[Hashable, tuple[Value, ...]] = {}
         self._tokens: list[Token[NodeSink]] = []

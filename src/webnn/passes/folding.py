@@ -32,7 +32,7 @@ def _reason_to_wait(node: Node) -> str | None:
         dims.high(value.type.size) <= _ALWAYS_FOLDED_ELEMENTS for value in (*node.operands, *node.outputs)
     ):
         return "WEBNN_FOLD=0 leaves all but tensors of sizes"
-    if node.operator.name == "dequantize_linear":
+    if node.operator is ops.dequantize_linear:
         return "quantised weights stay quantised"
     if node.operator in _VIEWS:
         return None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from webnn import ops
-from webnn.ir import Constant, DataType, Node, Replay, Results, Value, dims, rule
+from webnn.ir import Builder, Constant, DataType, Node, Replay, Results, Value, dims, rule
 from webnn.ir.types import bfloat16, float16, float32, float64
 
 _LARGEST_INSPECTED = 4096
@@ -32,7 +32,11 @@ def holds(wide: DataType, narrow: DataType) -> bool:
 
 @rule(ops.require)
 def drop_met_requirement(node: Node) -> Results | None:
-    return () if node["zero"] == 0 else None
+    required = Builder.active().required
+    if node["zero"] == 0 or node["zero"] in required:
+        return ()
+    required.add(node["zero"])
+    return None
 
 
 @rule(ops.if_else)
@@ -48,7 +52,7 @@ def merge_reshapes(node: Node) -> Value | None:
     if input.shape == node.output.shape:
         return input
     inner = input.made_by(ops.reshape)
-    return inner and ops.reshape(inner["input"], node["new_shape"])
+    return ops.reshape(inner["input"], node["new_shape"]) if inner else None
 
 
 @rule(ops.transpose)
@@ -58,7 +62,11 @@ def merge_transposes(node: Node) -> Value | None:
     if moved == sorted(moved):
         return ops.reshape(input, node.output.shape)
     inner: Node | None = input.made_by(ops.transpose)
-    return inner and ops.transpose(inner["input"], permutation=[inner["permutation"][axis] for axis in permutation])
+    return (
+        ops.transpose(inner["input"], permutation=[inner["permutation"][axis] for axis in permutation])
+        if inner
+        else None
+    )
 
 
 @rule(ops.expand)
@@ -67,7 +75,7 @@ def merge_expansions(node: Node) -> Value | None:
     if (1,) * (len(shape) - input.rank) + input.shape == shape:
         return ops.reshape(input, shape)
     inner: Node | None = input.made_by(ops.expand)
-    return inner and ops.expand(inner["input"], shape)
+    return ops.expand(inner["input"], shape) if inner else None
 
 
 @rule(ops.slice)
@@ -154,7 +162,7 @@ def drop_known_truth(node: Node) -> Value | None:
 @rule(ops.neg, ops.bitwise_not)
 def cancel_negations(node: Node) -> Value | None:
     inner = node.operands[0].made_by(node.operator)
-    return inner and inner.operands[0]
+    return inner.operands[0] if inner else None
 
 
 @rule(ops.select)
@@ -163,7 +171,7 @@ def simplify_selection(node: Node) -> Value | None:
     if (truth := uniform_value(condition)) is not None:
         return ops.expand(true_value if truth else false_value, node.output.shape)
     negated = condition.made_by(ops.bitwise_not)
-    return negated and ops.select(negated["input"], false_value, true_value)
+    return ops.select(negated["input"], false_value, true_value) if negated else None
 
 
 IDENTITIES = (

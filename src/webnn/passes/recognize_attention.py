@@ -15,9 +15,9 @@ _ABSORBING = -1e30
 """Adding a score to a number this low leaves it unchanged, so adding it is the same as selecting it."""
 _MAX_STEPS = 8
 
-_IS_NAN = call(ops.compare, Capture("weights"), Capture("weights"), relation="!=")
-_GUARDED = call(ops.select, _IS_NAN | call(ops.cast, call(ops.is_nan, Capture("weights"))), 0, Capture("weights"))
-_GUARDED |= call(ops.where, call(ops.is_nan, Capture("weights")), 0, Capture("weights"))
+_WEIGHTS = Capture("weights")
+_IS_NAN = call(ops.compare, _WEIGHTS, _WEIGHTS, relation="!=") | call(ops.cast, call(ops.is_nan, _WEIGHTS))
+_GUARDED = call(ops.select, _IS_NAN, 0, _WEIGHTS) | call(ops.where, call(ops.is_nan, _WEIGHTS), 0, _WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _scores(value: Value, steps: int = _MAX_STEPS) -> _Scores | None:
         inner = _scores(unscaled, steps - 1)
         return replace(inner, scale=inner.scale * factor) if inner and not inner.mask else None
     node = value.made_by(ops.add, ops.select)
-    return node and _masked_scores(node, steps)
+    return _masked_scores(node, steps) if node else None
 
 
 def _masked_scores(node: Node, steps: int) -> _Scores | None:

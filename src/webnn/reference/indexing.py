@@ -28,7 +28,7 @@ def resolve_indices(indices: Array, size: int, rule: IndexRule) -> tuple[Array, 
 
 
 def _element_places(input: Array, indices: Array, axis: int, rule: IndexRule) -> tuple[Places, Array]:
-    places = list(np.indices(indices.shape))
+    places: list[Any] = list(np.indices(indices.shape))
     places[axis], found = resolve_indices(indices, input.shape[axis], rule)
     return tuple(places), found
 

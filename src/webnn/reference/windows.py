@@ -18,8 +18,8 @@ def windows(input: Array, window: Ints, strides: Ints, dilations: Ints, padding:
     """Views [batch, channel, *spatial], padded with `fill`, as [batch, channel, *position, *tap]."""
     padded = np.pad(input, [(0, 0), (0, 0), *padding], constant_values=np.array(fill, input.dtype))
     reach = [(taps - 1) * dilation + 1 for taps, dilation in zip(window, dilations)]
-    spans: Array = sliding_window_view(padded, reach, tuple(range(2, input.ndim)))  # type: ignore[call-overload]
-    return spans[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
+    spans: Array = sliding_window_view(padded, reach, tuple(range(2, input.ndim)))
+    return spans[tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))]
 
 
 @implements(ops.convolution)
