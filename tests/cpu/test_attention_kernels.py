@@ -3,6 +3,7 @@ import pytest
 from support.templates import assert_agrees, every_instruction_set, graph_of
 
 from webnn import ops
+from webnn.backends.cpu.target import host_target
 
 LENGTHS = [
     {"q": q, "k": k} for q, k in [(1, 1), (1, 300), (3, 17), (4, 4), (17, 100), (70, 205), (5, 0), (1, 0), (0, 3)]
@@ -48,3 +49,13 @@ def test_rows_that_are_wholly_masked(queries):
     mask[0], mask[1, ..., :129] = -np.inf, -np.inf
     graph = graph_of(ops.attention, **operands(), mask=[2, 1, 1, "k"])
     assert_agrees(graph, {"q": queries, "k": 130}, feeds={"mask": mask})
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_bfloat16_on_request(causal):
+    def attend(**values):
+        return ops.attention(**values, causal=causal)
+
+    graph = graph_of(attend, **operands(24, 40), mask=[2, 1, 1, "k"])
+    uses = "Pair" if "avx512bf16" in host_target().features else None
+    assert_agrees(graph, *LENGTHS, {"q": 9, "k": 96}, tolerance=1e-2, uses=uses, precision="bfloat16")

@@ -13,7 +13,7 @@ from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates.blocked import fill_last_block
-from webnn.backends.cpu.templates.narrow import integer_rules, multiply_in_bfloat16
+from webnn.backends.cpu.templates.narrow import bfloat16_rules, integer_rules
 from webnn.backends.cpu.templates.product import chain_prefetches
 from webnn.backends.cpu.widening import WIDENING, narrowed
 from webnn.ir import Graph, Signature, rewrite
@@ -22,12 +22,11 @@ from webnn.passes.folding import FOLDING
 
 
 def compile_program(graph: Graph, target: Target, threads: int, options: Options) -> Program:
-    plan = Plan(target, threads)
+    plan = Plan(target, threads, options.precision == "bfloat16" and "avx512bf16" in target.features)
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block]
-    if options.precision == "bfloat16" and "avx512bf16" in target.features:
-        rules.append(multiply_in_bfloat16)
+    rules += bfloat16_rules(plan) if plan.in_bfloat16 else []
     pending = (narrowed, channels_first)
     expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)
     graph = rewrite(graph, [*rules, expand], "arrange")

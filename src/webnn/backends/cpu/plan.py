@@ -73,8 +73,8 @@ Step = Launch | Reserve | Swap | Require | Define | Branch | Repeat
 
 
 class Plan:
-    def __init__(self, target: Target, threads: int) -> None:
-        self.target, self.threads = target, threads
+    def __init__(self, target: Target, threads: int, in_bfloat16: bool = False) -> None:
+        self.target, self.threads, self.in_bfloat16 = target, threads, in_bfloat16
         self.steps: list[Step] = []
         self.inputs: dict[str, Buffer] = {}
         self.outputs: dict[str, Buffer] = {}

@@ -14,12 +14,12 @@ from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Emitter, Pointer, Reg, Variable
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.target import Target
-from webnn.backends.cpu.templates.formats import Format, dot_bytes, multiplies_bytes, narrowest_format
+from webnn.backends.cpu.templates.formats import Format, dot_bytes, dot_shorts, multiplies_bytes, narrowest_format
 from webnn.backends.cpu.templates.product import ROW, Packed, Product, Rows, counters
 from webnn.backends.cpu.templates.site import Site, known_array, unflatten
 from webnn.backends.cpu.templates.tile import Sums, Tile
 from webnn.ir import Array, DataType, Dim, Node, Results, copy, dims, rule
-from webnn.ir.types import float32, int8, int32, uint8
+from webnn.ir.types import float32, int8, int16, int32, uint8
 from webnn.ops.axiswise import lengthen
 
 _INT8_LEVEL = 4
@@ -111,10 +111,12 @@ class BlockTile(Tile):
     ) -> None:
         per_byte, trailer = 8 // self.bits, self.group // 4
         # The default zero point is taken off beforehand: the row's trailer holds its product with the row's sum.
-        dots = [
-            [(k.constant(0, int32) if self.has_zero_points else row[trailer + 1]).spread(self.lanes)] * self.vectors
-            for row in rows
+        starts = [
+            (k.constant(0, int32) if self.has_zero_points else row[trailer + 1]).spread(self.lanes) for row in rows
         ]
+        # Without an instruction for it, products are summed as int16, which holds a group of 4-bit ones.
+        is_direct = multiplies_bytes(k.target)
+        dots = [[start if is_direct else k.constant(0, int16, 2 * self.lanes)] * self.vectors for start in starts]
         for word in range(trailer // per_byte):
             packed = self._vectors(words + word * self.width)
             for part in range(per_byte):
@@ -122,6 +124,9 @@ class BlockTile(Tile):
                 for number, row in enumerate(rows):
                     factors = row[word * per_byte + part].spread(self.lanes)
                     dots[number] = [dot_bytes(k, level, factors, dot) for level, dot in zip(levels, dots[number])]
+        if not is_direct:
+            ones = k.constant(1, int16, 2 * self.lanes)
+            dots = [[dot_shorts(k, dot, ones, start) for dot in row] for row, start in zip(dots, starts)]
         scales = [scale.to(float32) for scale in self._vectors(parameters)]
         for row, totals, row_dots in zip(rows, sums, dots):
             exact = [dot.to(float32) for dot in row_dots]

@@ -125,15 +125,15 @@ def multiplies_bytes(target: Target) -> bool:
 def dot_bytes(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
     """Adds to each lane the products of its four bytes. Those of `first` are unsigned on x86; all others are signed.
 
-    Without `multiplies_bytes`, this needs x86, and saturates unless those of `first` are below 128.
+    Without `multiplies_bytes`, this needs x86 and int16 lanes, of two bytes each, which may saturate.
     """
     a, b, lanes = first.bits_as(int8), second.bits_as(int8), total.lanes
     if "dotprod" in k.target.features:
         return k.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", int32, lanes, total, a, b)
     if "avx512vnni" in k.target.features:
         return k.intrinsic("llvm.x86.avx512.vpdpbusd.512", int32, lanes, total, a, b)
-    name = "llvm.x86.avx2.pmadd.ub.sw" if lanes == 8 else "llvm.x86.avx512.pmaddubs.w.512"
-    return dot_shorts(k, k.intrinsic(name, int16, 2 * lanes, a, b), k.constant(1, int16, 2 * lanes), total)
+    name = "llvm.x86.avx2.pmadd.ub.sw" if k.target.name == "avx2" else "llvm.x86.avx512.pmaddubs.w.512"
+    return total + k.intrinsic(name, int16, lanes, a, b)
 
 
 def dot_shorts(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
+from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.target import Target
-from webnn.backends.cpu.templates import convolution
+from webnn.backends.cpu.templates import convolution, winograd
 from webnn.backends.cpu.templates.formats import multiplies_bytes
 from webnn.backends.cpu.templates.site import known_array
 from webnn.ir import Array, Checker, Constant, Node, Results, Rule, TensorType, Value, dims, operator, rule
@@ -22,7 +23,7 @@ from webnn.ops.axiswise import along, lengthen
 from webnn.ops.windows import Padding
 
 _MOST_EXACT_TAPS = 256  # float32 sums that many products of 9-bit integers exactly.
-_LEAST_BFLOAT_CHANNELS = 16
+_LEAST_BFLOAT_TERMS = 16
 
 
 @operator(a=ANY, b=ANY)
@@ -132,13 +133,26 @@ def integer_rules(target: Target) -> list[Rule]:
     return [multiply_integers, convolve_integers]
 
 
-@rule(ops.matmul, ops.convolution)
-def multiply_in_bfloat16(node: Node) -> Results | None:
-    left, weights = node.operands[0], known_array(node.operands[1])
-    if left.dtype is not float32 or weights is None or not dims.at_most(_LEAST_BFLOAT_CHANNELS, left.shape[-1]):
-        return None
-    if node.operator is ops.matmul:
-        return narrow_matmul(_whole_words(ops.cast(left, bfloat16), left.rank - 1, 2), Constant(weights))
-    if not convolution.has_fixed_filter(node) or convolution.is_depthwise(node):
-        return None
-    return _convolve(node, ops.cast(left, bfloat16), weights, Constant.of(0, bfloat16))
+def bfloat16_rules(plan: Plan) -> list[Rule]:
+    @rule(ops.matmul)
+    def multiply_in_bfloat16(node: Node) -> Results | None:
+        a, weights = node["a"], known_array(node["b"])
+        if a.dtype is not float32 or weights is None or weights.shape[-2] < _LEAST_BFLOAT_TERMS:
+            return None
+        return narrow_matmul(_whole_words(ops.cast(a, bfloat16), a.rank - 1, 2), Constant(weights))
+
+    @rule(ops.convolution)
+    def convolve_in_bfloat16(node: Node) -> Results | None:
+        input, weights = node["input"], known_array(node["filter"])
+        if input.dtype is not float32 or weights is None or not convolution.has_fixed_filter(node):
+            return None
+        # Large Winograd patches save more than bfloat16 does, and would magnify its rounding.
+        if (
+            weights[0].size < _LEAST_BFLOAT_TERMS
+            or convolution.is_depthwise(node)
+            or winograd.best_size(node, plan) == 4
+        ):
+            return None
+        return _convolve(node, ops.cast(input, bfloat16), weights, Constant.of(0, bfloat16))
+
+    return [multiply_in_bfloat16, convolve_in_bfloat16]

@@ -6,7 +6,9 @@ from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.plan import Branch
 from webnn.backends.cpu.templates.attention.few_queries import Combine, FewQueries
 from webnn.backends.cpu.templates.attention.many_queries import ManyQueries
+from webnn.backends.cpu.templates.attention.pairs import can_pair, in_pairs
 from webnn.backends.cpu.templates.attention.problem import Problem
+from webnn.backends.cpu.templates.formats import BfloatPairs, Format
 from webnn.backends.cpu.templates.site import FLOATS, Site, broadcast_view, permuted_view
 from webnn.ir import Node, Shape, Value, dims
 from webnn.ir.types import float32
@@ -45,7 +47,9 @@ def lower(site: Site) -> None:
                 permuted_view(site.transposed(node["mask"], order), node["mask"].shape, order), scores
             )
         with plan.inside(branch.then):
-            plan.launch(ManyQueries(problem, by_key, plan.target.registers, plan.threads))
+            is_paired = plan.in_bfloat16 and can_pair(problem)
+            operands, format = (in_pairs(plan, problem), BfloatPairs()) if is_paired else (problem, Format())
+            plan.launch(ManyQueries(operands, by_key, plan.target.registers, plan.threads, format))
     if not dims.at_most(_FEW + 1, queries):
         with plan.inside(branch.otherwise):
             partials = plan.allocate(float32, FewQueries.partials_size(problem))

@@ -54,7 +54,7 @@ class FewQueries(Kernel):
 
     @property
     def arithmetic(self) -> tuple[str, Dim]:
-        return "float32", self.problem.multiply_adds
+        return "float32", self.problem.products * (self.problem.features + self.problem.value_features)
 
     @property
     def together(self) -> int:

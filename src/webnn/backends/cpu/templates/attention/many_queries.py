@@ -14,6 +14,7 @@ from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops.vectors import transposed
+from webnn.backends.cpu.templates.attention.pairs import weights_in_pairs
 from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, prefetch_row, strided, weight
 from webnn.backends.cpu.templates.formats import Format
 from webnn.backends.cpu.templates.site import element
@@ -56,6 +57,7 @@ class ManyQueries(Kernel):
     mask: View | None
     registers: int
     threads: int
+    format: Format
 
     @property
     def height(self) -> int:
@@ -87,8 +89,14 @@ class ManyQueries(Kernel):
         return self.problem.cost
 
     @property
+    def arithmetic(self) -> tuple[str, Dim]:
+        problem, depth = self.problem, self.format.depth
+        terms = problem.features * depth + problem.value_features
+        return "float32" if depth == 1 else "bfloat16", problem.products * terms
+
+    @property
     def scratch_bytes(self) -> Dim:
-        return 4 * self.width * (self.problem.features + _KEYS_A_BLOCK + self.problem.value_features + self.height)
+        return 4 * self.width * (self.problem.features + _KEYS_A_BLOCK + 1 + self.problem.value_features + self.height)
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         problem = self.problem
@@ -122,13 +130,14 @@ class _Block:
         self, kernel: ManyQueries, k: KernelEmitter, batch: Reg, head: Reg, first: Reg, count: Reg, vectors: int
     ):
         self.problem, self.mask, self.height, self.k = kernel.problem, kernel.mask, kernel.height, k
+        self.format = kernel.format
         self.batch, self.head, self.first, self.count = batch, head, first, count
         self.lanes = self.problem.lanes
         self.width = vectors * self.lanes
         self.columns = range(0, self.width, self.lanes)
         self.queries = k.scratch.of(float32)  # [feature, query]
         self.scores = self.queries + self.problem.features * self.width  # [key, query]
-        self.results = self.scores + _KEYS_A_BLOCK * self.width  # [feature, query]
+        self.results = self.scores + (_KEYS_A_BLOCK + 1) * self.width  # [feature, query]
 
     def row_of(self, view: View, key: Index) -> Pointer:
         return element(self.k, view, self.batch, self.head // self.problem.group, key)
@@ -155,11 +164,7 @@ class _Block:
             fading = list(map(weight, old_peaks, new_peaks))
             for total, factor in zip(totals, fading):
                 total.value *= factor
-            for key in k.loop(keys):
-                for at, peak, total in zip(self.columns, new_peaks, totals):
-                    share = weight((self.scores + key * width).load(at, self.lanes), peak)
-                    (self.scores + key * width).store(share, at)
-                    total.value += share
+            self.weigh(keys, new_peaks, totals)
             self.add_values(top, keys, fading)
 
         factors = [normalizer(total.value) for total in totals]
@@ -175,9 +180,9 @@ class _Block:
             height = self.height if fills_a_tile else 1
             for wanted in k.loop(0, keys, height):
                 row = k.min(wanted, keys - height)  # The last tile overlaps the one before.
-                if fills_a_tile:
+                if fills_a_tile and self.format.depth == 1:  # Pairs lie side by side.
                     self.prefetch(top + row)
-                sums = Sums(k, Format(), [[k.constant(0, float32, self.lanes)] * len(self.columns)] * height)
+                sums = Sums(k, self.format, [[k.constant(0, float32, self.lanes)] * len(self.columns)] * height)
                 for feature in k.loop(problem.features):
                     words = self.row_of(problem.key, top + row) + feature
                     addresses = [words + number * k.size(problem.key.strides[2]) for number in range(height)]
@@ -187,6 +192,18 @@ class _Block:
                     peak.value = reduce(higher, scores, peak.value)
                     for number, score in enumerate(scores):
                         (self.scores + row * self.width).store(score, number * self.width + at)
+
+    def weigh(self, keys: Reg, peaks: list[Reg], totals: list[Variable]) -> None:
+        """Turns the scores into weights, in the format's steps."""
+        k, depth = self.k, self.format.depth
+        for at in self.columns if depth > 1 else []:
+            (self.scores + keys * self.width).store(k.constant(-math.inf, float32, self.lanes), at)
+        for step in k.loop((keys + depth - 1) // depth):
+            for at, peak, total in zip(self.columns, peaks, totals):
+                scores = self.scores + step * (depth * self.width)
+                shares = [weight(scores.load(term * self.width + at, self.lanes), peak) for term in range(depth)]
+                (self.scores + step * self.width).store(reduce(weights_in_pairs, shares), at)
+                total.value += reduce(Reg.__add__, shares)
 
     def prefetch(self, key: Reg) -> None:
         for view, ahead in (self.problem.key, 2 * self.height), (self.problem.value, 0):
@@ -212,7 +229,7 @@ class _Block:
         return score
 
     def add_values(self, top: Reg, keys: Reg, fading: list[Reg]) -> None:
-        k, features = self.k, self.problem.value_features
+        k, features, depth = self.k, self.problem.value_features, self.format.depth
         for row in k.loop(0, features, self.height):
             results = self.results + row * self.width
             initial = [
@@ -222,11 +239,13 @@ class _Block:
                 ]
                 for number in range(self.height)
             ]
-            sums = Sums(k, Format(), initial)
+            sums = Sums(k, self.format, initial)
             offsets = [
                 k.min(number, features - 1 - row) if features % self.height else number for number in range(self.height)
             ]
-            for key in k.loop(keys):
-                words = self.row_of(self.problem.value, top) + row + key * k.size(self.problem.value.strides[2])
+            for key in k.loop((keys + depth - 1) // depth):
+                words = (
+                    self.row_of(self.problem.value, top // depth) + row + key * k.size(self.problem.value.strides[2])
+                )
                 sums.add([words + offset for offset in offsets], self.scores + key * self.width)
             sums.store(results, self.width)

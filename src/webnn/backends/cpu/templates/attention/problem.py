@@ -58,9 +58,10 @@ class Problem:
         return self.key.shape[2]
 
     @property
-    def multiply_adds(self) -> Dim:
+    def products(self) -> Dim:
+        """How many pairs of a query and a key that it sees there are."""
         keys = self.keys - self.queries // 2 if self.causal else self.keys
-        return dims.product(self.query.shape[:3]) * keys * (self.features + self.value_features)
+        return dims.product(self.query.shape[:3]) * keys
 
     @property
     def cost(self) -> Dim:
