@@ -133,7 +133,8 @@ def dot_bytes(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
     if "avx512vnni" in k.target.features:
         return k.intrinsic("llvm.x86.avx512.vpdpbusd.512", int32, lanes, total, a, b)
     name = "llvm.x86.avx2.pmadd.ub.sw" if k.target.name == "avx2" else "llvm.x86.avx512.pmaddubs.w.512"
-    return total + k.intrinsic(name, int16, lanes, a, b)
+    # LLVM would reorder plain additions, and run out of registers.
+    return k.function("sadd.sat", total, k.intrinsic(name, int16, lanes, a, b))
 
 
 def dot_shorts(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
