@@ -38,7 +38,8 @@ class Result:
     ms: float | None = None
     error: float | None = None
     distance: float | None = None
-    peak_mb: float | None = None
+    cold_peak_mb: float | None = None
+    warm_peak_mb: float | None = None
     cold_start_s: float | None = None
     warm_start_s: float | None = None
 
@@ -69,7 +70,6 @@ def race(folder: Path, workload: Workload, engines: list[str], settings: Setting
             for engine, contender in contenders.items():
                 turns[engine].append(statistics.median(contender.take_turn(TURN_SECONDS)))
     for engine, contender in contenders.items():
-        results[engine].peak_mb = contender.peak_bytes / 2**20
         results[engine].ms = 1000 * statistics.median(turns[engine]) if rounds else None
     if baseline := contenders.get(engines[0]):
         for engine, contender in contenders.items():
@@ -82,14 +82,13 @@ def race(folder: Path, workload: Workload, engines: list[str], settings: Setting
     return results
 
 
-def time_starts(path: Path, workload: Workload, engine: str, settings: Settings) -> list[float]:
-    """Seconds from before the import to the first result, in two new processes that share a new cache."""
-    seconds = []
+def start_twice(path: Path, workload: Workload, engine: str, settings: Settings, result: Result) -> None:
+    """Measures from before the import to the first result, in two new processes that share a new cache."""
     with tempfile.TemporaryDirectory() as cache:
-        for _ in "cold", "warm":
-            with Contender(engine, path, workload, replace(settings, cache=cache)) as contender:
-                seconds.append(contender.first_result_seconds)
-    return seconds
+        with Contender(engine, path, workload, replace(settings, cache=cache)) as cold:
+            result.cold_start_s, result.cold_peak_mb = cold.first_result_seconds, cold.peak_bytes / 2**20
+        with Contender(engine, path, workload, replace(settings, cache=cache)) as warm:
+            result.warm_start_s, result.warm_peak_mb = warm.first_result_seconds, warm.peak_bytes / 2**20
 
 
 def speed_ups(results: dict[str, Result]) -> dict[str, float]:
@@ -115,10 +114,11 @@ def cells(results: dict[str, Result], arguments: argparse.Namespace) -> dict[str
         row["error"] = "fails" if ours.failure else shown(ours.error, "{:.0e}")
         row["distance"] = shown(ours.distance, "{:.2f}x")
     if arguments.start:
-        row |= {f"{engine} start s": shown(result.warm_start_s, "{:.2f}") for engine, result in results.items()}
+        row |= {f"{engine} start s": shown(result.warm_start_s, "{:.3f}") for engine, result in results.items()}
         row |= {"webnn cold s": shown(ours.cold_start_s, "{:.2f}")} if ours else {}
     if arguments.memory:
-        row |= {f"{engine} MB": shown(result.peak_mb, "{:.0f}") for engine, result in results.items()}
+        row |= {f"{engine} MB": shown(result.warm_peak_mb, "{:.0f}") for engine, result in results.items()}
+        row |= {"webnn cold MB": shown(ours.cold_peak_mb, "{:.0f}")} if ours else {}
     return row
 
 
@@ -150,7 +150,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--instruction-set", help="avx2 holds webnn and OpenVINO to it; ONNX Runtime cannot be held")
     parser.add_argument("--precision", choices=["model", "bfloat16"], default="model", help="for webnn and OpenVINO")
     parser.add_argument("--start", action="store_true", help="time a new process's first result, cold and warm")
-    parser.add_argument("--memory", action="store_true", help="show each process's peak memory")
+    parser.add_argument("--memory", action="store_true", help="show a new process's peak memory, cold and warm")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     arguments = parser.parse_intermixed_args()
     arguments.names = [member for name in arguments.names for member in SETS.get(name, [name])]
@@ -172,9 +172,9 @@ def main() -> int:
         workload = WORKLOADS[name]
         results = race(arguments.folder, workload, arguments.engines, settings, arguments.rounds)
         for engine, result in results.items():
-            if arguments.start and not result.failure:
+            if (arguments.start or arguments.memory) and not result.failure:
                 path = models.ensure(arguments.folder, workload.model)
-                result.cold_start_s, result.warm_start_s = time_starts(path, workload, engine, settings)
+                start_twice(path, workload, engine, settings, result)
         row = cells(results, arguments)
         if not table:
             print_row("workload", {title: title for title in row})

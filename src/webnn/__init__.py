@@ -3,15 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from webnn.api.activation import MLActivation
-from webnn.api.builder import MLGraphBuilder
-from webnn.api.context import ML, MLContext, MLContextLostInfo, create_context
-from webnn.api.descriptor import MLDimension, MLOperandDescriptor
-from webnn.api.exporting import export
-from webnn.api.graph import MLGraph
-from webnn.api.model import Model, load
-from webnn.api.operand import MLOperand, MLOperator
-from webnn.api.tensor import MLTensor
 from webnn.errors import FallbackWarning, InvalidStateError, NotSupportedError, OperationError
 
 __all__ = [
@@ -38,10 +29,36 @@ __all__ = [
 
 if TYPE_CHECKING:
     from webnn import onnx_backend as onnx_backend
+    from webnn.api.activation import MLActivation
+    from webnn.api.builder import MLGraphBuilder
+    from webnn.api.context import ML, MLContext, MLContextLostInfo, create_context
+    from webnn.api.descriptor import MLDimension, MLOperandDescriptor
+    from webnn.api.exporting import export
+    from webnn.api.graph import MLGraph
+    from webnn.api.model import Model, load
+    from webnn.api.operand import MLOperand, MLOperator
+    from webnn.api.tensor import MLTensor
 else:
+    # Each name is imported when it is first used: a model from the cache needs neither operators nor a compiler.
+    _HOMES = {
+        "activation": ["MLActivation"],
+        "builder": ["MLGraphBuilder"],
+        "context": ["ML", "MLContext", "MLContextLostInfo", "create_context"],
+        "descriptor": ["MLDimension", "MLOperandDescriptor"],
+        "exporting": ["export"],
+        "graph": ["MLGraph"],
+        "model": ["Model", "load"],
+        "operand": ["MLOperand", "MLOperator"],
+        "tensor": ["MLTensor"],
+    }
 
     def __getattr__(name: str) -> object:
-        # Importing onnx is slow, so this module waits until it is used.
         if name == "onnx_backend":
             return importlib.import_module("webnn.onnx_backend")
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(f"webnn.api.{home}"), name))
         raise AttributeError(f"module 'webnn' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

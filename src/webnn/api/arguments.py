@@ -3,12 +3,11 @@
 import numbers
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from webnn.api.catalog import alternatives, spelled
 from webnn.api.descriptor import as_data_type, as_size, is_integer, is_sequence
 from webnn.ir import DataType
 from webnn.ir.types import WEBNN
@@ -22,6 +21,10 @@ _SIZES = frozenset({"hidden_size", "new_shape", "output_sizes", "sizes", "splits
 _ELEMENTS = frozenset({"max_value", "min_value", "value"})
 # The union of Web IDL's long and unsigned long. Definitions refuse what must not be negative.
 _INTEGERS = range(-(2**31), 2**32)
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def convert(given: Any, annotation: Any, name: str, converters: Converters | None = None) -> Any:
@@ -61,6 +64,8 @@ def _number(given: Any, name: str) -> float:
 
 
 def _described(annotation: Any) -> str:
+    from webnn.api.catalog import spelled  # It loads every operator, which making a context does not need.
+
     return " or ".join(
         f"one of {', '.join(map(repr, get_args(choice)))}" if get_origin(choice) is Literal else spelled(choice)
         for choice in alternatives(annotation)

@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Sequence
 from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from webnn import ops
+from webnn.api.arguments import alternatives
 from webnn.ir import OPERATORS, DataType, Operator, Symbolic, Value
 from webnn.ops.standard import STANDARD
 
@@ -31,10 +32,6 @@ _SPELLINGS = {
 @cache
 def parameter_types(operator: Operator[..., Any]) -> dict[str, Any]:
     return get_type_hints(operator.rule, localns={"Symbolic": Symbolic, "Dim": int | Symbolic})
-
-
-def alternatives(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def spelled(annotation: Any) -> str:

@@ -15,11 +15,10 @@ from webnn.api import data
 from webnn.api.arguments import convert
 from webnn.api.descriptor import as_data_type, as_shape, check_limits
 from webnn.api.graph import MLGraph
-from webnn.api.limits import support_limits
 from webnn.api.resource import Resource
 from webnn.api.tensor import MLTensor
 from webnn.backends import BackendName, Executable, Options
-from webnn.backends.base import DeviceMemory
+from webnn.backends.base import MAX_THREADS, DeviceMemory
 from webnn.errors import InvalidStateError
 from webnn.ir import Array, DataType, Graph, TensorType
 
@@ -54,8 +53,8 @@ def create_context(
     for name, annotation in get_type_hints(create_context).items():
         if name in given:
             convert(given[name], annotation, name)
-    if threads is not None and threads < 1:
-        raise TypeError(f"threads is {threads}, but must be at least 1")
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise TypeError(f"threads is {threads}, but must be at least 1 and at most {MAX_THREADS}")
     if not accelerated and device not in (None, "cpu"):
         raise TypeError(f'accelerated=False asks for the CPU, but device is "{device}"')
     device = device if accelerated else "cpu"
@@ -112,6 +111,8 @@ class MLContext(Resource):
 
         With `fallback=False`, they narrow to what the back end can take.
         """
+        from webnn.api.limits import support_limits
+
         if self._options.fallback or self._name not in backends.TABLES:
             return support_limits()
         return support_limits(backends.lowering_table(self._name).operand_limits)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from webnn import ops
 from webnn.api.descriptor import as_data_type, as_shape, check_limits
 from webnn.ir import Array, DataType, TensorType
 from webnn.ir.types import NIBBLES, float16, float32, int32
@@ -37,10 +36,12 @@ def as_array(given: Any, what: str) -> Array:
 
 def converted(given: Any, dtype: DataType, what: str, *, exactly: bool = False) -> Array:
     """A copy in `dtype`. An integer type saturates and drops fractions; with `exactly`, that is an error."""
+    from webnn.ops import cast_number
+
     array = as_array(given, what)
     if dtype.is_integer and not has_data_type(given) and array.dtype.kind == "f":
         array = np.array(given, object)  # large integers keep every digit
-    cast = np.frompyfunc(lambda number: ops.cast_number(number, dtype), 1, 1)
+    cast = np.frompyfunc(lambda number: cast_number(number, dtype), 1, 1)
     with np.errstate(all="ignore"):
         result = np.array(cast(array) if array.dtype.kind == "O" else array).astype(dtype.numpy, order="C", copy=False)
         if dtype.is_integer and array.dtype != dtype.numpy:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from webnn import ops
 from webnn.api.descriptor import MLOperandDescriptor, as_shape
 from webnn.api.resource import Resource
 from webnn.backends import Executable
@@ -145,7 +144,7 @@ def _run_without(unused: Set[str], executable: Executable, feeds: Mapping[str, A
 def check_conditions(nodes: Iterable[Node], sizes: Mapping[str, int]) -> None:
     """Raises for a condition on sizes that `sizes` are enough to disprove."""
     for node in nodes:
-        if node.operator is ops.require:
+        if node.operator.name == "require":
             condition = Condition(**node.arguments)
             if dims.names_in([condition.zero, *condition.shown]) <= sizes.keys() and dims.evaluate(
                 condition.zero, sizes

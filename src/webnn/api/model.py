@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,12 @@ from webnn.api.descriptor import as_size, is_sequence
 from webnn.api.graph import Compiled
 from webnn.backends import Executable
 from webnn.backends.base import Caching
+from webnn.concurrency import COMPILING
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers import ImportedModel, ModelSource, NeedsInputs, Origin, Variants
-from webnn.importers.entropy import ENTROPY, fresh_entropy
 from webnn.importers.files import HUB_PREFIX
+from webnn.importers.model import ENTROPY, KEPT_VARIANTS, fresh_entropy
+from webnn.importers.selection import Selector, Variant
 from webnn.ir import Array, Graph, Signature
 
 
@@ -50,6 +52,7 @@ class _Summary:
     is_random: bool
     companions: Mapping[str, str | None]
     """The digest of each file of external data."""
+    selector: Selector | None
 
 
 class Model(Compiled):
@@ -60,9 +63,9 @@ class Model(Compiled):
         self.source = bytes(source) if isinstance(source, bytearray | memoryview) else source
         self.dimensions = dimensions
         self._origin = Origin(self.source)
-        self._compiled_variants: dict[Hashable, Executable] = {}
+        self._started: dict[Variant, tuple[Executable, bool]] = {}
         self._digest = self._origin.digest()
-        executable, self._summary = self._recalled() or self._compiled()
+        executable, self._summary = self._recall(None, {}) or self._compile()
         self.signature = self._summary.signature
         if executable:
             self._start(executable)
@@ -71,42 +74,58 @@ class Model(Compiled):
         if isinstance(source, os.PathLike) or (isinstance(source, str) and not source.startswith(HUB_PREFIX)):
             self.source = os.path.abspath(source)
 
-    @property
-    def _cache_key(self) -> object:
-        return self._digest, sorted(self.dimensions.items())
-
-    def _recalled(self) -> tuple[Executable, _Summary] | None:
+    def _recall(
+        self, variant: Variant | None, checked: Mapping[str, str | None]
+    ) -> tuple[Executable | None, _Summary] | None:
+        """`checked` are the digests that need not be taken again."""
         backend = self.context._backend
-        entry = backend.recall(self._cache_key) if self._digest and isinstance(backend, Caching) else None
-        return entry if entry and self._has_same_companions(entry[1]) else None
+        entry = backend.recall(self._key(variant)) if self._digest and isinstance(backend, Caching) else None
+        return entry if entry and self._digests(entry[1].companions, checked) == entry[1].companions else None
 
-    def _has_same_companions(self, summary: _Summary) -> bool:
-        return all(self._origin.digest(location) == digest for location, digest in summary.companions.items())
+    def _remember(self, variant: Variant | None, executable: Executable | None, summary: _Summary) -> None:
+        if self._digest and isinstance(backend := self.context._backend, Caching) and self._origin.is_untouched():
+            backend.remember(self._key(variant), executable, summary)
 
-    def _compiled(self) -> tuple[Executable | None, _Summary]:
+    def _key(self, variant: Variant | None) -> object:
+        return self._digest, sorted(self.dimensions.items()), variant
+
+    def _digests(self, locations: Iterable[str], checked: Mapping[str, str | None]) -> dict[str, str | None]:
+        return {location: checked.get(location) or self._origin.digest(location) for location in locations}
+
+    def _compile(self) -> tuple[Executable | None, _Summary]:
         self._reading = reading = self._read()
-        companions = {location: self._origin.digest(location) for location in self._origin.companions}
-        whole = reading.declared if isinstance(reading, NeedsInputs) else Signature.of(reading.graph)
-        required = {name: type for name, type in whole.inputs.items() if name not in self.defaults and name != ENTROPY}
-        signature, is_random = Signature(required, whole.outputs), ENTROPY in whole.inputs
-        summary = _Summary(signature, reading.metadata, frozenset(self.defaults), is_random, companions)
         if isinstance(reading, NeedsInputs):
-            return None, summary
-        executable = self.context._compile(reading.graph)
-        if self._digest and isinstance(backend := self.context._backend, Caching):
-            backend.remember(self._cache_key, executable, summary)
+            executable, whole, defaults = None, reading.declared, reading.declared.defaults
+        else:
+            executable, whole, defaults = (
+                self.context._compile(reading.graph),
+                Signature.of(reading.graph),
+                reading.defaults,
+            )
+        required = {name: type for name, type in whole.inputs.items() if name not in defaults and name != ENTROPY}
+        summary = _Summary(
+            Signature(required, whole.outputs),
+            reading.metadata,
+            frozenset(defaults),
+            ENTROPY in whole.inputs,
+            self._digests(self._origin.companions, {}),
+            reading.variants and reading.variants.selector,
+        )
+        self._remember(None, executable, summary)
         return executable, summary
 
     def _read(self) -> ImportedModel | NeedsInputs:
         try:
-            return self._origin.read(self.dimensions)
+            with COMPILING:
+                return self._origin.read(self.dimensions)
         except NeedsInputs as incomplete:
             return incomplete
 
     @cached_property
     def _reading(self) -> ImportedModel | NeedsInputs:
         """What the importer makes of the source. A model from the cache is read when this is first needed."""
-        if self._origin.digest() != self._digest or not self._has_same_companions(self._summary):
+        companions = self._summary.companions
+        if self._origin.digest() != self._digest or self._digests(companions, {}) != companions:
             raise OperationError(f"{self.source} has changed since it was loaded; load it again")
         return self._read()
 
@@ -125,6 +144,8 @@ class Model(Compiled):
     @property
     def defaults(self) -> Mapping[str, Array]:
         """The initialisers that a run may override, by feeding them beside `inputs`."""
+        if not self._summary.overridable:
+            return {}
         return (self._reading.declared if isinstance(self._reading, NeedsInputs) else self._reading).defaults
 
     @property
@@ -150,20 +171,48 @@ class Model(Compiled):
 
     def destroy(self) -> None:
         super().destroy()
-        self._compiled_variants.clear()
+        self._started.clear()
         vars(self).pop("_reading", None)
 
     def _run_variant(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):
             raise TypeError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
         if self._executable and self._summary.overridable.isdisjoint(feeds):
-            return self._executable.run({**feeds, **fresh_entropy()} if self._summary.is_random else feeds)
-        assert self.variants
-        key, graph = self.variants.choose(feeds)
-        if key not in self._compiled_variants:
-            self._compiled_variants[key] = self.context._compile(graph)
-        is_random = any(value.name == ENTROPY for value in graph.inputs)
-        return self._compiled_variants[key].run({**feeds, **fresh_entropy()} if is_random else feeds)
+            executable, is_random = self._executable, self._summary.is_random
+        else:
+            assert self._summary.selector
+            executable, is_random = self._started.get(self._summary.selector.select(feeds)) or self._start_variant(
+                feeds
+            )
+        return executable.run({**feeds, **fresh_entropy()} if is_random else feeds)
+
+    def _start_variant(self, feeds: Mapping[str, Any]) -> tuple[Executable, bool]:
+        with COMPILING:
+            assert self._summary.selector
+            if (variant := self._summary.selector.select(feeds)) not in self._started:
+                if not (entry := self._recall(variant, self._summary.companions)):
+                    variant, entry = self._compile_variant(feeds)
+                assert entry[0]
+                if len(self._started) >= KEPT_VARIANTS:
+                    del self._started[next(iter(self._started))]
+                self._started[variant] = entry[0], entry[1].is_random
+            return self._started[variant]
+
+    def _compile_variant(self, feeds: Mapping[str, Any]) -> tuple[Variant, tuple[Executable, _Summary]]:
+        assert self.variants and self._summary.selector
+        self.variants.need(self._summary.selector.needs)  # As learnt by whoever filled the cache.
+        graph, selector = self.variants.choose(feeds), self.variants.selector
+        if selector != self._summary.selector:
+            self._summary = replace(self._summary, selector=selector)
+            self._remember(None, self._executable, self._summary)
+        summary = replace(
+            self._summary,
+            is_random=ENTROPY in Signature.of(graph).inputs,
+            companions=self._digests(self._origin.companions, self._summary.companions),
+        )
+        variant, executable = selector.select(feeds), self.context._compile(graph)
+        self._remember(variant, executable, summary)
+        return variant, (executable, summary)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.source, self.context, self.dimensions)

@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from webnn.errors import NotSupportedError
 from webnn.ir import Array, Graph
 
+MAX_THREADS = 1024
+
 
 @dataclass(frozen=True)
 class Options:
@@ -49,8 +51,11 @@ class DeviceMemory(Protocol):
 
 @runtime_checkable
 class Caching(Protocol):
-    """A back end that can keep what it has compiled for other processes, each with the caller's notes."""
+    """A back end that can keep what it has compiled for other processes, each with the caller's notes.
+
+    Notes may be kept alone, with None for the executable.
+    """
 
     def remember(self, key: object, executable: Any, notes: Any) -> None: ...
 
-    def recall(self, key: object) -> tuple[Executable, Any] | None: ...
+    def recall(self, key: object) -> tuple[Executable | None, Any] | None: ...

@@ -4,24 +4,29 @@ Each command is a module whose docstring is its help, with `add_arguments(parser
 """
 
 import argparse
+import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from pathlib import Path
 
-from webnn.cli import backends, bench, cache, compare, explain, export, inspect, profile, run
-from webnn.cli.reporting import Status
 from webnn.errors import InvalidStateError, NotSupportedError, OperationError
 
-COMMANDS = [run, inspect, bench, profile, compare, explain, export, backends, cache]
+COMMANDS = ["run", "inspect", "bench", "profile", "compare", "explain", "export", "backends", "cache"]
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Only the `wanted` commands are imported. The others are just listed, so that help is instant."""
     parser = argparse.ArgumentParser(prog="webnn", description="Run and examine ONNX and TensorFlow Lite models.")
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in COMMANDS:
-        summary = (module.__doc__ or "").partition("\n")[0]
-        command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=module.__doc__)
+    for name in COMMANDS:
+        summary = Path(__file__).with_name(f"{name}.py").read_text("utf-8").partition("\n")[0].strip('"')
+        command = commands.add_parser(name, help=summary)
+        if name not in wanted:
+            continue
+        module = importlib.import_module(f"{__name__}.{name}")
+        command.description = module.__doc__
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.add_argument("--traceback", action="store_true", help="show where in the code an error arose")
@@ -30,8 +35,10 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = make_parser()
+    parser = make_parser(sys.argv[1:] if argv is None else argv)
     arguments = parser.parse_args(argv)
+    from webnn.cli.reporting import Status
+
     if arguments.version:
         from importlib.metadata import version
 

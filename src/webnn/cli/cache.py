@@ -13,13 +13,13 @@ def execute(arguments: argparse.Namespace) -> Status:
     from webnn.backends.cpu import cache
 
     if arguments.clear:
-        cache.evict(room=0)
-    folder, sizes = cache.folder(), [path.stat().st_size for path in cache.entries()]
+        cache.evict(room=-1)
+    folder, sizes = cache.folder(), [status.st_size for status in cache.entries().values()]
     if arguments.json:
         where = folder and str(folder)
         print(as_json({"folder": where, "entries": len(sizes), "bytes": sum(sizes), "limit": cache.limit_bytes()}))
     elif folder:
         print(f"{folder}: {len(sizes)} entries, {sum(sizes) >> 20} of at most {cache.limit_bytes() >> 20} MB")
     else:
-        print("The cache is off, since WEBNN_CACHE is empty.")
+        print("The cache is off. Set WEBNN_CACHE to a folder to turn it on.")
     return Status.SUCCESS

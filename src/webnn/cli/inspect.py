@@ -16,7 +16,7 @@ from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, note, print_table, progress
 from webnn.errors import OperationError
 from webnn.importers import NeedsInputs, read_model
-from webnn.importers.entropy import ENTROPY
+from webnn.importers.model import ENTROPY
 from webnn.ir import Constant, Graph, Signature, dims, format_graph
 from webnn.passes import optimize
 

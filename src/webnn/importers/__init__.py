@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -22,6 +21,8 @@ __all__ = ["ImportedModel", "ModelSource", "NeedsInputs", "Origin", "Variants", 
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
+_PIECE = 1 << 18
+
 
 def read_model(source: ModelSource, sizes: Mapping[str, int] | None = None) -> ImportedModel:
     """Reads an ONNX or TensorFlow Lite model, told apart by content. `sizes` pins named dimensions."""
@@ -35,6 +36,7 @@ class Origin:
         self._beside: Callable[[str], Path] = nothing_beside
         self._name = "the data"
         self._content: Path | bytes | ModelProto
+        self._stamps: dict[Path, tuple[int, ...]] = {}
         self.companions: set[str] = set()
         """The locations of the external data that has been read."""
         if isinstance(source, str | os.PathLike):
@@ -60,12 +62,29 @@ class Origin:
 
     def _companion(self, location: str) -> Path:
         self.companions.add(location)
-        return self._beside(location)
+        self._stamps.setdefault(path := self._beside(location), _stamp(path))
+        return path
 
     def digest(self, companion: str | None = None) -> str | None:
         """Of the model's bytes, or of one file of its external data. A `ModelProto` has none."""
         content = self._content if companion is None else self._beside(companion)
         if not isinstance(content, Path):
             return xxhash.xxh3_128_hexdigest(content) if isinstance(content, bytes) else None
-        with content.open("rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        self._stamps.setdefault(content, _stamp(content))
+        digest, piece = xxhash.xxh3_128(), memoryview(bytearray(_PIECE))
+        with content.open("rb", buffering=0) as file:
+            while count := file.readinto(piece):
+                digest.update(piece[:count])
+        return digest.hexdigest()
+
+    def is_untouched(self) -> bool:
+        """Whether no file has been written to since it was first read or digested."""
+        try:
+            return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
+        except OSError:
+            return False
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

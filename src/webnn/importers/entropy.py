@@ -4,29 +4,19 @@ A key combines the node's seed, the iterations of the loops around it and, if th
 Entropy is a hidden input of the graph, which whoever runs it fills with `fresh_entropy`.
 """
 
-import secrets
 from collections.abc import Sequence
 
-import numpy as np
-
 from webnn import ops
-from webnn.ir import Array, Builder, Constant, Dim, Graph, Input, Replay, TensorType, Value, dims
+from webnn.importers.model import ENTROPY
+from webnn.ir import Builder, Constant, Dim, Graph, Input, Replay, TensorType, Value, dims
 from webnn.ir.types import uint32
 from webnn.passes.folding import FOLDING
-
-ENTROPY = "webnn.entropy"
-"""The name of the hidden input."""
 
 # Converters read these two, which belong to no graph until `with_keys` replaces them.
 _RUN = Input(ENTROPY, TensorType(uint32, ()))
 _ITERATIONS = Input("iterations", TensorType(uint32, ()))
 
 _GOLDEN_RATIO = 0x9E3779B9
-
-
-def fresh_entropy() -> dict[str, Array]:
-    """The feed that makes this run differ from the last."""
-    return {ENTROPY: np.array(secrets.randbits(32), np.uint32)}
 
 
 def _mixed(bits: Value) -> Value:

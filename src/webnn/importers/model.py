@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from webnn.errors import NotSupportedError
+from webnn.importers.selection import Needs, Selector
 from webnn.ir import Array, Graph, Signature
+
+ENTROPY = "webnn.entropy"
+"""The name of the hidden input of a model that draws random numbers."""
+
+KEPT_VARIANTS = 32
+
+
+def fresh_entropy() -> dict[str, Array]:
+    """The feed that makes this run differ from the last."""
+    return {ENTROPY: np.array(int.from_bytes(os.urandom(4)), np.uint32)}
 
 
 class Variants(Protocol):
     """The graphs of a model whose structure depends on what a run feeds it."""
 
-    def choose(self, feeds: Mapping[str, Any]) -> tuple[Hashable, Graph]:
-        """A graph that takes just the inputs in `feeds`, and a key that no other graph of the model has."""
+    selector: Selector
+
+    def need(self, more: Needs) -> None:
+        """Makes `selector` look at more of the inputs, as `choose` does when it meets a node that depends on them."""
+
+    def choose(self, feeds: Mapping[str, Any]) -> Graph:
+        """A graph that takes just the inputs in `feeds`. Like feeds get the same one, while it is among the last used."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -199,13 +200,14 @@ class Operator(Generic[P, R]):
         return (result,) if self.has_one_output else tuple(result)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _registered, (self.name,)
+        return _registered, (self.rule.__module__, self.name)
 
     def __repr__(self) -> str:
         return self.name
 
 
-def _registered(name: str) -> Operator[..., Any]:
+def _registered(module: str, name: str) -> Operator[..., Any]:
+    importlib.import_module(module)
     return OPERATORS[name]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,6 +59,8 @@ class Signature:
         missing = [name for name in self.inputs if name not in feeds]
         for name in feeds:
             if name not in self.inputs:
+                import difflib
+
                 close = difflib.get_close_matches(str(name), missing, n=1)
                 advice = (
                     f'did you mean "{close[0]}"?' if close else f"the inputs are {', '.join(self.inputs) or 'none'}"
@@ -93,7 +94,9 @@ def _from_python(name: str, given: Any, wanted: TensorType) -> Array:
     except ValueError as error:
         raise TypeError(f'input "{name}" is not a rectangular array: {error}') from None
     if array.dtype.kind not in "biuf":
-        raise TypeError(f'input "{name}" must be an array of {wanted.dtype}, not {type(given).__name__}')
+        odd = next((item for item in np.array(given, object).flat if not isinstance(item, int | float)), given)
+        where = f" that holds {odd!r:.40}" if isinstance(given, list | tuple) and odd is not given else ""
+        raise TypeError(f'input "{name}" must be an array of {wanted.dtype}, not {type(given).__name__}{where}')
     with np.errstate(all="ignore"):
         converted = array.astype(wanted.dtype.numpy)
     if not wanted.dtype.is_float and not np.array_equal(converted, array):

@@ -11,16 +11,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import onnx
 
 from webnn.api.context import create_context
 from webnn.api.model import Model, load
+from webnn.backends.cpu import cache
 from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.onnx.variants import UNKNOWN_RANK
+from webnn.importers import ModelSource
+from webnn.importers.selection import UNKNOWN_RANK
 from webnn.ir import Array
 from webnn.onnxruntime import errors
 from webnn.onnxruntime.binding import IOBinding
-from webnn.onnxruntime.description import ModelMetadata, NodeArg, named_sizes, pinned_sizes, read_header
+from webnn.onnxruntime.description import Description, ModelMetadata, NodeArg
 from webnn.onnxruntime.options import RunOptions, SessionOptions
 from webnn.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
 from webnn.onnxruntime.values import OrtValue
@@ -51,31 +52,23 @@ class InferenceSession:
             if getattr(options, option):
                 warnings.warn(f"webnn writes no file for {option}; {advice}", stacklevel=2)
 
-        header = read_header(self._source)
-        self._pinned = pinned_sizes(header, options)
+        self._pinned = self._pinned_sizes() if options._sizes_by_name or options._sizes_by_denotation else {}
         self._context = create_context(threads=max(options.intra_op_num_threads, 0) or None)
         self.model = self._load(self._source)
-        signature = self.model.signature
-        declared = [NodeArg.of(value, self._pinned) for value in header.graph.input]
-        self._inputs = [arg for arg in declared if arg.name in signature.inputs]
-        # Before IR version 4, every weight had to be listed as an input too.
-        self._overridable = [arg for arg in declared if arg.name not in signature.inputs and header.ir_version >= 4]
-        ranked = {name: type for name, type in signature.outputs.items() if type.shape != UNKNOWN_RANK}
-        self._outputs = [NodeArg.of(value, self._pinned, ranked.get(value.name)) for value in header.graph.output]
-        self._output_names = [arg.name for arg in self._outputs]
-        self._metadata = ModelMetadata.of(header)
+        self._description = cache.remembered(("session", self.model._cache_key), self._describe)
+        self._output_names = [arg.name for arg in self.get_outputs()]
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._inputs
+        return self._description.inputs
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._outputs
+        return self._description.outputs
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return self._overridable
+        return self._description.overridable
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._metadata
+        return self._description.metadata
 
     def get_session_options(self) -> SessionOptions:
         return self._options
@@ -157,20 +150,31 @@ class InferenceSession:
             raise ValueError("IOBinding must be used with the session that created it.")
         iobinding._run(run_options)
 
-    def _load(self, source: str | bytes | onnx.ModelProto) -> Model:
+    def _load(self, source: ModelSource) -> Model:
         try:
             return load(source, self._context, dimensions=self._pinned)
         except NotSupportedError as error:
             raise errors.NotImplemented.because(error) from error
-        except OperationError as error:
-            raise errors.InvalidGraph.because(error) from error
-        except (TypeError, OSError) as error:
-            raise errors.Fail.because(error) from error
+        except (OperationError, TypeError, OSError) as error:
+            from webnn.onnxruntime.header import read_header
+
+            read_header(self._source)  # Raises if the file is missing, or is no model at all.
+            raise (errors.InvalidGraph if isinstance(error, OperationError) else errors.Fail).because(error) from error
+
+    def _pinned_sizes(self) -> dict[str, int]:
+        from webnn.onnxruntime.header import pinned_sizes
+
+        return pinned_sizes(self._source, self._options)
+
+    def _describe(self) -> Description:
+        from webnn.onnxruntime.header import describe
+
+        return describe(self._source, self.model.signature, self._pinned)
 
     def _run_leniently(self, given: Mapping[str, Any]) -> dict[str, Array]:
         """For inputs that the model refused: ONNX Runtime checks less, and programs have come to rely on that."""
         feeds = {name: _unwrapped(value) for name, value in given.items() if value is not None}
-        if missing := [arg.name for arg in self._inputs if arg.name not in feeds]:
+        if missing := [name for name in self.model.signature.inputs if name not in feeds]:
             raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(feeds)}).")
         for name, type in self.model.signature.inputs.items():
             if type.rank == 0 and isinstance(feeds[name], np.ndarray) and feeds[name].size == 1:
@@ -193,11 +197,9 @@ class InferenceSession:
 
     @cached_property
     def _model_without_names(self) -> Model:
-        proto = onnx.load_from_string(self._source) if isinstance(self._source, bytes) else onnx.load(self._source)
-        for size in named_sizes(proto):
-            if size.dim_param not in self._pinned:
-                size.ClearField("dim_param")
-        return self._load(proto)
+        from webnn.onnxruntime.header import without_names
+
+        return self._load(without_names(self._source, self._pinned))
 
 
 def _unwrapped(value: Any) -> Any:

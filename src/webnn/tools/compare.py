@@ -15,7 +15,7 @@ from webnn import backends
 from webnn.api.context import MLContext, create_context
 from webnn.api.graph import Compiled
 from webnn.api.model import Model
-from webnn.importers.entropy import ENTROPY, fresh_entropy
+from webnn.importers.model import ENTROPY, fresh_entropy
 from webnn.ir import Array, DataType, Graph, Output, Signature, Value
 from webnn.ir.types import NIBBLES
 
@@ -48,7 +48,7 @@ def compare(
 ) -> Comparison:
     """Runs a model or a graph where it was compiled, and on `baseline`: by default, the reference back end."""
     variants = subject.variants if isinstance(subject, Model) else None
-    graph = variants.choose(feeds)[1] if variants else subject.graph
+    graph = variants.choose(feeds) if variants else subject.graph
     if any(value.name == ENTROPY for value in graph.inputs):
         feeds = {**feeds, **fresh_entropy()}
     arrays, _ = Signature.of(graph).bind(feeds)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -16,11 +15,13 @@ import numpy as np
 from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Module
 from webnn.backends.cpu.dsl.native import assembly, compile_object
-from webnn.backends.cpu.kernel import SCRATCH_HEADER_BYTES, IndexSite, KernelEmitter, Parameter, Word, fingerprint
+from webnn.backends.cpu.kernel import SCRATCH_HEADER_BYTES, KernelEmitter, Parameter, Word, fingerprint
+from webnn.backends.cpu.linker import link
 from webnn.backends.cpu.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
 from webnn.backends.cpu.runtime.memory import CACHE_LINE, aligned_bytes, wants_guard_pages
 from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Op, OutputAllocator, Program
 from webnn.backends.cpu.slots import assign_slots
+from webnn.concurrency import together
 from webnn.ir import Array, Dim, Signature, Symbolic, dims
 from webnn.ir.dims import Atom
 from webnn.ir.mapping import release_mapped_pages
@@ -29,6 +30,7 @@ from webnn.ir.types import boolean
 _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast": Op.BROADCAST}
 _SCRATCH_GAP = 1 << 14  # Keeps one core's prefetcher out of the next one's scratch.
 _INT64 = np.iinfo(np.int64)
+_TABLE_BYTES = 1 << 22
 
 
 def assemble(plan: Plan, signature: Signature) -> Program:
@@ -51,7 +53,8 @@ class _Assembler:
         self.generated: dict[Hashable, tuple[str, int, list[str]]] = {}
         self.fingerprints: dict[int, tuple[Hashable, list[Parameter]]] = {}
         self.complaints: list[tuple[str, str]] = []
-        self.sites: list[IndexSite] = []
+        self.sites: list[tuple[str, str]] = []
+        self.weights: set[Buffer] = set()
         self.steps: list[KernelStep] = []
         self.most_arguments = 0
         self.scratch = self.new_slot()
@@ -69,19 +72,25 @@ class _Assembler:
         if folder := os.environ.get("WEBNN_DUMP"):
             Path(folder, "kernels.ll").write_text(source, "utf-8")
             Path(folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
-        offsets, size = self.lay_out_constants()
-        with ThreadPoolExecutor(1) as packer:  # LLVM and NumPy both release the GIL.
-            constants = packer.submit(self.pack_constants, offsets, size)
-            code = compile_object(source, self.plan.target)
+        used = [buffer for buffer in self.addresses if buffer in self.plan.constants]
+        tables = _Block([b for b in used if b not in self.weights and _bytes_of(b) >= _TABLE_BYTES])
+        constants = _Block([buffer for buffer in used if buffer not in tables.offsets])
+        # LLVM and NumPy both release the GIL.
+        image, _ = together(
+            lambda: link(compile_object(source, self.plan.target)), lambda: self.pack_constants(tables, constants)
+        )
+        tables.memory.flags.writeable = False
         return Program(
             self.signature,
-            code,
+            image,
             np.array(self.instructions, np.int32),
             np.array(self.registers, np.int64),
             {register: name for name, register, _ in self.generated.values()},
-            {self.addresses[buffer]: offset for buffer, offset in offsets.items()},
+            {self.addresses[buffer]: offset for buffer, offset in constants.offsets.items()},
+            {self.addresses[buffer]: offset for buffer, offset in tables.offsets.items()},
             self.objects,
-            constants.result(),
+            constants.memory,
+            tables.memory,
             self.complaints,
             self.sites,
             self.steps,
@@ -268,8 +277,9 @@ class _Assembler:
         self.most_arguments = max(self.most_arguments, len(arguments))
         position = self.emit(Op.LAUNCH, code, self.dim(kernel.items), self.dim(kernel.cost), self.scratch, *arguments)
         constants = [p for p in parameters if isinstance(p, Buffer) and p in self.plan.constants]
-        size = sum(map(_bytes_of, constants)) if kernel.arithmetic[1] != 0 else 0  # Others may read only a part.
-        self.steps.append(KernelStep(position, name, launch.labels, kernel.arithmetic, size))
+        weights = constants if kernel.arithmetic[1] != 0 else []  # Other kernels may read only a part of theirs.
+        self.weights.update(weights)
+        self.steps.append(KernelStep(position, name, launch.labels, kernel.arithmetic, sum(map(_bytes_of, weights))))
 
     def reserve_scratch(self, count: Dim) -> None:
         stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES + _SCRATCH_GAP)
@@ -282,26 +292,33 @@ class _Assembler:
             return self.address(parameter)
         if isinstance(parameter, Word):
             return self.address(parameter.value) if isinstance(parameter.value, Buffer) else self.dim(parameter.value)
-        self.sites.append(parameter)
+        self.sites.append((parameter.node, parameter.rule.value))
         return self.dim(len(self.sites) - 1)
 
     # Constants
 
-    def lay_out_constants(self) -> tuple[dict[Buffer, int], int]:
-        offsets, end = {}, 0
-        for buffer in self.addresses:
-            if buffer in self.plan.constants:
-                offsets[buffer] = end
-                end += -(-max(_bytes_of(buffer), 1) // CACHE_LINE) * CACHE_LINE
-        return offsets, end
-
-    def pack_constants(self, offsets: dict[Buffer, int], size: int) -> Array:
-        block = aligned_bytes(size, zeroed=True)
-        for buffer, offset in offsets.items():
-            self.plan.constants[buffer](block[offset : offset + _bytes_of(buffer)].view(buffer.dtype.numpy))
-            if _bytes_of(buffer) > 1 << 16:
+    def pack_constants(self, *blocks: _Block) -> None:
+        """The largest go first: a source is resident while it is copied, and then least else is."""
+        rooms = [room for block in blocks for room in block.rooms()]
+        for buffer, room in sorted(rooms, key=lambda pair: -pair[1].nbytes):
+            self.plan.constants[buffer](room)
+            if room.nbytes > 1 << 16:
                 release_mapped_pages()
-        return block
+
+
+class _Block:
+    """Room for constants, one after the other."""
+
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        self.offsets, end = {}, 0
+        for buffer in buffers:
+            self.offsets[buffer] = end
+            end += -(-max(_bytes_of(buffer), 1) // CACHE_LINE) * CACHE_LINE
+        self.memory = aligned_bytes(end, zeroed=True)
+
+    def rooms(self) -> Iterator[tuple[Buffer, Array]]:
+        for buffer, offset in self.offsets.items():
+            yield buffer, self.memory[offset : offset + _bytes_of(buffer)].view(buffer.dtype.numpy)
 
 
 def _bytes_of(constant: Buffer) -> int:

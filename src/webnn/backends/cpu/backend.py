@@ -7,11 +7,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from webnn.backends.base import Options
+from webnn.backends.base import MAX_THREADS, Options
 from webnn.backends.cpu import cache
 from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutable
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import host_target
+from webnn.concurrency import COMPILING
 from webnn.errors import NotSupportedError
 from webnn.ir import Graph
 
@@ -21,20 +22,21 @@ class CpuBackend:
         if options.device not in (None, "cpu"):
             raise NotSupportedError(f'the "cpu" back end has no {options.device} device; choose another back end')
         self.target = host_target(options.instruction_set)
-        self.threads = options.threads or usable_cores()
+        self.threads = options.threads or min(usable_cores(), MAX_THREADS)
         self.options = options
 
     def compile(self, graph: Graph) -> CpuExecutable:
-        from webnn.backends.cpu.compiler import compile_program
+        with COMPILING:
+            from webnn.backends.cpu.compiler import compile_program
 
-        return self.start(compile_program(graph, self.target, self.threads, self.options))
+            return self.start(compile_program(graph, self.target, self.threads, self.options))
 
-    def remember(self, key: object, executable: CpuExecutable, notes: Any) -> None:
-        cache.store(self._key(key), (executable.program, notes))
+    def remember(self, key: object, executable: CpuExecutable | None, notes: Any) -> None:
+        cache.store(self._key(key), (executable and executable.program, notes))
 
-    def recall(self, key: object) -> tuple[CpuExecutable, Any] | None:
-        entry = cache.load(self._key(key))
-        return entry and (self.start(entry[0]), entry[1])  # type: ignore[no-any-return]
+    def recall(self, key: object) -> tuple[CpuExecutable | None, Any] | None:
+        program, notes = cache.load(self._key(key)) or (None, None)
+        return None if notes is None else (program and self.start(program), notes)
 
     def _key(self, key: object) -> object:
         return key, self.target, self.threads, self.options.precision, self.options.cache_in_place

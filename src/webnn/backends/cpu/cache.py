@@ -2,56 +2,53 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
-import pickle
 import stat
 import struct
 import sys
-import tempfile
-from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any
 
-import platformdirs
+import numpy as np
 import xxhash
 
-from webnn.backends.cpu.dsl.native import LLVM_VERSION
-from webnn.backends.cpu.runtime.memory import aligned_bytes
+from webnn.backends.cpu import entry
+from webnn.backends.cpu.trust import is_private, is_private_folder
 
 logger = logging.getLogger("webnn.cache")
 
-T = TypeVar("T")
-
 SUFFIX = ".compiled"
 _DEFAULT_MEGABYTES = 4096
-_HEADER = struct.Struct("<16sQ")  # The digest of the parts, and their count. Their lengths follow.
-_PIECE = 1 << 19  # Read and hashed while it is in the processor's cache.
+_DEBUG_SETTINGS = ("WEBNN_DUMP", "WEBNN_GUARD_PAGES", "WEBNN_FOLD")
 
 
 def folder() -> Path | None:
-    """WEBNN_CACHE names the folder; empty, it turns the cache off."""
-    setting = os.environ.get("WEBNN_CACHE")
-    if setting is None:
-        return platformdirs.user_cache_path("webnn", appauthor=False)
-    return Path(setting) if setting else None
+    """WEBNN_CACHE names the folder; empty, it turns the cache off. So does having no home folder."""
+    if (setting := os.environ.get("WEBNN_CACHE")) is not None:
+        return Path(os.path.expanduser(setting)).absolute() if setting else None
+    import platformdirs
+
+    with suppress(RuntimeError):
+        if (default := platformdirs.user_cache_path("webnn", appauthor=False)).is_absolute():
+            return default
+    return None
 
 
 def limit_bytes() -> int:
-    return int(os.environ.get("WEBNN_CACHE_MEGABYTES", _DEFAULT_MEGABYTES)) << 20
+    setting = os.environ.get("WEBNN_CACHE_MEGABYTES", "").strip()
+    if setting and not setting.isdecimal():
+        _warn_once(f'WEBNN_CACHE_MEGABYTES is "{setting}", but must be a whole number; using {_DEFAULT_MEGABYTES}')
+    return (int(setting) if setting.isdecimal() else _DEFAULT_MEGABYTES) << 20
 
 
-def entries() -> list[Path]:
-    place = folder()
-    return sorted(place.glob(f"*{SUFFIX}")) if place else []
-
-
-def remembered(key: object, make: Callable[[], T]) -> T:
-    found: T | None = load(key)
-    if found is None:
-        store(key, found := make())
+def entries() -> dict[Path, os.stat_result]:
+    found = {}
+    for path in place.glob(f"*{SUFFIX}") if (place := folder()) else []:
+        with suppress(FileNotFoundError):  # Another process may evict it at any moment.
+            found[path] = path.lstat()
     return found
 
 
@@ -60,86 +57,73 @@ def load(key: object) -> Any:
     if (path := _path(key)) is None:
         return None
     try:
+        _check_folder(path.parent)
+        if not stat.S_ISREG((status := path.lstat()).st_mode) or not is_private(status):
+            _warn_once(f"not using {path}, because other users could have written it")
+            return None
         with path.open("rb", buffering=0) as file:
-            if not _is_private(os.fstat(file.fileno())) or not _is_private(path.parent.stat()):
-                logger.warning("not using %s, because other users could have written it", path)
-                return None
-            pickled, *buffers = _read_parts(file, path.name)
+            item = entry.read(file, path.name)
     except (OSError, ValueError, struct.error) as error:
         logger.debug("cannot use %s: %s", path, error)
         return None
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         os.utime(path)
-    return pickle.loads(pickled, buffers=buffers)
+    return item
 
 
 def store(key: object, item: object) -> None:
-    if (path := _path(key)) is None:
+    if (path := _path(key)) is None or (contents := entry.Entry(item)).size > limit_bytes():
         return
-    buffers: list[pickle.PickleBuffer] = []
-    pickled = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
-    parts = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
-    if (size := sum(map(len, parts))) > limit_bytes():
-        return
+    # A writer that dies leaves an entry under a name that nothing asks for, which is evicted like any other.
+    draft = path.with_name(f"{os.urandom(8).hex()}{SUFFIX}")
     try:
-        path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-        evict(limit_bytes() - size)
-        # A writer that dies leaves an entry under a name that nothing asks for, which is evicted like any other.
-        with tempfile.NamedTemporaryFile(suffix=SUFFIX, dir=path.parent, delete=False) as file:
-            file.write(_HEADER.pack(_digest(path.name, parts), len(parts)))
-            file.write(struct.pack(f"<{len(parts)}Q", *map(len, parts)))
-            file.writelines(parts)
-        os.chmod(file.name, 0o644)
-        os.replace(file.name, path)
+        for missing in reversed([place for place in path.parents if not place.exists()]):
+            missing.mkdir(0o755, exist_ok=True)
+        _check_folder(path.parent)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
+            evict(limit_bytes() - contents.size)
+            contents.write(file, path.name)
+        draft.replace(path)
     except OSError as error:
         logger.debug("cannot write %s: %s", path, error)
-
-
-def _digest(name: str, parts: Iterable[memoryview]) -> bytes:
-    digest = xxhash.xxh3_128(name.encode())
-    for part in parts:
-        digest.update(part)
-    return digest.digest()
-
-
-def _read_parts(file: BinaryIO, name: str) -> list[Any]:
-    expected, count = _HEADER.unpack(file.read(_HEADER.size))
-    size = os.fstat(file.fileno()).st_size
-    lengths = struct.unpack(f"<{count}Q", file.read(min(8 * count, size)))
-    if _HEADER.size + 8 * count + sum(lengths) != size:
-        raise ValueError("its length is wrong")
-    parts = [aligned_bytes(length) for length in lengths]
-    pieces = (part[start : start + _PIECE].data for part in parts for start in range(0, len(part), _PIECE))
-    if _digest(name, (piece[: file.readinto(piece)] for piece in pieces)) != expected:  # type: ignore[attr-defined]
-        raise ValueError("its contents are damaged")
-    return parts
-
-
-def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user and the administrator can write it. Windows sees to that for the profile folder."""
-    if sys.platform == "win32":
-        return True
-    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def evict(room: int) -> None:
     """Deletes the entries that were used longest ago, until the rest fit in `room` bytes."""
-    files = [(path.stat(), path) for path in entries()]
-    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+    for path, status in sorted(entries().items(), key=lambda pair: -pair[1].st_mtime_ns):
         room -= status.st_size
         if room < 0:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows keeps a file that a process has mapped.
+                path.unlink()
+
+
+def _check_folder(place: Path) -> None:
+    if not is_private_folder(place):
+        _warn_once(problem := f"not using {place} as a cache, because other users can write to it or to a folder above")
+        raise PermissionError(problem)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
 
 
 def _path(key: object) -> Path | None:
-    place = folder()
-    if place is None or any(os.environ.get(setting) for setting in ("WEBNN_DUMP", "WEBNN_GUARD_PAGES", "WEBNN_FOLD")):
+    if any(map(os.environ.get, _DEBUG_SETTINGS)) or (place := folder()) is None:
         return None
     return place / f"{xxhash.xxh3_128_hexdigest(repr((_compiler_version(), key)).encode())}{SUFFIX}"
 
 
 @cache
 def _compiler_version() -> str:
-    """A digest of the source, since a checkout changes without a new version number."""
-    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return _digest(f"{LLVM_VERSION} {sys.version_info[:2]}", (memoryview(path.read_bytes()) for path in sources)).hex()
+    """A digest of the source, since a checkout changes without a new version number, and of what pickles rely on."""
+    digest = xxhash.xxh3_128(f"{sys.version_info[:2]} {np.__version__}".encode())
+    for place, folders, names in os.walk(Path(__file__).parents[2]):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(place, name), "rb", buffering=0) as file:
+                digest.update(file.read())
+    return digest.hexdigest()

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from webnn.backends.cpu.dsl.native import host_features, host_processor, host_triple
+from numpy._core._multiarray_umath import __cpu_features__
+
 from webnn.errors import NotSupportedError
 from webnn.ir import DataType
 
@@ -20,8 +22,8 @@ class Target:
     registers: int
     features: frozenset[str]
     """Every LLVM feature that generated code may use."""
-    triple: str = ""
-    tuning: str = "generic"
+    convention: str = "ccc"
+    """LLVM's name for the way that the system calls functions."""
     l1_bytes: int = 32 << 10
     l2_bytes: int = 1 << 20
 
@@ -51,10 +53,24 @@ _INSTRUCTION_SETS = {
 }
 
 
+# Every processor with AVX2 accepts PREFETCHW, if only as a no-op.
+_NUMPY_NAMES = {"fma": "FMA3", "prfchw": "AVX2", "neon": "ASIMD", "dotprod": "ASIMDDP"}
+
+
+@cache
+def host_features() -> frozenset[str]:
+    """NumPy has already asked the processor, whereas loading LLVM takes longer than all the rest of a warm start."""
+    known = {name for target, optional in _INSTRUCTION_SETS.values() for name in target.features | optional}
+    present = {name: __cpu_features__.get(_NUMPY_NAMES.get(name, name.upper())) for name in known}
+    if present["avx2"] and None in present.values():  # NumPy lists them all only since 2.4.
+        from webnn.backends.cpu.dsl import native
+
+        return native.host_features()
+    return frozenset(filter(present.get, known))
+
+
 def available_instruction_sets() -> list[str]:
     """Those that this processor runs, best first."""
-    if host_triple().startswith(("aarch64", "arm64")):
-        return ["neon"]  # Part of the architecture, and LLVM cannot list features on every ARM system.
     return [name for name, (target, _) in _INSTRUCTION_SETS.items() if target.features <= host_features()]
 
 
@@ -74,17 +90,21 @@ def _host_target(wanted: str | None) -> Target:
     return replace(
         target,
         features=target.features | (optional & host_features()),
-        triple=host_triple(),
-        tuning=host_processor(),
+        convention=_convention(target, sys.platform),
         l1_bytes=_cache_bytes(0) or target.l1_bytes,
         l2_bytes=_cache_bytes(2) or target.l2_bytes,
     )
 
 
-def foreign_target(instruction_set: str, triple: str, features: frozenset[str] = frozenset()) -> Target:
+def foreign_target(instruction_set: str, platform: str, features: frozenset[str] = frozenset()) -> Target:
     """Another machine, whose code can be generated and inspected here."""
     target, _ = _INSTRUCTION_SETS[instruction_set]
-    return replace(target, triple=triple, features=target.features | features)
+    return replace(target, convention=_convention(target, platform), features=target.features | features)
+
+
+def _convention(target: Target, platform: str) -> str:
+    """On ARM, all systems agree about functions of a few integers."""
+    return "win64cc" if target.is_x86 and platform == "win32" else "ccc"
 
 
 def _cache_bytes(index: int) -> int | None:

@@ -1,5 +1,6 @@
 """Reads ONNX models."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,14 +16,18 @@ from webnn.importers.onnx import operators, structure  # noqa: F401 (registers t
 from webnn.importers.onnx.placeholders import loose_axes
 from webnn.importers.onnx.scope import MALFORMED
 from webnn.importers.onnx.tensors import TensorReader
-from webnn.importers.onnx.variants import UNKNOWN_RANK, Needs, OnnxVariants, Unbound, declared_type
+from webnn.importers.onnx.variants import OnnxVariants, Unbound, declared_type
 from webnn.importers.onnx.wire import parse_model
+from webnn.importers.selection import UNKNOWN_RANK, Needs, Selector
 from webnn.ir import Array, Signature, TensorType, checkpoint, dims
 from webnn.ir.types import float32
 
 _OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` to fetch the model",
     b"PK\x03\x04": "it is a zip archive, as PyTorch and Keras checkpoints are; export the model to ONNX",
+    b"\x80\x02": "it is a pickle, as older PyTorch checkpoints are; export the model to ONNX",
+    b"....ORTM": "it is in ONNX Runtime's own format; load the .onnx file that it was made from",
+    b'.{8}{"': "it is a safetensors file, which holds only weights; export the model to ONNX",
     b"GGUF": "it is a GGUF file; use an ONNX export of the model",
     b"<": "it looks like a web page; download the raw file",
 }
@@ -36,7 +41,7 @@ def read(name: str, content: Array, beside: Callable[[str], Path], sizes: Mappin
         if not model.HasField("graph"):
             raise DecodeError("it holds no graph" if content.size else "it is empty")
     except DecodeError as error:
-        known = (advice for start, advice in _OTHER_FORMATS.items() if content[:32].tobytes().startswith(start))
+        known = (advice for start, advice in _OTHER_FORMATS.items() if re.match(start, content[:32].tobytes(), re.S))
         advice = next(known, f"{error}; {_DAMAGED}")
         raise OperationError(f"{name} is not an ONNX or TensorFlow Lite model: {advice}") from None
     return _import(model, TensorReader(content, beside), sizes or {})
@@ -68,7 +73,7 @@ def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int])
         raise OperationError(f"the model names no {'outputs' if model.opset_import else 'opset'}")
     inputs = _inputs(model, sizes)
     defaults = {tensor.name: tensors.read(tensor) for tensor in model.graph.initializer if tensor.name in inputs}
-    variants = OnnxVariants(model, tensors, structure.survey(model), inputs, frozenset(defaults))
+    variants = OnnxVariants(model, tensors, structure.survey(model), Selector(inputs, frozenset(defaults)))
     required = {name: type for name, type in inputs.items() if name not in defaults}
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if unranked := [name for name, type in required.items() if type.shape == UNKNOWN_RANK]:
@@ -78,7 +83,8 @@ def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int])
             graph = checkpoint(variants.build(required, {}, Needs()), "import")
             return ImportedModel(graph, defaults, metadata, variants if defaults else None)
         except Unbound as unbound:
-            reason, variants.needs = str(unbound), unbound.needs
+            reason = str(unbound)
+            variants.need(unbound.needs)
     outputs = {value.name: _hinted_type(value, sizes) for value in model.graph.output}
     message = f"the model has a graph only once its inputs are known: {reason}"
     raise NeedsInputs(message, variants, Signature(inputs, outputs, defaults), metadata)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,33 +13,18 @@ from onnx import ModelProto, ValueInfoProto
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers.entropy import with_keys
+from webnn.importers.model import KEPT_VARIANTS
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import only_tensors
 from webnn.importers.onnx.placeholders import LooseAxis, loose_axes, tied
 from webnn.importers.onnx.scope import Budget, Scope, check_limits
 from webnn.importers.onnx.tensors import TensorReader, data_type_of
+from webnn.importers.selection import MAX_BOUND_ELEMENTS, UNKNOWN_RANK, Needs, Selector, Variant
 from webnn.importers.static import NotStatic
-from webnn.ir import Array, Builder, Constant, Dim, Graph, Input, Node, Output, Rule, Signature, TensorType, Value, dims
+from webnn.ir import Array, Builder, Constant, Dim, Graph, Input, Node, Output, Rule, TensorType, Value, dims
 from webnn.passes.folding import FOLDING
 
-MAX_BOUND_ELEMENTS = 256
-"""Only inputs this small are bound to their values: a larger one is data, which differs in every run."""
-
-UNKNOWN_RANK = (dims.named("..."),)
 _NO_NAMES = ("", "-1", "None")
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What must be known of a run's inputs before the graph can be made."""
-
-    values: frozenset[str] = frozenset()
-    sizes: frozenset[str] = frozenset()
-    rough_sizes: frozenset[str] = frozenset()
-    """Dimensions of which it only matters whether they are 0, 1 or more."""
-
-    def __or__(self, other: Needs) -> Needs:
-        return Needs(self.values | other.values, self.sizes | other.sizes, self.rough_sizes | other.rough_sizes)
 
 
 class Unbound(Exception):
@@ -72,20 +57,26 @@ class OnnxVariants:
     model: ModelProto
     tensors: TensorReader
     node_count: int
-    inputs: Mapping[str, TensorType]
-    """As declared, those with an initialiser included."""
-    optional: frozenset[str]
-    needs: Needs = field(default_factory=Needs)
-    graphs: dict[Hashable, Graph] = field(default_factory=dict)
+    selector: Selector
 
-    def choose(self, feeds: Mapping[str, Any]) -> tuple[Hashable, Graph]:
+    def __post_init__(self) -> None:
+        self._remembered = lru_cache(KEPT_VARIANTS)(self._build_variant)
+
+    def choose(self, feeds: Mapping[str, Any]) -> Graph:
         while True:
-            types, values = self._bound(feeds, needs := self.needs)
-            key = frozenset(types.items()), tuple((name, array.tobytes()) for name, array in values.items())
+            selector = self.selector
             try:
-                return key, self.graphs.get(key) or self.graphs.setdefault(key, self.build(types, values, needs))
+                return self._remembered(selector.select(feeds), selector.needs)
             except Unbound as unbound:
-                self.needs |= unbound.needs
+                self.need(unbound.needs)
+
+    def need(self, more: Needs) -> None:
+        self.selector = replace(self.selector, needs=self.selector.needs | more)
+
+    def _build_variant(self, variant: Variant, needs: Needs) -> Graph:
+        types = dict(variant.types)
+        values = {name: np.ndarray(shape, types[name].dtype.numpy, data) for name, shape, data in variant.contents}
+        return self.build(types, values, needs)
 
     def build(self, types: Mapping[str, TensorType], values: Mapping[str, Array], needs: Needs) -> Graph:
         """The graph with inputs of `types`, of which some are bound to `values`. Raises Unbound if more must be."""
@@ -100,7 +91,7 @@ class OnnxVariants:
             inputs: dict[str, Value] = {name: builder.input(name, type) for name, type in types.items()}
             for value in inputs.values():
                 check_limits(value)
-            inputs.update({name: Constant(array.copy(), name) for name, array in values.items()})
+            inputs.update({name: Constant(array, name) for name, array in values.items()})
             loose = {name: partial(tied, name, axes, inputs) for name, axes in loose_axes(self.model.graph).items()}
             try:
                 results = only_tensors(scope.enter(self.model.graph, {**inputs, **loose}), "an output of the model")
@@ -110,27 +101,6 @@ class OnnxVariants:
                     raise NotSupportedError(f"{error.where}: {error}") from None
                 raise Unbound(error.where, more) from None
             return with_keys(builder.finish(dict(zip((output.name for output in self.model.graph.output), results))))
-
-    def _bound(self, feeds: Mapping[str, Any], needs: Needs) -> tuple[dict[str, TensorType], dict[str, Array]]:
-        types = {name: type for name, type in self.inputs.items() if name in feeds or name not in self.optional}
-        for name, type in types.items():
-            if type.shape == UNKNOWN_RANK and name in feeds:
-                shape = [dims.named(f"{name}.shape[{axis}]") for axis in range(np.ndim(feeds[name]))]
-                types[name] = TensorType(type.dtype, shape)
-        arrays, sizes = Signature(types, {}).bind(feeds)
-        known: dict[str, Dim] = {
-            name: size if name in needs.sizes or size < 2 else dims.named(name, low=2)
-            for name, size in sizes.items()
-            if name in needs.rough_sizes
-        }
-        return (
-            {name: TensorType(t.dtype, [dims.substitute(s, known) for s in t.shape]) for name, t in types.items()},
-            {
-                name: array
-                for name, array in arrays.items()
-                if name in needs.values and array.size <= MAX_BOUND_ELEMENTS
-            },
-        )
 
 
 def _needs_of(error: NotStatic, builder: Builder, definers: Mapping[str, Node], known: Needs) -> Needs | None:

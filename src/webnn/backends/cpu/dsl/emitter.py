@@ -43,10 +43,7 @@ class Module:
         self.routines: dict[Routine, str] = {}
 
     def source(self) -> str:
-        attributes = f'nounwind noinline "no-builtins" "no-stack-arg-probe" "tune-cpu"="{self.target.tuning}"'
-        widths = f'"prefer-vector-width"="{8 * self.target.vector_bytes}" "min-legal-vector-width"="512"'
-        tail = [f"attributes #0 = {{ {attributes} {widths} }}", "!0 = !{i32 1}", ""]
-        return "\n".join([*self.declarations.values(), *self.functions, *tail])
+        return "\n".join([*self.declarations.values(), *self.functions, "!0 = !{i32 1}", ""])
 
 
 @dataclass
@@ -78,9 +75,10 @@ class Variable:
 class Emitter:
     """One function, whose parameters and result are int64. `close` adds it to the module."""
 
-    def __init__(self, module: Module, name: str, parameters: int, linkage: str = "") -> None:
+    def __init__(self, module: Module, name: str, parameters: int, is_routine: bool = False) -> None:
         self.module, self.target = module, module.target
         self.parameters = [Reg(self, f"%p{number}", int64, 1, 0) for number in range(parameters)]
+        linkage = "internal" if is_routine else f"dso_local {self.target.convention}"
         self._header = f"define {linkage} i64 @{name}({', '.join(map(str, self.parameters))}) #0 {{"
         self._scopes = [_Scope()]
         self._loop_exits: list[str] = []
@@ -139,15 +137,15 @@ class Emitter:
         """Calls a routine, or the function at an address."""
         words = [a.address if isinstance(a, Pointer) else self.index(a) for a in arguments]
         if isinstance(callee, Reg):
-            function = self.pointer(callee, uint8).text
+            function = f"{self.target.convention} i64 {self.pointer(callee, uint8).text}"
         else:
             if callee not in self.module.routines:
                 self.module.routines[callee] = f"{type(callee).__name__}{len(self.module.routines)}"
-                inner = Emitter(self.module, self.module.routines[callee], len(words), "internal")
+                inner = Emitter(self.module, self.module.routines[callee], len(words), is_routine=True)
                 callee.emit(inner, *inner.parameters)
                 inner.close()
-            function = f"@{self.module.routines[callee]}"
-        return self.effect(f"call i64 {function}({', '.join(map(str, words))})", int64, 1)
+            function = f"i64 @{self.module.routines[callee]}"
+        return self.effect(f"call {function}({', '.join(map(str, words))})", int64, 1)
 
     # Values
 
@@ -182,7 +180,7 @@ class Emitter:
         return Pointer(self, converted.text, dtype, converted.depth)
 
     def stack(self, dtype: DataType, count: int) -> Pointer:
-        """Memory for this call alone. Keep a function's total under 4 KB: Windows extends stacks a page at a time."""
+        """Memory for this call alone."""
         slot = self.pure(f"alloca [{count * dtype.itemsize} x i8], align 64 ; {self.name()}", int64, 1)
         return Pointer(self, slot.text, dtype, 0)
 
@@ -199,7 +197,7 @@ class Emitter:
         return Pointer(self, name, dtype, 0)
 
     def exported_words(self, name: str, count: int) -> Pointer:
-        """Writable memory in the library itself, which `Library.address` finds."""
+        """Words in the library itself, which `Image.filled` sets before it is loaded."""
         self.module.declarations[name] = f"@{name} = dso_local global [{count} x i64] zeroinitializer, align 64"
         return Pointer(self, f"@{name}", int64, 0)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -11,29 +10,28 @@ from typing import Any
 import numpy as np
 
 from webnn.backends.cpu import cache as disk
-from webnn.backends.cpu.dsl.native import Library, compile_object
-from webnn.backends.cpu.runtime.cpython import fill_function_table
+from webnn.backends.cpu.runtime.cpython import load_for_good
 from webnn.backends.cpu.runtime.growing import GrowingCaches
-from webnn.backends.cpu.runtime.machine import runtime_source
+from webnn.backends.cpu.runtime.library import Library
 from webnn.backends.cpu.runtime.pool import Pool
 from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Program
 from webnn.backends.cpu.runtime.workspace import Workspace
 from webnn.backends.cpu.target import Target, host_target
+from webnn.concurrency import COMPILING
 from webnn.ir import Array
 
 _MOST_TRACED = 1 << 18
 _SECONDS_TO_CALIBRATE = 0.02
 
-_starting = threading.Lock()
-
 
 @cache
 def _runtime() -> Library:
     target = host_target()
-    code = disk.remembered(("runtime", target), lambda: compile_object(runtime_source(target), target))
-    library = Library(code, target)
-    fill_function_table(library)
-    return library
+    if (image := disk.load(("machine", target))) is None:
+        from webnn.backends.cpu.runtime.machine import compile_machine
+
+        disk.store(("machine", target), image := compile_machine(target))
+    return load_for_good(image)
 
 
 @cache
@@ -46,16 +44,16 @@ class CpuExecutable:
 
     def __init__(self, program: Program, target: Target, threads: int) -> None:
         self.program, self.target, self.threads = program, target, threads
-        self._library = Library(program.code, target)
+        self._library = Library(program.image)
         self._registers = registers = program.registers.copy()
-        with _starting:
+        with COMPILING:
             self._entry = _runtime().address("dispatch")
             registers[Fixed.POOL] = _pool(threads).address
         registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
         for register, name in program.kernels.items():
             registers[register] = self._library.address(name)
-        offsets = program.constant_offsets
-        registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + program.constants.ctypes.data
+        for offsets, block in (program.constant_offsets, program.constants), (program.table_offsets, program.tables):
+            registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + block.ctypes.data
         self._idle: list[Workspace] = []
 
     def workspace(self) -> Workspace:

@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from webnn.backends.cpu.dsl import Emitter, Index, Module, Reg
+from webnn.backends.cpu.dsl.native import compile_object
 from webnn.backends.cpu.kernel import NOTHING_PREPARED, SCRATCH_HEADER_BYTES, floor_divide
-from webnn.backends.cpu.runtime import pool as threads
-from webnn.backends.cpu.runtime.cpython import BufferView, CPython
+from webnn.backends.cpu.linker import link
+from webnn.backends.cpu.runtime import stealing
+from webnn.backends.cpu.runtime.library import Image
 from webnn.backends.cpu.runtime.pool import Field, Job
 from webnn.backends.cpu.runtime.program import LARGE_OUTPUT_BYTES, Fixed, Op
+from webnn.backends.cpu.runtime.python_calls import BufferView, CPython
 from webnn.backends.cpu.target import Target
 from webnn.ir.types import float64, int32, int64, uint8
 
@@ -22,11 +25,11 @@ _CYCLES_BETWEEN_SIGNAL_CHECKS = 50_000_000
 _CYCLES_AN_ITERATION = 1_000
 
 
-def runtime_source(target: Target) -> str:
+def compile_machine(target: Target) -> Image:
     module = Module(target)
     _Machine(module).emit()
-    threads.emit_worker(module)
-    return module.source()
+    stealing.emit_worker(module)
+    return link(compile_object(module.source(), target))
 
 
 class _Machine:
@@ -118,7 +121,8 @@ class _Machine:
 
     def mul(self) -> None:
         a, b = self.read(1), self.read(2)
-        self.serve_if(self.k.abs(a.to(float64) * b.to(float64)) > 2.0**63)
+        wrapped_by = a.to(float64) * b.to(float64) - (a * b).to(float64)  # A multiple of 2**64, give or take rounding.
+        self.serve_if(self.k.abs(wrapped_by) > 2.0**63)
         self.write(0, a * b)
 
     def floordiv(self) -> None:
@@ -178,7 +182,7 @@ class _Machine:
             job[Job.ARGUMENTS] = (registers + Fixed.FAULT).address
             for argument in k.loop(self.count_from(4)):
                 job[argument + (Job.ARGUMENTS + 1)] = self.read(argument + 4)
-            shared = threads.is_worth_sharing(items, cost) & (registers[Fixed.THREADS] > 1)
+            shared = stealing.is_worth_sharing(items, cost) & (registers[Fixed.THREADS] > 1)
             with k.when(shared & self.has_pool.value.eq(0)), k.when(self.pool.atomically("xchg", 1, Field.TAKEN).eq(0)):
                 self.has_pool.value = 1
                 self.pool[Field.JOB] = job.address
@@ -191,7 +195,7 @@ class _Machine:
                     # Each thread keeps its part from step to step, so that no cache line changes hands.
                     stride = registers[self.literal(3) + 1] // registers[Fixed.THREADS] & -SCRATCH_HEADER_BYTES
                     job[Job.SCRATCH], job[Job.SCRATCH_STRIDE] = self.read(3), stride
-                    threads.emit_shared_step(k, self.pool, job, cost)
+                    stealing.emit_shared_step(k, self.pool, job, cost)
                 else:
                     k.pointer(self.read(3), int64)[0] = NOTHING_PREPARED
                     k.call(self.read(0), job + Job.ARGUMENTS, 0, items, self.read(3))
@@ -234,9 +238,6 @@ class _Machine:
         self.raise_if(view.fails_to_open(array))
         self.write(2, view.address)
         view.close()
-
-    def host(self) -> None:
-        self.serve_if(True)
 
     def finish(self) -> None:
         self.leave(self.results)

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 
+from webnn.errors import OperationError
 from webnn.ir import Array
 
 CACHE_LINE = 64
@@ -16,7 +17,10 @@ _HUGE_PAGE = 2 << 20
 def aligned_bytes(count: int, *, zeroed: bool = False) -> Array:
     """NumPy asks the system for huge pages for an array of twice their size, and they help only if it is aligned."""
     alignment = _HUGE_PAGE if count >= _HUGE_PAGE else 2 * CACHE_LINE
-    block = (np.zeros if zeroed else np.empty)(count + alignment, np.uint8)
+    try:
+        block = (np.zeros if zeroed else np.empty)(count + alignment, np.uint8)
+    except (MemoryError, ValueError):
+        raise OperationError(f"there is not enough memory for a tensor of {count:,} bytes") from None
     start = -block.ctypes.data % alignment
     return block[start : start + count]
 

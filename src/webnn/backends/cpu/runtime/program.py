@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any
 
-from webnn.backends.cpu.kernel import IndexSite
 from webnn.backends.cpu.runtime.growing import Growth
+from webnn.backends.cpu.runtime.library import Image
 from webnn.ir import Array, Dim, Signature
 
 
@@ -32,7 +32,6 @@ class Op(IntEnum):
     INPUT = auto()  # name, dtype, address, *shape
     EXPECT = auto()  # a, b: the inputs do not fit unless these are equal
     OUTPUT = auto()  # name, dtype, address, allocator for large arrays, bytes, *shape
-    HOST = auto()  # nothing: Python binds the arrays that grow in place
     FINISH = auto()
 
 
@@ -82,17 +81,21 @@ class OutputAllocator:
 @dataclass
 class Program:
     signature: Signature
-    code: bytes
+    image: Image
     instructions: Array
     registers: Array
-    """The registers' first values. Loading fills in those that the next three fields list."""
+    """The registers' first values. Loading fills in those that the next four fields list."""
     kernels: dict[int, str]
     constant_offsets: dict[int, int]
+    table_offsets: dict[int, int]
     objects: dict[int, Any]
     constants: Array
+    tables: Array
+    """Large constants that no product reads, such as embeddings. From the cache, only the rows in use are resident."""
     complaints: list[tuple[str, str]]
     """The exception's name and the message's template, for each `REQUIRE`."""
-    sites: list[IndexSite]
+    sites: list[tuple[str, str]]
+    """The node and its rule, for each place that may meet a bad index."""
     steps: list[KernelStep]
     most_arguments: int
     growth: Growth | None = None

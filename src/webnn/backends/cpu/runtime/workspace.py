@@ -15,7 +15,6 @@ from webnn.backends.cpu.runtime.memory import Recycler, aligned_bytes, guarded_b
 from webnn.backends.cpu.runtime.pool import Job
 from webnn.backends.cpu.runtime.program import Fixed, Op, OutputAllocator, Program
 from webnn.ir import Array, DataType
-from webnn.ops.indexing import bad_index_message
 
 
 class Workspace:
@@ -72,19 +71,18 @@ class _Service:
                 message.format(*registers[operands[2:]])
             )
         elif opcode == Op.LAUNCH:
+            from webnn.ops.indexing import IndexRule, bad_index_message
+
             registers[Fixed.FAULT] = 0
             number, index, size = registers[Fixed.FAULT + 1 : Fixed.FAULT + 4].tolist()
-            site = program.sites[number]
-            raise errors.OperationError(bad_index_message(site.node, index, size, site.rule))
+            node, rule = program.sites[number]
+            raise errors.OperationError(bad_index_message(node, index, size, IndexRule(rule)))
         else:
             raise errors.OperationError("with these inputs, the size of a tensor does not fit in 64 bits")
 
     def _grow(self, slot: int, count: int, keep: bool) -> None:
         address, capacity = self._registers[slot : slot + 2].tolist()
-        try:
-            block = guarded_bytes(count) if self._guarded else aligned_bytes(max(count, capacity * 3 // 2, 64))
-        except (MemoryError, ValueError):
-            raise errors.OperationError(f"there is not enough memory for a tensor of {count:,} bytes") from None
+        block = guarded_bytes(count) if self._guarded else aligned_bytes(max(count, capacity * 3 // 2, 64))
         old = self._blocks.pop(address, None)
         if keep and old is not None:
             block[: len(old)] = old[: len(block)]

@@ -1,0 +1,69 @@
+"""Tells which graph of a model a run needs. This takes no importer, so a model from the cache can do it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from webnn.ir import Dim, Signature, Symbolic, TensorType, dims
+
+UNKNOWN_RANK = (dims.named("..."),)
+
+MAX_BOUND_ELEMENTS = 256
+"""Only inputs this small are bound to their values: a larger one is data, which differs in every run."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What must be known of a run's inputs before the graph can be made."""
+
+    values: frozenset[str] = frozenset()
+    sizes: frozenset[str] = frozenset()
+    rough_sizes: frozenset[str] = frozenset()
+    """Dimensions of which it only matters whether they are 0, 1 or more."""
+
+    def __or__(self, other: Needs) -> Needs:
+        return Needs(self.values | other.values, self.sizes | other.sizes, self.rough_sizes | other.rough_sizes)
+
+
+class Variant(NamedTuple):
+    """All that decides one graph: the type of each input, and the shape and bytes of those bound to their values."""
+
+    types: tuple[tuple[str, TensorType], ...]
+    contents: tuple[tuple[str, tuple[int, ...], bytes], ...]
+
+    def __repr__(self) -> str:
+        """With the bounds of named dimensions, since it is part of the cache's keys."""
+        types = [(name, t.dtype, [s.key if isinstance(s, Symbolic) else s for s in t.shape]) for name, t in self.types]
+        return repr((types, self.contents))
+
+
+@dataclass(frozen=True)
+class Selector:
+    inputs: Mapping[str, TensorType]
+    """As declared, those with an initialiser included."""
+    optional: frozenset[str]
+    needs: Needs = field(default_factory=Needs)
+
+    def select(self, feeds: Mapping[str, Any]) -> Variant:
+        types = {name: type for name, type in self.inputs.items() if name in feeds or name not in self.optional}
+        for name, type in types.items():
+            if type.shape == UNKNOWN_RANK and name in feeds:
+                shape = [dims.named(f"{name}.shape[{axis}]") for axis in range(np.ndim(feeds[name]))]
+                types[name] = TensorType(type.dtype, shape)
+        arrays, sizes = Signature(types, {}).bind(feeds)
+        known: dict[str, Dim] = {
+            name: size if name in self.needs.sizes or size < 2 else dims.named(name, low=2)
+            for name, size in sizes.items()
+            if name in self.needs.rough_sizes
+        }
+        bound = {name: a for name, a in arrays.items() if name in self.needs.values and a.size <= MAX_BOUND_ELEMENTS}
+        return Variant(
+            tuple(
+                (name, TensorType(t.dtype, [dims.substitute(s, known) for s in t.shape])) for name, t in types.items()
+            ),
+            tuple((name, array.shape, array.tobytes()) for name, array in bound.items()),
+        )
