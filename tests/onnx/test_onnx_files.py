@@ -121,9 +121,11 @@ def test_missing_or_short_external_data(tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"PK\x03\x04\x00\x00", "export the model to ONNX"),
         (b"<!DOCTYPE html>", "web page"),
+        (b"\x14\x00\x00\x00ORTM", "ONNX Runtime's own format"),
+        (b'\x40\x00\x00\x00\x00\x00\x00\x00{"w"', "safetensors"),
         (weighted().SerializeToString()[:5000], "bytes early"),
     ],
-    ids=["empty", "pointer", "zip", "page", "cut"],
+    ids=["empty", "pointer", "zip", "page", "ort", "weights", "cut"],
 )
 def test_a_file_that_is_no_model(tmp_path, content, advice):
     (tmp_path / "model.onnx").write_bytes(content)
@@ -146,6 +148,12 @@ def test_all_unsupported_operators_are_listed_at_once():
     )
     with pytest.raises(webnn.NotSupportedError, match=r"(?s)Frobnicate.*Hidden \(other.*StringSplit"):
         read_model(model)
+
+
+@pytest.mark.skipif(not onnx.defs.has("Pack"), reason="this version of onnx has no Pack")
+def test_attributes_for_which_a_schema_has_no_body():
+    with pytest.raises(webnn.OperationError, match=r"Pack.*bits"):
+        read_model(parse("g (uint8[8] x) => (uint8[?] y) { y = Pack<bits=99>(x) }", opset=29))
 
 
 def doubling_functions(depth):

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import onnx
 import pytest
@@ -5,6 +8,7 @@ from support.onnx_text import assert_gives, floats, load, parse
 
 import webnn
 from webnn.importers import read_model
+from webnn.importers.model import KEPT_VARIANTS
 
 SCALED = "g (float[2] x, float[2] k = {3, 4}) => (float[2] y) { squared = Mul(k, k)  y = Add(x, squared) }"
 
@@ -26,10 +30,19 @@ def test_axes_that_are_fed_give_a_graph_for_each_value():
     model = load("g (float[N,3] x, int64[1] axes) => (float[?] y) { y = ReduceSum<keepdims=0>(x, axes) }")
     for rows, axis in (2, 0), (4, 1), (5, 0):
         assert_gives(model, {"x": (x := floats(rows, 3)), "axes": [axis]}, x.sum(axis))
-    keys = {model.variants.choose({"x": floats(rows, 3), "axes": [0]})[0] for rows in (2, 7)}
-    assert len(keys) == 1
+    assert len({model.variants.choose({"x": floats(rows, 3), "axes": [0]}) for rows in (2, 7)}) == 1
     with pytest.raises(webnn.NotSupportedError, match="depends on axes"):
         _ = model.graph
+
+
+def test_variants_that_go_unused_are_dropped():
+    model = load("g (float[9] x, int64[1] s, int64[1] step) => (float[?] y) { y = Slice(x, s, s, s, step) }")
+    feeds = [{"x": floats(9), "s": [0], "step": [step]} for step in range(1, KEPT_VARIANTS + 2)]
+    first = weakref.ref(model.variants.choose(feeds[0]))
+    for each in feeds:
+        model.run(each)
+    gc.collect()
+    assert first() is None
 
 
 def test_an_input_of_unknown_rank():
@@ -42,7 +55,7 @@ def test_squeeze_without_axes_needs_only_to_know_which_sizes_are_one():
     model = load("g (float[N,M] x) => (float[] y) { y = Squeeze(x) }")
     for shape in (1, 3), (2, 3), (1, 1), (0, 1):
         assert_gives(model, {"x": (x := floats(*shape))}, x.squeeze())
-    assert len({model.variants.choose({"x": floats(1, size)})[0] for size in (2, 3, 50)}) == 1
+    assert len({model.variants.choose({"x": floats(1, size)}) for size in (2, 3, 50)}) == 1
 
 
 def test_a_rank_that_bulk_data_decides_is_refused():

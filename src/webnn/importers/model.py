@@ -33,7 +33,7 @@ class Variants(Protocol):
         """Makes `selector` look at more of the inputs, as `choose` does when it meets a node that depends on them."""
 
     def choose(self, feeds: Mapping[str, Any]) -> Graph:
-        """A graph that takes just the inputs in `feeds`. Like feeds get the same one, while it is among the last used."""
+        """A graph that takes just the inputs in `feeds`. Like feeds get the same one, if it was used lately."""
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ class _Axis:
         return gather(input, indices, axis=self.index, rule=IndexRule.VALID)
 
     def whole_factor(self) -> int | None:
-        factor = self.new // self.old
+        factor = dims.floordiv(self.new, self.old)
         if not isinstance(factor, int) or factor * self.old != self.new:
             return None
         agrees = self.scale is None or (isinstance(self.scale, Constant) and self.scale.array.item() == factor)

@@ -12,7 +12,7 @@ from webnn.errors import NotSupportedError, OperationError
 from webnn.importers import static
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.tensors import data_type_of
-from webnn.ir import Array, DataType, Dim, Value
+from webnn.ir import Array, DataType, Dim, Value, dims
 
 if TYPE_CHECKING:
     from webnn.importers.onnx.scope import Scope
@@ -80,8 +80,11 @@ class OnnxNode:
         return [int(number) for number in self.constant(index).flat]
 
     def dimensions(self, index: int, low: int = 0) -> list[Dim]:
-        """An input as flat sizes: folded where known, else read at run time, when less than `low` is an error."""
-        return static.dimensions_of(self[index], low)
+        """An input as flat sizes: folded where known, and else read at run time. Less than `low` is an error."""
+        for size in (sizes := static.dimensions_of(self[index], low)):
+            if dims.high(size) < low:
+                self.fail(f"input {index} holds {size}, but may hold nothing below {low}")
+        return sizes
 
     def fixed(self, size: Dim) -> int:
         """A size that must be a number. The model is specialised on any inputs that decide it."""

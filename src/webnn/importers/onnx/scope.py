@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
@@ -174,22 +175,26 @@ def check_limits(value: Value) -> None:
         raise NotSupportedError(f"{value.type} is over the limit of 2**40 elements")
 
 
-def _body_of(schema: onnx.defs.OpSchema, node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> FunctionProto:
+def _body_of(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> FunctionProto:
     def fitting(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= node.opset), default=min(versions))
 
+    function = FunctionProto()
     if schema.has_function:
-        return FunctionProto.FromString(schema.get_function_with_opset_version(fitting(schema.function_opset_versions)))
+        function.ParseFromString(schema.get_function_with_opset_version(fitting(schema.function_opset_versions)))
+        return function
     call = NodeProto(op_type=node.op_type, domain=schema.domain, input=node.proto.input, output=node.proto.output)
     for name, attribute in attributes.items():
         call.attribute.append(attribute)
         call.attribute[-1].name = name
-    body = schema.get_context_dependent_function_with_opset_version(
-        fitting(schema.context_dependent_function_opset_versions),
-        call.SerializeToString(),
-        [_type_proto(item).SerializeToString() for item in node.inputs],
-    )
-    if not (function := FunctionProto.FromString(body)).node:
+    version = fitting(schema.context_dependent_function_opset_versions)
+    types = [_type_proto(item).SerializeToString() for item in node.inputs]
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    except (RuntimeError, onnx.shape_inference.InferenceError) as error:
+        raise OperationError(str(error)) from error
+    function.ParseFromString(body)
+    if not function.node:
         raise OperationError("its inputs or attributes do not fit the operator")
     return function
 

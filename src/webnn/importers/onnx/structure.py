@@ -5,7 +5,7 @@ from __future__ import annotations
 import graphlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -44,10 +44,11 @@ def label_of(node: NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
 
 
-def schema_with_body(node: NodeProto, opset: int) -> onnx.defs.OpSchema | None:
+def schema_with_body(node: NodeProto, opset: int) -> Any:
+    """The node's `OpSchema`, if that has a function body. The type stubs of onnx leave bodies out."""
     if not onnx.defs.has(node.op_type, opset, domain_of(node)):
         return None
-    schema = onnx.defs.get_schema(node.op_type, opset, domain_of(node))
+    schema: Any = onnx.defs.get_schema(node.op_type, opset, domain_of(node))
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 

@@ -52,6 +52,8 @@ class TensorReader:
             data = self._external(tensor, length)
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
+        elif dtype in NIBBLES:
+            data = np.array(tensor.int32_data).astype(np.uint8)
         else:
             return onnx.numpy_helper.to_array(tensor)
         if data.size != length:

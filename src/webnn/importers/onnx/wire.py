@@ -36,7 +36,9 @@ class _Field(NamedTuple):
 
 
 def parse_model(content: memoryview) -> ModelProto:
-    return ModelProto.FromString(_stripped(content, "model", 0, len(content), 0))
+    model = ModelProto()
+    model.ParseFromString(_stripped(content, "model", 0, len(content), 0))
+    return model
 
 
 def _stripped(content: memoryview, kind: str, start: int, end: int, depth: int) -> bytes:

@@ -122,7 +122,7 @@ def power(node: OnnxNode) -> Value:
 
 @converts("Mod")
 def mod(node: OnnxNode) -> Value:
-    return (ops.remainder if node.flag("fmod") else floored_remainder)(node[0], node[1])
+    return ops.remainder(node[0], node[1]) if node.flag("fmod") else floored_remainder(node[0], node[1])
 
 
 @converts("BitShift")

@@ -58,6 +58,8 @@ def _fourier(node: OnnxNode, signal: Value, axis: int, length: Dim, inverse: boo
     """`signal` has its real part, and perhaps an imaginary one, on the last axis."""
     moved = move_axis(signal, axis, signal.rank - 2)
     *batch, points, parts = moved.shape
+    if dims.low(length) > dims.MAX_SIZE:
+        node.refuse(f"a transform of {length} points")
     if node.fixed(parts) not in (1, 2):
         node.fail(f"the last axis has size {parts}, but must have 1 or 2")
     rows, half = [dims.product(batch), points], length // 2 + 1

@@ -94,7 +94,7 @@ def transpose(node: OnnxNode) -> Value:
 def expand(node: OnnxNode) -> Value:
     input, wanted = node[0], node.dimensions(1)
     rank = max(input.rank, len(wanted))
-    own, wanted = ([1] * (rank - len(sizes)) + list(sizes) for sizes in (input.shape, wanted))
+    own, wanted = [*[1] * (rank - input.rank), *input.shape], [*[1] * (rank - len(wanted)), *wanted]
     target = list(map(dims.broadcast, own, wanted))
     for a, b, size in zip(own, wanted, target):
         node.require((b - 1) * (b - size), "the sizes {} and {} do not broadcast", a, b)
