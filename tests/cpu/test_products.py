@@ -103,6 +103,15 @@ def test_blocked_weights(instruction_set, bits, block, zero_points, level):
         )
 
 
+@every_instruction_set
+def test_a_lone_row_loses_almost_nothing_to_int8(instruction_set):
+    packed, scales = Constant(levels(40, 4, 16)), weights(40, 4)
+    graph = graph_of(
+        lambda x: ops.matmul_n_bits(x, packed, scales, bits=4, block_size=32, accuracy_level=4), x=["m", 128]
+    )
+    assert_agrees(graph, {"m": 1}, tolerance=1e-4, instruction_set=instruction_set)
+
+
 def test_bfloat16_precision_is_used_only_on_request():
     graph = graph_of(lambda x: x @ weights(65, 40), x=[9, 65])
     exact, narrow = assert_agrees(graph), assert_agrees(graph, tolerance=1e-2, precision="bfloat16")

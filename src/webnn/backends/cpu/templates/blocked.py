@@ -25,6 +25,7 @@ from webnn.ops.axiswise import lengthen
 _INT8_LEVEL = 4
 _GROUP = 32  # Rows are quantised in groups of at most this many, each followed by its scale and its sum.
 _TRAILER_BYTES = 8
+_ROUNDER = 1.5 * 2**23  # Adding it leaves a rounded integer in the low bits.
 
 
 def takes(node: Node) -> bool:
@@ -71,6 +72,10 @@ class BlockTile(Tile):
     def arithmetic(self) -> tuple[str, int]:
         return "int8" if self.in_bytes else "float32", self.block
 
+    def rows_at(self, addresses: Pointer, steps: Reg) -> list[Pointer]:
+        rows = super().rows_at(addresses, steps)
+        return [rows[0], rows[0] + steps * self.row_bytes] if self.in_bytes and self.height == 1 else rows
+
     def step(self, k: Emitter, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
         words = weights.of(int32)
         parameters = (words + self.words * self.width).of(self.parameter_type)
@@ -79,9 +84,8 @@ class BlockTile(Tile):
             return
         for group in k.loop(self.block // self.group) if self.block > self.group else [0]:
             starts = [(row.of(uint8) + group * (self.group + _TRAILER_BYTES)).of(int32) for row in rows]
-            self._add_bytes(
-                k, sums.rows, starts, words + group * (self.group * self.bits // 32 * self.width), parameters
-            )
+            first_word = words + group * (self.group * self.bits // 32 * self.width)
+            self._add_bytes(k, sums.rows * (len(rows) // self.height), starts, first_word, parameters)
 
     def _vectors(self, first: Pointer) -> list[Reg]:
         return [first.load(at, self.lanes) for at in range(0, self.width, self.lanes)]
@@ -140,7 +144,10 @@ class BlockTile(Tile):
 
 @dataclass(frozen=True)
 class QuantizeRows(Kernel):
-    """Rounds each group of a row to int8, in the order in which `BlockTile` unpacks the weights."""
+    """Rounds each group of a row to int8, in the order in which `BlockTile` unpacks the weights.
+
+    A lone row waits for memory anyway, so what its rounding lost follows as a second row, and comes for free.
+    """
 
     source: Buffer
     offset: Dim
@@ -168,18 +175,25 @@ class QuantizeRows(Kernel):
             for part in range(self.per_byte)
             for byte in range(4)
         ]
+
+        def quantize(values: Reg, number: Reg) -> Reg:
+            """Writes a record, and gives what rounding lost."""
+            # As integers, magnitudes order as they do as floats, with NaN on top.
+            peak = k.reduce(k.max, values.bits_as(int32) & 0x7FFFFFFF).bits_as(float32)
+            scale, shifted = peak * (1 / 127), k.fma(values, k.select(peak > 1e-36, 127 / peak, 0), _ROUNDER)
+            levels = shifted.bits_as(int32) - k.constant(_ROUNDER, float32).bits_as(int32)
+            record = k.buffer(self.destination) + number * (size + _TRAILER_BYTES)
+            record.store(levels.to(int8).shuffle(order))
+            (record + size).of(float32)[0] = scale
+            (record + size).of(int32)[1] = k.reduce(Reg.__add__, levels) * self.sum_factor
+            return k.fma(_ROUNDER - shifted, scale, values)
+
         for row in k.loop(begin, end):
             source = k.buffer(self.source) + k.size(self.offset, {ROW: row})
             for group in k.loop(self.groups):
-                values = source.load(group * size, size)
-                # As integers, magnitudes order as they do as floats, with NaN on top.
-                peak = k.reduce(k.max, values.bits_as(int32) & 0x7FFFFFFF).bits_as(float32)
-                scaled = values * k.select(peak > 1e-36, 127 / peak, 0)
-                levels = (scaled + 1.5 * 2**23).bits_as(int32) - 0x4B400000
-                record = k.buffer(self.destination) + (row * self.groups + group) * (size + _TRAILER_BYTES)
-                record.store(levels.to(int8).shuffle(order))
-                (record + size).of(float32)[0] = peak * (1 / 127)
-                (record + size).of(int32)[1] = k.reduce(Reg.__add__, levels) * self.sum_factor
+                remainder = quantize(source.load(group * size, size), row * self.groups + group)
+                with k.when(k.index(k.size(self.rows)).eq(1)):
+                    quantize(remainder, self.groups + group)
 
 
 def _parameters(node: Node) -> Array:
@@ -235,7 +249,7 @@ def _left(site: Site, tile: BlockTile, row: Dim, rows: Dim, blocks: int) -> Rows
     if not tile.in_bytes:
         return Rows.over(a.shape[:-1], lambda index, line: Rows(view.buffer, view.at([*index, 0]), 1, blocks, line))
     if (key := (a, (tile.block, tile.bits, tile.has_zero_points))) not in site.copies:
-        site.copies[key] = plan.allocate(int8, rows * blocks * tile.row_bytes)
+        site.copies[key] = plan.allocate(int8, (rows + 1) * blocks * tile.row_bytes)
         layout = blocks * tile.block // tile.group, tile.group, 8 // tile.bits
         sum_factor = -1 if tile.has_zero_points else -(1 << tile.bits - 1)
         offset = view.at([*unflatten(row, a.shape[:-1]), 0])

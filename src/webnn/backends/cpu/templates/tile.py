@@ -98,8 +98,7 @@ class Tile(Routine):
         prefetches = lines if self.height <= 3 else -(-lines // 2)
 
         for run in k.loop(runs):
-            addresses = k.pointer(table, int64) + run * table_stride
-            rows = [k.pointer(addresses[row], uint8) for row in range(self.height)]
+            rows = self.rows_at(k.pointer(table, int64) + run * table_stride, steps)
             for step in k.loop(steps):
                 here, there = weights.value, prefetched.value
                 for number in range(prefetches):
@@ -107,6 +106,9 @@ class Tile(Routine):
                 self.step(k, sums, [row + step * self.row_bytes for row in rows], k.pointer(here, uint8))
                 weights.value, prefetched.value = here + self.step_bytes, there + ahead_stride
         sums.store(k.pointer(sums_address, format.accumulator), sums_stride)
+
+    def rows_at(self, addresses: Pointer, steps: Reg) -> list[Pointer]:
+        return [addresses.k.pointer(addresses[row], uint8) for row in range(self.height)]
 
     def step(self, k: Emitter, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
         sums.add([row.of(self.format.accumulator) for row in rows], weights.of(self.format.stored))
