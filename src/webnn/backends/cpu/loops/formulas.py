@@ -11,6 +11,7 @@ from webnn.backends.cpu.loops.expressions import Expr, Literal, computed_as
 from webnn.backends.cpu.loops.tracing import FORMULAS, Formula, Tracer
 from webnn.ir import OPERATORS, Constant, Dim, Node, Operator, Shape, Value, dims
 from webnn.ir.types import int32, int64
+from webnn.ops.axiswise import with_size
 from webnn.ops.windows import join_layout, split_layout
 
 REDUCERS = {ops.reduce_sum: "add", ops.reduce_product: "mul", ops.reduce_max: "max", ops.reduce_min: "min"}
@@ -22,10 +23,6 @@ def formula(*operators: Operator[..., Any]) -> Callable[[Formula], Formula]:
         return function
 
     return register
-
-
-def replacing(index: Shape, axis: int, *positions: Dim) -> Shape:
-    return (*index[:axis], *positions, *index[axis + 1 :])
 
 
 # Element-wise
@@ -169,7 +166,7 @@ def addressed(t: Tracer, node: Node, index: Shape) -> tuple[Shape, list[Expr]]:
         position, conditions = t.look_up(node, t.at(indices, index[axis : axis + indices.rank]), shape[axis])
         return (*index[:axis], position, *index[axis + indices.rank :]), conditions
     position, conditions = t.look_up(node, t.at(indices, index), shape[axis])
-    return replacing(index, axis, position), conditions
+    return with_size(index, axis, position), conditions
 
 
 @formula(ops.gather, ops.gather_elements, ops.gather_nd)
@@ -185,16 +182,18 @@ def _gather(t: Tracer, node: Node, index: Shape) -> Expr:
 # Reductions
 
 
-def _along(t: Tracer, input: Value, axes: Sequence[int], index: Shape, kept: bool) -> tuple[list[Loop], Shape]:
-    """Loops over `axes`, and the elements of `input` that they visit for the result at `index`."""
-    loops, inner = t.loops([input.shape[axis] for axis in axes])
-    outer = iter(at for axis, at in enumerate(index) if not (kept and axis in axes))
-    return loops, tuple(inner[axes.index(axis)] if axis in axes else next(outer) for axis in range(input.rank))
+def reduced_elements(
+    t: Tracer, node: Node, shape: Shape, axes: Sequence[int], index: Shape
+) -> tuple[list[Loop], Shape]:
+    """Loops over `axes`, and the elements of a tensor of `shape` that they visit for the result at `index`."""
+    loops, inner = t.loops([shape[axis] for axis in axes])
+    outer = iter(at for axis, at in enumerate(index) if not (node["keep_dimensions"] and axis in axes))
+    return loops, tuple(inner[axes.index(axis)] if axis in axes else next(outer) for axis in range(len(shape)))
 
 
 @formula(*REDUCERS)
 def _reduce(t: Tracer, node: Node, index: Shape) -> Expr:
-    loops, inner = _along(t, node["input"], node["axes"], index, node["keep_dimensions"])
+    loops, inner = reduced_elements(t, node, node["input"].shape, node["axes"], index)
     return t.reduce(REDUCERS[node.operator], loops, t.at(node["input"], inner))
 
 
@@ -202,9 +201,9 @@ def _reduce(t: Tracer, node: Node, index: Shape) -> Expr:
 def _position(t: Tracer, node: Node, index: Shape) -> Expr:
     """Two plain reductions vectorise better than one that carries a pair."""
     input, axis = node["input"], node["axis"]
-    loops, inner = _along(t, input, [axis], index, node["keep_dimensions"])
+    loops, inner = reduced_elements(t, node, input.shape, [axis], index)
     extreme = t.reduce("max" if node.operator is ops.arg_max else "min", loops, t.at(input, inner))
-    loops, inner = _along(t, input, [axis], index, node["keep_dimensions"])
+    loops, inner = reduced_elements(t, node, input.shape, [axis], index)
     x = t.at(input, inner)
     found = t.compare(x, "==", extreme)
     if x.dtype.is_float:

@@ -54,10 +54,7 @@ class Nest(Kernel):
         """Where each row and each tile begins, and where the last one ends."""
         schedule = self.schedule
         sizes: dict[Expr, Dim] = dict.fromkeys(schedule.tiles[1] if schedule.tiles else [], TILE_SIDE * TILE_PITCH)
-        for row in schedule.rows:
-            across = [loop for loop in schedule.scope_of(row.names) if loop.name in row.names & schedule.lanes.keys()]
-            lanes = dims.product(schedule.lanes[loop.name] * schedule.unrolling(loop) for loop in across)
-            sizes[row] = dims.product(row.filler.sizes) * lanes
+        sizes |= {row: dims.product(row.filler.sizes) * schedule.pitch(row) for row in schedule.rows}
         starts: dict[Expr, Dim] = {}
         end: Dim = 0
         for node, size in sizes.items():
@@ -125,14 +122,21 @@ class _Place(Evaluator):
             else:
                 yield from ((position, 1, None) for position in k.loop(start, stop))
             return
-        lanes = self.schedule.lanes[loop.name]
-        wide = lanes * self.schedule.unrolling(loop)
+        wide, *narrow = self._widths(loop)
         whole = stop // wide * wide
         if dims.high(loop.most) >= wide:
             yield from ((position, wide, None) for position in _positions(k, start, whole, wide))
-        if loop.extent % wide != 0:
+        for lanes in narrow:
             for position in _positions(k, whole, stop, lanes):
                 yield position, lanes, None if loop.extent % lanes == 0 else k.lanes_below(stop - position, lanes)
+
+    def _widths(self, loop: Loop) -> list[int]:
+        """The lengths of the vectors that `_steps` takes, if any."""
+        if loop.name not in self.schedule.lanes:
+            return []
+        lanes = self.schedule.lanes[loop.name]
+        wide = lanes * self.schedule.unrolling(loop)
+        return [wide] if loop.extent % wide == 0 else [wide, lanes]
 
     def _is_light(self, loop: Loop) -> bool:
         innermost = [node for node in self.schedule.reductions if loop is node.loops[-1]]
@@ -142,8 +146,8 @@ class _Place(Evaluator):
         if isinstance(node, Reduce):
             return self._reduce(node)
         if isinstance(node, Load) and isinstance(node.source, Row) and self.along in node.source.names:
-            at = self.k.size(node.offset, self.names_for(node)) * self.lanes
-            return self._scratch(node.source).load(at, self.lanes)
+            at = self.k.size(node.offset * self.schedule.pitch(node.source), self.names_for(node))
+            return access.load(self._scratch(node.source) + at, 1, self.lanes, self.mask)
         if self.schedule.tiles and node in self.schedule.tiles[1]:
             row, column = (self.bound[name] - start for name, start in self.corner.items())
             bits = access.raw(self._scratch(node)).load(row * TILE_PITCH + column, self.lanes)
@@ -159,9 +163,7 @@ class _Place(Evaluator):
     def _reduce(self, node: Reduce) -> Reg:
         k, combine = self.k, OPERATIONS[node.operation].emit
         innermost, across = node.loops[-1], self.along in node.names
-        widths = [self.lanes if across else self.schedule.lanes.get(innermost.name, 1)]
-        if innermost.name in self.schedule.lanes:
-            widths.append(widths[0] * self.schedule.unrolling(innermost))
+        widths = self._widths(innermost) or [self.lanes if across else 1]
         neutral = identity(node.operation, node.dtype)
         totals: dict[int, Variable] = {lanes: k.variable(k.constant(neutral, node.dtype, lanes)) for lanes in widths}
         start = copy(self)
@@ -181,15 +183,17 @@ class _Place(Evaluator):
                     place.keep(row, across)
         if across:
             return totals[self.lanes].value
-        result, *rest = (part for total in reversed(totals.values()) for part in pieces(total.value, widths[0]))
-        for part in rest:
-            result = combine(result, part)
-        return k.reduce(combine, result)
+        narrowest = self.schedule.lanes.get(innermost.name, 1)
+        parts = [part for total in totals.values() for part in pieces(total.value, narrowest)]
+        while len(parts) > 1:
+            parts = [*parts[2:], combine(*parts[:2])]
+        return k.reduce(combine, parts[0])
 
     def keep(self, row: Row, across: bool) -> None:
-        kept, at = self.value(row.kept), self.k.size(row.offset, self.bound)
+        kept = self.value(row.kept)
         if across:
-            self._scratch(row).store(kept.spread(self.lanes), at * self.lanes)
+            at = self.k.size(row.offset * self.schedule.pitch(row), self.bound)
+            access.store(self._scratch(row) + at, kept.spread(self.lanes), 1, self.mask)
         else:
             self.store(Load(row.dtype, (), row, row.offset), kept)
 
@@ -209,10 +213,8 @@ class _Place(Evaluator):
         self.corner = {loop.name: starts[loop.name] for loop in (across, along)}
         rows, columns = (spans[loop][1] - spans[loop][0] for loop in (along, across))
         for load in loads:
-            source, stride = (
-                access.raw(self.pointer(load)) + k.size(load.offset, starts),
-                stride_of(load.offset, along.name),
-            )
+            source = access.raw(self.pointer(load)) + k.size(load.offset, starts)
+            stride = stride_of(load.offset, along.name)
             assert stride is not None
             k.call(Transposer(source.dtype), source, k.size(stride), rows, columns, self._scratch(load))
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 from webnn import ops
 from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.loops.algebra import Loop, typical
 from webnn.backends.cpu.loops.expressions import Store, computed_as
-from webnn.backends.cpu.loops.formulas import REDUCERS, addressed, replacing
+from webnn.backends.cpu.loops.formulas import REDUCERS, addressed, reduced_elements
 from webnn.backends.cpu.loops.scans import Columns, CumulativeSum, NonZero
 from webnn.backends.cpu.loops.sorting import TopK
 from webnn.backends.cpu.loops.tracing import Tracer
 from webnn.backends.cpu.plan import Plan
-from webnn.ir import Condition, Dim, Node, Operator, Value, dims
+from webnn.ir import Condition, Node, Operator, Value, dims
 from webnn.ir.types import int64
+from webnn.ops.axiswise import with_size
 from webnn.ops.indexing import indexed_sizes
 
 if TYPE_CHECKING:
@@ -81,7 +83,7 @@ def _cumulative_sum(fuser: Fuser, node: Node) -> None:
     source, axis = fuser.dense(node["input"]), node["axis"]
     result, outer = fuser.destination(node.output), dims.product(source.shape[:axis])
     columns = _columns(source, axis), _columns(result, axis)
-    fuser.plan.launch(CumulativeSum(*columns, outer, node["exclusive"], node["reversed"], fuser.plan.threads))
+    fuser.plan.launch(CumulativeSum(*columns, outer, node["exclusive"], node["reversed"]))
     fuser.bind(node.output, result)
 
 
@@ -126,35 +128,26 @@ def _reduce_in_stages(fuser: Fuser, node: Node) -> None:
         whole.append(axes.pop())
         room //= max(typical(input.shape[whole[-1]]), 1)
     cut = axes[-1]
-    length = input.shape[cut]
-    shape = replacing(
-        tuple(1 if axis in whole else size for axis, size in enumerate(input.shape)), cut, dims.ceildiv(length, room)
-    )
+    kept = tuple(1 if axis in whole else size for axis, size in enumerate(input.shape))
+    shape = with_size(kept, cut, dims.ceildiv(input.shape[cut], room))
     partial = fuser.plan.allocate(computed_as(input.dtype), dims.product(shape)).view(shape)
 
     def first(t: Tracer) -> tuple[Store, Sequence[Loop]]:
         loops, index = t.loops(shape)
         start = index[cut] * room
-        inner = {cut: t.loop(dims.minimum(length - start, room), room)}
-        inner |= {axis: t.loop(input.shape[axis]) for axis in reversed(whole) if input.shape[axis] != 1}
-        element = [
-            inner[axis].counter + (start if axis == cut else 0) if axis in inner else at
-            for axis, at in enumerate(index)
-        ]
-        return Store(t.load(partial, index), t.reduce(operation, list(inner.values()), t.at(input, element))), loops
+        stretch = t.loop(dims.minimum(input.shape[cut] - start, room), room)
+        inner_loops, inner = t.loops([size if axis in whole else 1 for axis, size in enumerate(input.shape)])
+        element = t.at(input, with_size(tuple(map(add, index, inner)), cut, start + stretch.counter))
+        return Store(t.load(partial, index), t.reduce(operation, [stretch, *inner_loops], element)), loops
 
     fuser.launch([input], first)
     result = fuser.destination(node.output)
 
     def second(t: Tracer) -> tuple[Store, Sequence[Loop]]:
-        outer_shape: list[Dim] = [1 if axis in node["axes"] else size for axis, size in enumerate(shape)]
-        (loops, outer), (inner_loops, inner) = (
-            t.loops(outer_shape),
-            t.loops([size if axis in axes else 1 for axis, size in enumerate(shape)]),
-        )
-        total = t.reduce(operation, inner_loops, t.load(partial, [a + b for a, b in zip(outer, inner)]))
-        flat = View(result.buffer, tuple(outer_shape), dims.strides(tuple(outer_shape)), result.offset)
-        return Store(t.load(flat, outer), t.cast(total, input.dtype)), loops
+        loops, index = t.loops(node.output.shape)
+        inner_loops, inner = reduced_elements(t, node, shape, node["axes"], index)
+        total = t.reduce(operation, inner_loops, t.load(partial, inner))
+        return Store(t.load(result, index), t.cast(total, input.dtype)), loops
 
     fuser.launch([], second)
     fuser.bind(node.output, result)

@@ -9,13 +9,13 @@ from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops import access
-from webnn.backends.cpu.loops.algebra import typical
 from webnn.backends.cpu.loops.expressions import computed_as
-from webnn.backends.cpu.loops.vectors import compressed, count_of, power_of_two
+from webnn.backends.cpu.loops.vectors import compressed, count_of
 from webnn.ir import Dim, dims
 from webnn.ir.types import boolean, int64
 
-WIDEST_STRIP = 1024
+STRIP = 2048
+"""How many neighbouring columns are summed together. Threads on narrower strips fight over the lines between them."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,10 @@ class CumulativeSum(Kernel):
     outer: Dim
     exclusive: bool
     reversed: bool
-    threads: int
-
-    @property
-    def _strip(self) -> int:
-        """How many neighbouring columns are summed together: memory is fastest in long runs."""
-        share = typical(self.outer * self.source.inner) // self.threads
-        return min(power_of_two(max(share, 64)), WIDEST_STRIP)
 
     @property
     def items(self) -> Dim:
-        return self.outer * dims.ceildiv(self.source.inner, self._strip)
+        return self.outer * dims.ceildiv(self.source.inner, STRIP)
 
     @property
     def cost(self) -> Dim:
@@ -56,7 +49,7 @@ class CumulativeSum(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return 8 * WIDEST_STRIP
+        return 8 * STRIP
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         lanes = min(k.target.lanes(computed_as(self.source.buffer.dtype)), 16)
@@ -84,9 +77,9 @@ class CumulativeSum(Kernel):
 
     def _across(self, k: KernelEmitter, item: Reg, lanes: int) -> None:
         dtype, length, inner = self.source.buffer.dtype, k.size(self.source.length), k.size(self.source.inner)
-        strips = k.size(dims.ceildiv(self.source.inner, self._strip))
-        outer, first = item // strips, item % strips * self._strip
-        width = inner if dims.high(self.source.inner) <= self._strip else k.min(inner - first, self._strip)
+        strips = k.size(dims.ceildiv(self.source.inner, STRIP))
+        outer, first = item // strips, item % strips * STRIP
+        width = inner if dims.high(self.source.inner) <= STRIP else k.min(inner - first, STRIP)
         totals = k.scratch.of(computed_as(dtype))
         for column in k.loop(0, width, lanes):
             totals.store(k.constant(0, totals.dtype, lanes), column)

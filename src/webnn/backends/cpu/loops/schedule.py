@@ -106,14 +106,19 @@ class Schedule:
         """How many vectors a step takes. An accumulator's latency needs several, and code size wants few."""
         carries = loop not in self.loops or any(loop.name in node.names for node in self.reductions)
         varying = [node for node in self.nodes if loop.name in node.names]
+        small = any(isinstance(node, Load) and node.dtype.itemsize < 4 for node in varying)
+        if not carries or (small and not self._is_contiguous(loop)):
+            return 1
         weight = sum(self._node_weight(node, loop.name, self.lanes[loop.name]) for node in varying)
-        carries = carries and (
-            self._is_contiguous(loop) or all(node.dtype.itemsize >= 4 for node in varying if isinstance(node, Load))
-        )
-        wanted = 1 if not carries or weight > 64 else 2 if weight > 24 else 4
+        wanted = 1 if weight > 64 else 2 if weight > 24 else 4
         while wanted > 1 and wanted * self.lanes[loop.name] > dims.high(loop.most):
             wanted //= 2
         return wanted
+
+    def pitch(self, row: Row) -> Dim:
+        """How many elements each entry of a row has: a vector's worth if its reduction runs across lanes."""
+        across = [loop for loop in self.scope_of(row.names) if loop.name in row.names & self.lanes.keys()]
+        return dims.product(dims.minimum(self.lanes[loop.name] * self.unrolling(loop), loop.most) for loop in across)
 
     # Costs
 
@@ -142,8 +147,9 @@ class Schedule:
         if isinstance(node, Size):
             return 2 + lanes * divisions
         if node is self.store.place:
-            short = isinstance(stride, int) and stride in SHORT_STRIDES and self.target.name == "avx512"
-            return 1 if stride == 1 else 3 * stride if short and isinstance(stride, int) else 3 * lanes
+            if stride is not None and stride in SHORT_STRIDES and self.target.name == "avx512":
+                return 3 * typical(stride)
+            return 1 if stride == 1 else 3 * lanes
         if stride is None or any(along in lookup.names for lookup in node.lookups):
             return lanes * (1 + divisions)
         if dims.low(stride) >= -1 and dims.high(stride) <= 1:
@@ -162,10 +168,10 @@ class Schedule:
 
     def wastes(self, copies: set[Expr], size: Dim) -> bool:
         """Whether a tensor of `size`, whose elements are computed by `copies`, deserves a kernel of its own."""
-        scopes = [self.scope_of(node.names) for node in copies]
-        repeats = sum(_steps(scope, {}) for scope in scopes) / max(typical(size), 1)
         if any(map(self._starves_threads, copies)):
             return True
+        scopes = [self.scope_of(node.names) for node in copies]
+        repeats = sum(_steps(scope, {}) for scope in scopes) / max(typical(size), 1)
         if repeats <= 1:
             return False
         reads = sum(_steps(scope, self.lanes) for scope in scopes)
