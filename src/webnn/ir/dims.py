@@ -6,13 +6,16 @@ ask `differ` or `at_most` for a proof of anything else.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
 MAX_SIZE = 2**31 - 1
+_SAMPLE_RANGES = (1, 3, 7, 61, 997)
 
 AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
 
@@ -219,10 +222,37 @@ _MOST_CASE_SPLITS = 12
 
 
 @lru_cache(maxsize=8192)
+def _sampled_atom(atom: Atom, sample: int) -> int:
+    """A value that `atom` can have, consistent within one sample. Raises ArithmeticError if the sample has none."""
+    arguments = [_sampled(argument, sample) for argument in atom.arguments]
+    if atom.kind == "name":
+        highest = min([atom.high, *(below - 1 for below in arguments)])
+        if highest < atom.low:
+            raise ArithmeticError
+        return min(max(zlib.crc32(atom.text.encode(), sample) % _SAMPLE_RANGES[sample] + 1, atom.low), highest)
+    return arguments[0] // arguments[1] if atom.kind == "floordiv" else (min if atom.kind == "min" else max)(arguments)
+
+
+def _sampled(dim: Dim, sample: int) -> int:
+    return sum(c * math.prod(_sampled_atom(atom, sample) for atom in m) for m, c in terms_of(dim).items())
+
+
+def _is_sometimes_negative(dim: Dim) -> bool:
+    """Trying a few sizes refutes most false claims, which the search for a proof would take long to give up on."""
+    for sample in range(len(_SAMPLE_RANGES)):
+        with contextlib.suppress(ArithmeticError):
+            if _sampled(dim, sample) < 0:
+                return True
+    return False
+
+
+@lru_cache(maxsize=8192)
 def _not_negative(dim: Dim, depth: int) -> bool:
     if low(dim) >= 0 or high(dim) < 0 or depth == 0:
         return low(dim) >= 0
     if sum(atom.kind != "name" for monomial in terms_of(dim) for atom in monomial) > _MOST_CASE_SPLITS:
+        return False
+    if _is_sometimes_negative(dim):
         return False
     for monomial, coefficient in terms_of(dim).items():
         for position, atom in enumerate(monomial):
