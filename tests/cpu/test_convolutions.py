@@ -46,6 +46,14 @@ def test_winograd(instruction_set, shape, features):
     assert_agrees(graph, tolerance=5e-6, uses="Winograd", instruction_set=instruction_set)
 
 
+@every_instruction_set
+def test_zeros_after_a_relu_are_skipped(instruction_set):
+    graph = graph_of(
+        lambda x: convolved(ops.clamp(x, min_value=0, max_value=1), 100, 70, 3, 3, stride=2), x=[2, 70, 9, 8]
+    )
+    assert_agrees(graph, uses="SparseProduct", instruction_set=instruction_set)
+
+
 def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
     def network(x):
         x = ops.relu(convolved(x, 32, 3, 3, 3, stride=2))

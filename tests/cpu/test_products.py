@@ -1,7 +1,16 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.templates import assert_agrees, compiled, every_instruction_set, graph_of, levels, normal, weights
+from support.templates import (
+    assert_agrees,
+    compiled,
+    every_instruction_set,
+    graph_of,
+    kernel_kinds,
+    levels,
+    normal,
+    weights,
+)
 
 from webnn import ops
 from webnn.backends.cpu.target import host_target
@@ -51,6 +60,29 @@ def test_weights_that_narrow_without_loss_take_half_the_memory(instruction_set, 
     exact = Constant(normal(64, 96).astype(narrow).astype(np.float32))
     executable = assert_agrees(graph_of(lambda x: x @ exact, x=["m", 64]), *ROWS, instruction_set=instruction_set)
     assert executable.program.constants.nbytes == exact.array.nbytes // 2
+
+
+@every_instruction_set
+@pytest.mark.parametrize(("inner", "columns"), [(64, 128), (150, 250)])
+def test_zeros_after_a_relu_are_skipped_with_the_same_result(instruction_set, inner, columns):
+    matrix = weights(inner, columns)
+    sparse, dense = (
+        compiled(
+            graph_of(lambda x, first=first: first(x) @ matrix + 1, x=["m", inner]), instruction_set=instruction_set
+        )
+        for first in (ops.relu, ops.abs)
+    )
+    assert "SparseProduct" in kernel_kinds(sparse) - kernel_kinds(dense)
+    for rows in 0, 1, 9, 300:
+        x = np.maximum(normal(rows, inner), 0)
+        x[1:2], x[2:3], x[3:4, -1], x[4:5, 0] = 0, 1, np.nan, np.inf
+        np.testing.assert_array_equal(sparse.run({"x": x})["0"], dense.run({"x": x})["0"])
+
+
+def test_zeros_still_meet_an_infinite_weight():
+    array = normal(64, 128)
+    array[5, 7] = np.inf
+    assert_agrees(graph_of(lambda x: ops.relu(x) @ Constant(array), x=[20, 64]))
 
 
 def test_one_inexact_weight_keeps_all_wide():

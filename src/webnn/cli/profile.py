@@ -1,6 +1,7 @@
 """Show where a run on the CPU spends its time, by kernel and by source node.
 
 "Of limit" compares with the least time that this machine needs for a kernel's arithmetic or for reading its weights.
+A kernel that skips zeros can pass 100%.
 """
 
 import argparse

@@ -12,6 +12,7 @@ from webnn.backends.cpu.templates import depthwise, winograd
 from webnn.backends.cpu.templates.formats import format_for
 from webnn.backends.cpu.templates.product import RUN, STEP, Packed, Product, Rows, Staged, Weights, counters
 from webnn.backends.cpu.templates.site import FLOATS, Site, known_array, unflatten
+from webnn.backends.cpu.templates.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.backends.cpu.templates.tile import Tile
 from webnn.ir import Constant, Dim, Node, Value, dims
 from webnn.ir.types import float32
@@ -59,15 +60,16 @@ def lower(site: Site) -> None:
     if is_depthwise(node):
         depthwise.lower(site)
         return
-    if input.dtype is float32 and (size := winograd.best_size(node, plan)):
-        winograd.lower(site, size)
-        return
     features, channels, *window = filter.shape
     rows, columns, array = dims.product(node.output.shape[:-1]), features // groups, known_array(filter)
-    group, row, column = counters(groups, rows, columns)
     format = format_for(input.dtype, array, rows)
+    sparse = sparse_tile(plan.target, format, input, array, channels, columns)
+    if input.dtype is float32 and (size := winograd.best_size(node, plan, TYPICAL_COST if sparse else 1)):
+        winograd.lower(site, size)
+        return
+    group, row, column = counters(groups, rows, columns)
     steps = channels * dims.product(window) // format.depth
-    tile = Tile.choose(plan.target, format, rows, columns, steps)
+    tile = sparse or Tile.choose(plan.target, format, rows, columns, steps)
 
     right: Weights
     if array is not None:
@@ -80,4 +82,5 @@ def lower(site: Site) -> None:
     windows = partial(_windows, node, site.rows(input), group, site.transposed(fill, [0]), format.depth)
     left = Rows.over(node.output.shape[:-1], windows)
     epilogue = site.epilogue(row, group * columns + column)
-    plan.launch(Product(tile, groups, rows, columns, left, right, epilogue, plan.target.l2_bytes, plan.threads))
+    kernel = SparseProduct if sparse else Product
+    plan.launch(kernel(tile, groups, rows, columns, left, right, epilogue, plan.target.l2_bytes, plan.threads))

@@ -14,6 +14,7 @@ import numpy as np
 from webnn.backends.cpu.dsl import Emitter, Pointer, Reg
 from webnn.backends.cpu.target import Target
 from webnn.ir import Array, DataType, Dim, dims
+from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import bfloat16, float16, float32, int8, int16, int32
 
 _ROWS_THAT_HIDE_MEMORY = 96
@@ -165,8 +166,11 @@ def narrowest_format(weights: Array) -> Format:
         return Half() if weights.dtype == np.float16 else Truncated()
     flat = weights.ravel("K")
     pieces = [flat[start : start + (1 << 16)] for start in range(0, flat.size, 1 << 16)]
-    if not any(np.bitwise_or.reduce(piece.view(np.uint32)) & 0xFFFF for piece in pieces):
-        return Truncated()
+    format = Format()
     with np.errstate(over="ignore"):
-        exact = all(np.array_equal(piece.astype(np.float16), piece) for piece in [flat[:256], *pieces])
-    return Half() if exact else Format()
+        if not any(np.bitwise_or.reduce(piece.view(np.uint32)) & 0xFFFF for piece in pieces):
+            format = Truncated()
+        elif all(np.array_equal(piece.astype(np.float16), piece) for piece in [flat[:256], *pieces]):
+            format = Half()
+    release_mapped_pages()
+    return format

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from webnn.backends.cpu.templates.formats import format_for
 from webnn.backends.cpu.templates.product import STEP, Packed, Product, Rows, Staged, Weights, counters
 from webnn.backends.cpu.templates.site import FLOATS, Site, flatten, known_array, unflatten
+from webnn.backends.cpu.templates.sparse import SparseProduct, sparse_tile
 from webnn.backends.cpu.templates.tile import Tile
 from webnn.ir import Dim, Node, Shape, dims
 
@@ -33,7 +34,8 @@ def lower(site: Site) -> None:
     array = known_array(b)
     format = format_for(a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
-    tile, left = Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
+    sparse = sparse_tile(plan.target, format, a, array, steps, columns)
+    tile, left = sparse or Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
     right: Weights
     if array is not None:
         matrices = array.reshape(dims.product(b.shape[:-2]), *array.shape[-2:])
@@ -48,4 +50,5 @@ def lower(site: Site) -> None:
 
     source = Rows.over(tuple(leading[varying:]), rows_at)
     epilogue = site.epilogue(batch * rows + row, column)
-    plan.launch(Product(tile, batches, rows, columns, source, right, epilogue, plan.target.l2_bytes, plan.threads))
+    kernel = SparseProduct if sparse else Product
+    plan.launch(kernel(tile, batches, rows, columns, source, right, epilogue, plan.target.l2_bytes, plan.threads))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
@@ -123,6 +122,17 @@ class Following:
     share_bytes: Word
 
 
+class Item(NamedTuple):
+    batch: Index
+    number: Reg
+    """Of the panel."""
+    first_tile: Reg
+    end_tile: Reg
+    table: Pointer
+    panel: Pointer
+    ahead: Pointer
+
+
 @dataclass(frozen=True)
 class Product(Kernel):
     """An item is one block of rows times one panel. A block stays in the L2 cache while the panels pass."""
@@ -190,20 +200,17 @@ class Product(Kernel):
         return kind, self.batches * self.rows * self.columns * self.steps * terms
 
     @property
-    def _table_stride(self) -> int:
+    def table_stride(self) -> int:
         return (self.most_tiles_a_block * self.tile.height // 8 + 2) * 8
 
     @property
     def scratch_bytes(self) -> Dim:
-        return self.right.scratch_bytes + 8 * self.left.runs * self._table_stride
+        return self.right.scratch_bytes + 8 * self.left.runs * self.table_stride
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        tile, rows = self.tile, k.size(self.rows)
-        blocks, panels, tiles, steps = (k.size(size) for size in (self.blocks, self.panels, self.tiles, self.steps))
+        blocks, panels, tiles = (k.size(size) for size in (self.blocks, self.panels, self.tiles))
         table = (k.scratch + k.size(self.right.scratch_bytes)).of(int64)
-        sums = k.stack(tile.format.accumulator, tile.height * tile.width)
         is_staged = self.right.scratch_bytes != 0
-        top_of = partial(even_split, k, rows, tiles)
         for item in k.loop(begin, end):
             batch: Index = 0 if self.batches == 1 else item // (blocks * panels)
             if is_staged:
@@ -211,26 +218,37 @@ class Product(Kernel):
             else:
                 block, number = item // panels % blocks, item % panels
             first_tile, end_tile = block * tiles // blocks, (block + 1) * tiles // blocks
-            first_row = top_of(first_tile)
             with k.when(True) if is_staged else k.unless_prepared(item // panels):
-                self._fill_table(k, table, batch, first_row, top_of(end_tile))
+                self.prepare(k, table, batch, self.top_of(k, first_tile), self.top_of(k, end_tile))
             panel = self.right.panel(k, batch, number, k.scratch).of(uint8)
-
-            # Each tile prefetches its share of the next panel.
-            ahead_stride = 0 if is_staged else (tile.step_bytes - 1) // (end_tile - first_tile) + 1
             ahead = panel if is_staged else self._next_panel(k, item, panel)
-            for position in k.loop(first_tile, end_tile):
-                top = top_of(position)
-                height = top_of(position + 1) - top
-                runs = table + (top - first_row), self._table_stride, k.size(self.left.runs), k.size(self.left.steps)
-                prefetch = ahead + (position - first_tile) * steps * ahead_stride, ahead_stride
-                for row in k.loop(height):
-                    self.epilogue.claim(k, {BATCH: batch, ROW: top + row, COLUMN: number * tile.width}, tile.width)
-                tile.run(k, height, tile.heights_for(self.rows), *runs, panel, sums, tile.width, *prefetch)
-                for row in k.loop(height):
-                    for at, mask in panel_vectors(k, tile, self.columns, number, not self.epilogue.is_heavy):
-                        bound = {BATCH: batch, ROW: top + row, COLUMN: number * tile.width + at}
-                        self.epilogue.finish(k, bound, sums.load(row * tile.width + at, tile.lanes, None), mask)
+            self.multiply(k, Item(batch, number, first_tile, end_tile, table, panel, ahead))
+
+    def top_of(self, k: KernelEmitter, tile: Reg) -> Reg:
+        return even_split(k, k.size(self.rows), k.size(self.tiles), tile)
+
+    def multiply(self, k: KernelEmitter, item: Item) -> None:
+        tile, first_row = self.tile, self.top_of(k, item.first_tile)
+        sums = k.stack(tile.format.accumulator, tile.height * tile.width)
+        # Each tile prefetches its share of the next panel.
+        ahead_stride = (tile.step_bytes - 1) // (item.end_tile - item.first_tile) + 1
+        for position in k.loop(item.first_tile, item.end_tile):
+            top = self.top_of(k, position)
+            height = self.top_of(k, position + 1) - top
+            runs = item.table + (top - first_row), self.table_stride, k.size(self.left.runs), k.size(self.left.steps)
+            prefetch = item.ahead + (position - item.first_tile) * k.size(self.steps) * ahead_stride, ahead_stride
+            for row in k.loop(height):
+                self.epilogue.claim(
+                    k, {BATCH: item.batch, ROW: top + row, COLUMN: item.number * tile.width}, tile.width
+                )
+            tile.run(k, height, tile.heights_for(self.rows), *runs, item.panel, sums, tile.width, *prefetch)
+            for row in k.loop(height):
+                self.finish_row(k, item, top + row, sums + row * tile.width)
+
+    def finish_row(self, k: KernelEmitter, item: Item, row: Reg, sums: Pointer) -> None:
+        for at, mask in panel_vectors(k, self.tile, self.columns, item.number, not self.epilogue.is_heavy):
+            bound = {BATCH: item.batch, ROW: row, COLUMN: item.number * self.tile.width + at}
+            self.epilogue.finish(k, bound, sums.load(at, self.tile.lanes), mask)
 
     def _next_panel(self, k: KernelEmitter, item: Reg, panel: Pointer) -> Pointer:
         """The one that this thread will most likely need next, which may belong to another kernel."""
@@ -244,7 +262,8 @@ class Product(Kernel):
         is_last = ((item + 1) * self.threads // items).ne(share)
         return k.select_pointer(is_last, k.pointer(k.word(self.following.address), uint8) + first_byte, ahead)
 
-    def _fill_table(self, k: KernelEmitter, table: Pointer, batch: Index, first_row: Reg, end_row: Reg) -> None:
+    def prepare(self, k: KernelEmitter, table: Pointer, batch: Index, first_row: Reg, end_row: Reg) -> None:
+        """Fills in the table of a block's addresses."""
         left, lanes = self.left, k.target.lanes(int64)
         length, is_one_line = k.size(left.line), left.line == self.rows
         for line in [0] if is_one_line else k.loop(first_row // length, (end_row - 1) // length + 1):
@@ -257,10 +276,10 @@ class Product(Kernel):
                         assert left.padding
                         is_inside = k.index(k.size(at, bound)).to(uint64) < k.index(k.size(size)).to(uint64)
                         address = k.select(is_inside, address, k.buffer(left.padding).address)
-                    (table + run * self._table_stride + (line * length - first_row)).store(address.spread(lanes), row)
+                    (table + run * self.table_stride + (line * length - first_row)).store(address.spread(lanes), row)
         # A tile may be one taller than its rows.
         for run in k.loop(k.size(left.runs)):
-            (table + run * self._table_stride)[end_row - first_row] = table[run * self._table_stride]
+            (table + run * self.table_stride)[end_row - first_row] = table[run * self.table_stride]
 
 
 def chain_prefetches(plan: Plan) -> None:

@@ -32,8 +32,8 @@ _TYPICAL_IMAGE_SIDE = 320
 _SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
 
 
-def best_size(node: Node, plan: Plan) -> int | None:
-    """The patch size that should be fastest, or None if the direct method is."""
+def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
+    """The patch size that should be fastest, or None for the direct method, whose products cost `direct_cost`."""
     features, channels, *window = node["filter"].shape
     is_plain = window == [3, 3] and node["strides"] == node["dilations"] == (1, 1) and node["groups"] == 1
     if not is_plain or min(features, channels) < _LEAST_CHANNELS or known_array(node["filter"]) is None:
@@ -46,7 +46,7 @@ def best_size(node: Node, plan: Plan) -> int | None:
     def cycles(size: int | None) -> float:
         points = (size + 2) ** 2 if size else 9
         patches = max(samples * math.prod(-(-extent // (size or 1)) for extent in extents), 1)
-        products = patches * points * channels * features / (2 * lanes * plan.threads)
+        products = patches * points * channels * features / (2 * lanes * plan.threads) * (1 if size else direct_cost)
         transforms = patches * points * (channels + features) * 4 / (lanes * plan.threads) if size else 0
         return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
 
