@@ -82,6 +82,7 @@ def test_inputs_come_from_every_format(sources, webnn):
         ("m.onnx -i xx=x.npy", 2, 'there is no input named "xx"'),
         ("m.onnx -i x=wide.npy", 2, "is float64, but must be float32"),
         ("m.onnx -i y=[1,2,3]", 2, "axis 0 must have size 2"),
+        ("m.onnx -i y=[1,null]", 2, "not list that holds None"),
         ("m.onnx -i both.npz -i x.npy", 2, '"x" is given twice'),
         ("m.onnx -i x.npy --dim n=3", 2, "axis 0 must have size 3"),
         ("m.onnx --dim batch=3", 2, "no dimension named batch; it has n"),

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support.tflite_cases import CASES
@@ -41,3 +43,8 @@ def test_cpu_matches_the_reference(name):
 def test_matches_litert(name):
     case = CASES[name]
     assert_close(run(case, "reference"), run_on_litert(case.content, case.arrays, case.xnnpack), case.tolerance)
+
+
+def test_the_manual_lists_each_operator():
+    manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text("utf-8")
+    assert [kind for kind in CONVERTERS if f"`{kind.split()[0]}`" not in manual] == []
