@@ -35,7 +35,7 @@ def convolved(x, *filter_shape, **options):
     ],
 )
 def test_windows(instruction_set, shape, filter_shape, options, kernel):
-    graph = graph_of(lambda x: ops.relu(convolved(x, *filter_shape, **options)), x=shape)
+    graph = graph_of(lambda x: ops.relu(convolved(-x, *filter_shape, **options)), x=shape)
     assert_agrees(graph, uses=kernel, instruction_set=instruction_set)
 
 
@@ -67,7 +67,7 @@ def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
 
 @pytest.mark.parametrize(("filter_shape", "groups"), [([6, 4, 3, 3], 2), ([8, 1, 3, 3], 8)])
 def test_a_filter_that_arrives_at_run_time(filter_shape, groups):
-    graph = graph_of(lambda x, f: ops.convolution(x, f, **window(2, groups=groups)), x=[1, 8, 6, 7], f=filter_shape)
+    graph = graph_of(lambda x, f: ops.convolution(-x, f, **window(2, groups=groups)), x=[1, 8, 6, 7], f=filter_shape)
     assert_agrees(graph)
 
 

@@ -76,7 +76,7 @@ def stay_channels_last(node: Node) -> Results | None:
         case ops.transpose:
             permutation = [_moved_axis(axis, rank) for axis in node["permutation"]]
             return ops.transpose(_last(node["input"], rank), permutation=permutation)
-        case ops.pool if not node["channels_last"]:
+        case ops.pool | ops.transposed_convolution if not node["channels_last"]:
             changes = {"channels_last": True}
         case ops.pad:
             changes = {name: _moved(node[name]) for name in ("beginning_padding", "ending_padding")}

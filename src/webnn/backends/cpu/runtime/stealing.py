@@ -17,7 +17,7 @@ from webnn.backends.cpu.runtime.python_calls import CPython
 from webnn.ir.types import int64
 
 _SPINS_BEFORE_SLEEP = 20_000  # A fraction of a millisecond.
-_CYCLES_WORTH_SHARING = 6_000
+_CYCLES_WORTH_SHARING = 16_000  # A hand-over, and the cache lines that follow it, can take microseconds.
 _CYCLES_A_CHUNK = 24_000
 _CHUNKS_A_THREAD = 24
 _CYCLES_WORTH_WAKING = 60_000

@@ -14,13 +14,15 @@ from webnn.backends.cpu.templates.product import RUN, STEP, Packed, Product, Row
 from webnn.backends.cpu.templates.site import FLOATS, Site, known_array, unflatten
 from webnn.backends.cpu.templates.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.backends.cpu.templates.tile import Tile
-from webnn.ir import Constant, Dim, Node, Value, dims
+from webnn.ir import Constant, Dim, Input, Node, Value, dims
 from webnn.ir.types import float32
 
 _FEW_CHANNELS = 12
 
 
 def takes(node: Node) -> bool:
+    if is_depthwise(node) and not node["channels_last"] and isinstance(node["input"], Input):
+        return False  # Changing the layout would take longer than the convolution.
     return node["input"].dtype in FLOATS and has_fixed_filter(node)
 
 

@@ -23,6 +23,7 @@ from webnn.ir import Dim, dims
 from webnn.ir.types import float32, int32
 
 _KEYS_A_BLOCK = 96
+_ROWS_A_THREAD = 42
 _MANY = 256
 
 
@@ -77,8 +78,12 @@ class ManyQueries(Kernel):
 
     @property
     def segments(self) -> Dim:
-        """Runs of blocks. With one for each thread, it keeps the rows that it has in the products before and after."""
-        return 1 if self.problem.causal else dims.minimum(self.blocks, self.threads)
+        """Runs of blocks. With one for each thread, it keeps the rows that it has in the products around.
+
+        Those share out columns when rows are few, and so does this, by heads.
+        """
+        shares_rows = dims.minimum(self.problem.queries // (_ROWS_A_THREAD * self.threads), 1)
+        return 1 if self.problem.causal else 1 + (dims.minimum(self.blocks, self.threads) - 1) * shares_rows
 
     @property
     def items(self) -> Dim:
