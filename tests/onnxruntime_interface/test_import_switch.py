@@ -3,6 +3,7 @@ import subprocess
 import sys
 import types
 
+import onnx.parser
 import pytest
 
 import webnn
@@ -48,6 +49,15 @@ def test_the_launcher_passes_on_arguments_and_the_exit_code():
     code = "import onnxruntime, sys; print(onnxruntime.__name__, sys.argv[1]); sys.exit(7)"
     finished = python("-m", "webnn.onnxruntime", "-c", code, "--flag")
     assert (finished.stdout.strip(), finished.returncode) == ("webnn.onnxruntime --flag", 7)
+
+
+def test_a_session_from_the_cache_does_not_wait_for_onnx_to_be_imported(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 18]> g (float[N] x) => (float[N] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
+    outputs = webnn.onnxruntime.InferenceSession(path).get_outputs()
+    code = "import sys, webnn.onnxruntime as ort; print(ort.InferenceSession(sys.argv[1]).get_outputs())"
+    code += "; print('onnx' in sys.modules)"
+    assert python("-c", code, path).stdout.splitlines() == [str(outputs), "False"]
 
 
 def test_install_refuses_when_it_comes_too_late(monkeypatch):

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from onnx import helper
 
 from webnn.ir import Array
-from webnn.onnxruntime.description import type_name
 
 
 def check_device(device_type: str) -> None:
@@ -20,6 +18,8 @@ def check_device(device_type: str) -> None:
 
 def as_dtype(element_type: DTypeLike | int) -> np.dtype[Any]:
     """From a NumPy type, or ONNX's number for one."""
+    from onnx import helper
+
     return np.dtype(helper.tensor_dtype_to_np_dtype(element_type) if isinstance(element_type, int) else element_type)
 
 
@@ -62,9 +62,13 @@ class OrtValue:
         return list(self._array.shape)
 
     def element_type(self) -> int:
+        from onnx import helper
+
         return helper.np_dtype_to_tensor_dtype(self._array.dtype)
 
     def data_type(self) -> str:
+        from webnn.onnxruntime.header import type_name
+
         return type_name(self.element_type())
 
     def tensor_size_in_bytes(self) -> int:
