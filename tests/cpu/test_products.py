@@ -25,7 +25,7 @@ def _guard_pages(monkeypatch):
 
 
 @every_instruction_set
-@pytest.mark.parametrize(("inner", "columns"), [(1, 1), (7, 17), (40, 96), (33, 130)])
+@pytest.mark.parametrize(("inner", "columns"), [(1, 2), (7, 17), (40, 96), (33, 130)])
 def test_constant_weights_for_any_number_of_rows(instruction_set, inner, columns):
     graph = graph_of(lambda x: ops.relu(x @ weights(inner, columns) + weights(columns)), x=["m", inner])
     executable = assert_agrees(graph, *ROWS, instruction_set=instruction_set)

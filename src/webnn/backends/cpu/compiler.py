@@ -13,6 +13,7 @@ from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates.blocked import fill_last_block
+from webnn.backends.cpu.templates.convolution import merge_groups
 from webnn.backends.cpu.templates.narrow import bfloat16_rules, integer_rules
 from webnn.backends.cpu.templates.product import chain_prefetches
 from webnn.backends.cpu.widening import WIDENING, narrowed
@@ -25,7 +26,7 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     plan = Plan(target, threads, options.precision == "bfloat16" and "avx512bf16" in target.features)
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
-    rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block]
+    rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block, merge_groups(target)]
     rules += bfloat16_rules(plan) if plan.in_bfloat16 else []
     pending = (narrowed, channels_first)
     expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)

@@ -78,7 +78,7 @@ def fingerprint(kernel: Kernel) -> tuple[Hashable, list[Parameter]]:
             return tuple(map(visit, part))
         is_parameter = isinstance(part, Parameter)
         if not is_parameter and not dataclasses.is_dataclass(part):
-            return repr(part) if isinstance(part, float) else part  # type: ignore[no-any-return]
+            return repr(part) if isinstance(part, float) else part
         if id(part) not in numbers:
             if is_parameter:
                 parameters.append(part)

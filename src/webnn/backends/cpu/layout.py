@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 from webnn import ops
 from webnn.backends.cpu import templates
 from webnn.backends.cpu.clusters import is_elementwise
-from webnn.backends.cpu.templates.convolution import padded_beforehand
+from webnn.backends.cpu.templates.convolution import has_fixed_filter, padded_beforehand
 from webnn.ir import Checker, Node, Results, TensorType, Value, copy, operator, rule
 from webnn.ir.types import ANY
+from webnn.ops.axiswise import repeat_each
 from webnn.ops.decomposition import decomposes
 
 T = TypeVar("T")
@@ -51,10 +52,15 @@ def convolve_channels_last(node: Node) -> Results | None:
         return channels_first(*copy(node, input=_last(input, input.rank), channels_last=True))
     if input.shape[-1] != (channels := node["filter"].shape[1] * node["groups"]):
         return copy(node, input=ops.reshape(input, (*input.shape[:-1], channels)))
+    (features, each, *_), groups = node["filter"].shape, node["groups"]
+    if (
+        each == 1 and has_fixed_filter(node) and 1 < groups < features < 8 * groups
+    ):  # With each channel repeated, it is depthwise.
+        return copy(node, input=repeat_each(input, input.rank - 1, features // groups), groups=features)
     if node.operator is ops.convolution_integer:
         return None
     if node["bias"] is not None:
-        return copy(node, bias=None)[0] + node["bias"]
+        return ops.add(copy(node, bias=None)[0], node["bias"])
     if padded := padded_beforehand(node, input, input.like(0)):
         return copy(node, input=padded, padding=[(0, 0)] * len(node["padding"]))
     return None

@@ -20,7 +20,7 @@ def assign_slots(
 ) -> dict[Buffer, int]:
     """Numbers the slots of all reserved buffers but those in `pinned`, which have memory of their own."""
     lives = _lives(steps, buffers_of)
-    ending = defaultdict(list)
+    ending: defaultdict[int, list[int]] = defaultdict(list)
     slots: dict[Buffer, int] = {}
     sizes: list[int] = []
     free: list[int] = []

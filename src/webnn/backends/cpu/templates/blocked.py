@@ -95,11 +95,9 @@ class BlockTile(Tile):
     ) -> None:
         per_word, middle = 32 // self.bits, 1 << self.bits - 1
         scales = [scale.to(float32) for scale in self._vectors(parameters)]
-        zeros = (
-            [z.to(float32) for z in self._vectors(parameters + self.width)]
-            if self.has_zero_points
-            else [middle] * self.vectors
-        )
+        zeros = [k.constant(middle, float32)] * self.vectors
+        if self.has_zero_points:
+            zeros = [zero.to(float32) for zero in self._vectors(parameters + self.width)]
         for word in k.loop(self.words):
             packed = self._vectors(words + word * self.width)
             for term in range(per_word):

@@ -8,13 +8,14 @@ import numpy as np
 
 from webnn import ops
 from webnn.backends.cpu.buffers import Buffer, View
+from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates import depthwise, winograd
 from webnn.backends.cpu.templates.formats import format_for
 from webnn.backends.cpu.templates.product import RUN, STEP, Packed, Product, Rows, Staged, Weights, counters
 from webnn.backends.cpu.templates.site import FLOATS, Site, known_array, unflatten
 from webnn.backends.cpu.templates.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.backends.cpu.templates.tile import Tile
-from webnn.ir import Constant, Dim, Input, Node, Value, dims
+from webnn.ir import Constant, Dim, Input, Node, Results, Rule, Value, copy, dims, rule
 from webnn.ir.types import float32
 
 _FEW_CHANNELS = 12
@@ -40,6 +41,27 @@ def padded_beforehand(node: Node, input: Value, fill: Value) -> Value | None:
         return None
     widths = zip((0, 0), *node["padding"], (0, 0))
     return ops.pad(input, *widths) if input.dtype.is_float else ops.pad(input ^ fill, *widths) ^ fill
+
+
+def merge_groups(target: Target) -> Rule:
+    """Groups that are narrower than a vector join up, with zeros between them, since those lanes would idle anyway."""
+
+    @rule(ops.convolution)
+    def merge_narrow_groups(node: Node) -> Results | None:
+        if not takes(node) or is_depthwise(node) or (filter := known_array(node["filter"])) is None:
+            return None
+        groups, (features, channels, *window) = node["groups"], filter.shape
+        columns = features // groups
+        count = max(n for n in range(1, max(target.lanes(float32) // columns, 1) + 1) if groups % n == 0)
+        if count == 1:
+            return None
+        merged = np.zeros((groups // count, count, columns, count, channels, *window), filter.dtype)
+        for member in range(count):
+            merged[:, member, :, member] = filter.reshape(-1, count, columns, channels, *window)[:, member]
+        wider = ops.cast(Constant(merged.reshape(features, -1, *window)), node["filter"].dtype)
+        return copy(node, filter=wider, groups=groups // count)
+
+    return merge_narrow_groups
 
 
 def _windows(node: Node, input: View, group: Dim, padding: Buffer, depth: int, index: list[Dim], line: Dim) -> Rows:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from webnn.backends.cpu.templates.formats import format_for
@@ -13,7 +14,10 @@ from webnn.ir import Dim, Node, Shape, dims
 
 
 def takes(node: Node) -> bool:
-    return node["a"].dtype in FLOATS
+    a, b = node["a"], node["b"]
+    # Where no element is used twice, copying it into a panel costs more than a plain loop's whole work.
+    is_vector = b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_array(b) is None)
+    return a.dtype in FLOATS and not is_vector
 
 
 def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> list[Dim]:
@@ -38,7 +42,7 @@ def lower(site: Site) -> None:
     tile, left = sparse or Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
     right: Weights
     if array is not None:
-        matrices = array.reshape(dims.product(b.shape[:-2]), *array.shape[-2:])
+        matrices = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
         right = Packed.of(plan, tile, matrices, flatten(matrix, b.shape[:-2]))
     else:
         view = site.rows(b)

@@ -42,10 +42,10 @@ class Tile(Routine):
         ]
 
         def cycles_a_column(tile: Tile) -> float:
-            padding = dims.ceildiv(columns, tile.width) * tile.width / columns if isinstance(columns, int) else 1
+            padding = -(-columns // tile.width) * tile.width / columns if isinstance(columns, int) else 1
             sums, loads = tile.height * tile.vectors, tile.height + tile.vectors
             spills_cache = isinstance(steps, int) and steps * tile.step_bytes > target.l2_bytes * 0.4
-            return padding * (max(sums, loads) + loads / 8) / sums * (1 + 0.05 * tile.vectors * spills_cache)  # type: ignore[operator]
+            return padding * (max(sums, loads) + loads / 8) / sums * (1 + 0.05 * tile.vectors * spills_cache)
 
         return min(shapes, key=cycles_a_column)
 

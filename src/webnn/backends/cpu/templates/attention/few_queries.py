@@ -80,7 +80,7 @@ class FewQueries(Kernel):
                     queries = [element(k, problem.query, batch, head + number, query) for number in range(together)]
                     self._multiply(k, queries, keys, values, count, products)
                     for number in k.loop(together):
-                        mask = self.mask and element(k, self.mask, batch, head + number, query, first)
+                        mask = element(k, self.mask, batch, head + number, query, first) if self.mask else None
                         row = products + number * (_KEYS_A_CHUNK * problem.lanes), weights + number * _KEYS_A_CHUNK
                         partial = _partial(k, problem, self.partials, batch, head + number, query, chunk)
                         partial[0], partial[1] = self._weigh(k, *row, count, mask)

@@ -150,10 +150,8 @@ class _Block:
     def emit(self) -> None:
         k, problem, width = self.k, self.problem, self.width
         if width > 2 * self.lanes:  # Whole vectors may then lie beyond the last query.
-            for at in k.loop(0, k.select(self.count < width, problem.features * width, 0), self.lanes):
-                self.queries.store(k.constant(0, float32, self.lanes), at)
-        for at in k.loop(0, (problem.value_features + self.height) * width, self.lanes):
-            self.results.store(k.constant(0, float32, self.lanes), at)
+            self.clear(self.queries, k.select(self.count < width, problem.features, 0))
+        self.clear(self.results, problem.value_features + self.height)
         source = element(k, problem.query, self.batch, self.head, self.first), k.size(problem.query.strides[2])
         k.call(_Transpose(pad=True), *source, self.count, problem.features, self.queries, width)
 
@@ -178,6 +176,10 @@ class _Block:
                 (self.results + row).store((self.results + row).load(at, self.lanes) * factor, at)
         destination = element(k, problem.output, self.batch, self.head, self.first), k.size(problem.output.strides[2])
         k.call(_Transpose(pad=False), self.results, width, problem.value_features, self.count, *destination)
+
+    def clear(self, matrix: Pointer, rows: Index) -> None:
+        for at in self.k.loop(0, rows * self.width, self.lanes):
+            matrix.store(self.k.constant(0, float32, self.lanes), at)
 
     def compute_scores(self, top: Reg, keys: Reg, peaks: list[Variable]) -> None:
         k, problem = self.k, self.problem
