@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import networks, wpt
+from support.samples import floats
 from support.shared import needs_shared
 from support.single_nodes import Fed, single_node
 from support.vendors import in_float16, on_cpu_provider, tally
@@ -117,17 +118,50 @@ def test_a_node_that_qnn_moves_by_itself_is_reported():
         lambda b, x: b.cast(x, "uint8"),
         lambda b, x: b.cumulative_sum(x, 0),
         lambda b, x: b.arg_max(x, 0),
+        lambda b, x: b.reduce_sum(x),
+        lambda b, x: b.reduce_sum(b.cast(x, "int64") * (2**30 + 1)),
+        lambda b, x: b.reduce_product(x),
+        lambda b, x: 1 / x * x,
+        lambda b, x: b.reshape(b.cast(x, "int64"), [2, 1, 1, 2, 1]),
         lambda b, x: b.reverse(b.expand(b.reshape(x, [4, 1, 1, 1, 1]), [4, 2, 2, 3, 3])),
     ],
 )
-def test_integers_stay_exact_with_qnn(compute):
+@pytest.mark.parametrize("backend", ["onnxruntime", "qnn"])
+def test_integers_stay_exact(backend, compute):
     results = []
-    for context in context_for("qnn"), context_for("reference"):
+    for context in context_for(backend), context_for("reference"):
         builder = webnn.MLGraphBuilder(context)
         with warnings.catch_warnings(action="ignore", category=webnn.FallbackWarning):
             graph = builder.build({"y": compute(builder, builder.input("x", [4], "int32"))})
         results.append(context.compute(graph, {"x": np.int32([2**30 + 1, 2**30 + 3, -27, 300])}))
     np.testing.assert_equal(*results)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("op_type", "shape", "attributes"),
+    [
+        ("AveragePool", (1, 3, 32, 32), {"kernel_shape": [2, 2], "pads": [0, 0, 1, 1]}),
+        ("AveragePool", (1, 3, 28, 28), {"kernel_shape": [3, 3], "pads": [2, 2, 2, 2]}),
+        ("AveragePool", (1, 1, 5, 5), {"kernel_shape": [5, 5], "pads": [2, 2, 2, 2], "count_include_pad": 1}),
+        ("LogSoftmax", (2, 1, 3), {"axis": 1}),
+        ("Softmax", (2, 1, 3), {"axis": 1}),
+        ("DFT", (1, 10, 10, 1), {}),
+    ],
+)
+def test_qnn_avoids_the_forms_that_it_gets_wrong(op_type, shape, attributes):
+    source, feeds = single_node(op_type, Fed(floats(*shape)), **attributes)
+    with warnings.catch_warnings(action="ignore", category=webnn.FallbackWarning):
+        result, expected = (webnn.load(source, context_for(name)).run(feeds)["y0"] for name in ("qnn", "reference"))
+    np.testing.assert_allclose(result, expected, atol=0.02)
+
+
+@pytest.mark.full
+def test_qnn_takes_the_right_nearest_samples():
+    given = Fed(floats(1, 1, 2, 2)), None, np.float32([1, 1, 2, 3])
+    source, feeds = single_node("Resize", *given, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    result = webnn.load(source, context_for("qnn")).run(feeds)["y0"]
+    np.testing.assert_allclose(result, feeds["x0"].repeat(2, 2).repeat(3, 3), atol=0.01)
 
 
 @pytest.mark.full

@@ -115,6 +115,17 @@ def sum_from_average(node: Node) -> Value | None:
     return copy(node, kind="average")[0] * ops.size_as(dims.product(node["window"]), node.output.dtype)
 
 
+def sum_from_running_totals(node: Node) -> Value | None:
+    total: Value = node["input"]
+    if total.dtype.is_float:
+        return None
+    for axis in node["axes"]:
+        widths = [int(other == axis) for other in range(total.rank)]  # A leading zero serves an empty axis.
+        totals = ops.cumulative_sum(ops.pad(total, widths, [0] * total.rank), axis)
+        total = ops.slice_axis(totals, axis, total.shape[axis], 1)
+    return ops.reshape(total, node.output.shape)
+
+
 def expm1_from_exp(node: Node) -> Value:
     """Near 0, dividing by the logarithm of the rounded exponential cancels its rounding error."""
     x: Value = node["input"]

@@ -4,8 +4,10 @@ from webnn import ops
 from webnn.backends import forms
 from webnn.backends.onnx import elementwise, movement, quantization, reductions, windows  # noqa: F401
 from webnn.backends.onnx.table import ONNX
+from webnn.ir import Node
 from webnn.ir.types import ANY, bfloat16, float64, int64, uint64
 from webnn.passes.abilities import Indexing
+from webnn.passes.bounds import Bounds, Interval
 
 ONNXRUNTIME = ONNX.derive(name="onnxruntime")
 ONNXRUNTIME.remove(ops.require)
@@ -18,6 +20,19 @@ ONNXRUNTIME.restrict(
     ops.pool,
     unless=lambda node: node["kind"] == "average" and node.output.dtype is float64 and "it averages float64",
 )
+
+
+def _may_be_rounded(node: Node) -> str | None:
+    dtype = node.output.dtype
+    if dtype.is_float:
+        return None
+    extent = Bounds()(node.output)
+    is_safe = extent != Interval.of(dtype) and max(map(abs, extent.numeric())) <= 2**53
+    return None if is_safe else f"ONNX Runtime's integer {node.operator.name} rounds and saturates large values"
+
+
+ONNXRUNTIME.restrict(ops.reduce_sum, ops.reduce_product, unless=_may_be_rounded)
+ONNXRUNTIME.rewrites(ops.reduce_sum)(forms.sum_from_running_totals)
 
 # A GPU kernel counts negative indices from the end, but cannot raise.
 _ON_A_GPU = {operator: Indexing(native.types, True, "unsafe") for operator, native in ONNX.indexing.items()}

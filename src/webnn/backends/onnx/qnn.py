@@ -4,6 +4,8 @@ It leaves out what the HTP gets wrong or crashes on, and what has another form t
 whatever else it lacks by itself, and says so.
 """
 
+import math
+
 import numpy as np
 
 from webnn import ops
@@ -45,7 +47,7 @@ QNN = ONNXRUNTIME.derive(
     cut_types=frozenset({int64, uint64, uint32}),
 )
 QNN.remove(ops.if_else, ops.loop, ops.non_zero, ops.read_dimension, ops.shift_left, ops.shift_right)
-QNN.remove(ops.softsign, ops.triangular, ops.remainder, ops.matmul_integer, ops.convolution_integer)
+QNN.remove(ops.log_softmax, ops.softsign, ops.triangular, ops.remainder, ops.matmul_integer, ops.convolution_integer)
 QNN.restrict(ops.div, ops.pow, ops.neg, ops.relu, ops.clamp, ops.pad, ops.matmul, ops.pool, types=_REALS)
 QNN.restrict(ops.bitwise_not, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, types={boolean})
 QNN.restrict(
@@ -57,6 +59,19 @@ QNN.restrict(
     ops.transpose, ops.expand, ops.concat, ops.split, ops.tile, ops.gather, ops.gather_elements, ops.gather_nd,
     types=_NUMBERS | {boolean},
 )  # fmt: skip
+QNN.restrict(
+    ops.pool,
+    unless=lambda node: node["kind"] == "average" and forms.is_padded(node) and "the HTP's padded averages go wrong",
+)
+
+
+def _misplaces_samples(node: Node) -> str | None:
+    ratios = [size / node["input"].shape[axis] for axis, size in zip(node["axes"], node["sizes"])]
+    is_exact = node["mode"] != "nearest" or all(math.log2(ratio).is_integer() for ratio in ratios)
+    return None if is_exact else "the HTP rounds the positions of nearest samples"
+
+
+QNN.restrict(ops.resize, unless=_misplaces_samples)
 
 
 def _scatter_objection(node: Node) -> str | None:
@@ -82,8 +97,9 @@ def _may_overflow(node: Node) -> str | None:
 
 
 def _tests_for_special_values(node: Node) -> str | None:
+    """Minus infinity passes: masks compare with it, and it acts as the lowest number."""
     a, b = node.operands
-    is_special = a is b or any(isinstance(v, Constant) and not np.isfinite(v.array).all() for v in (a, b))
+    is_special = a is b or any(isinstance(v, Constant) and not (v.array < np.inf).all() for v in (a, b))
     return "the HTP has no NaN and no infinity" if a.dtype.is_float and is_special else None
 
 
@@ -106,6 +122,16 @@ def _cast_objection(node: Node) -> str | None:
 
 QNN.restrict(ops.cast, unless=_cast_objection)
 QNN.rewrites(ops.cast)(truth_from_compare)
+
+
+def _passes_for_elementwise(node: Node) -> str | None:
+    source = node["a"].made_by(ops.reshape)
+    keeps_shape = node["a"].shape == node.output.shape and node.output.shape[-1] != 1
+    is_at_risk = source and keeps_shape and source["input"].shape[-1:] == (1,)
+    return "the HTP cancels the reshapes around such a product" if is_at_risk else None
+
+
+QNN.restrict(ops.matmul, ops.gemm, unless=_passes_for_elementwise)
 
 
 @QNN.rewrites(ops.neg)
@@ -146,6 +172,8 @@ def _too_many_axes(node: Node) -> str | None:
         return None
     if node.operator in _IN_FIVE_AXES and all(value.dtype.is_float for value in values):
         return None
+    if node.operator is ops.reshape and node.output.dtype not in QNN.cut_types:
+        return None
     return f"the HTP's {node.operator.name} takes at most 4 axes of {values[0].dtype}"
 
 
@@ -154,7 +182,7 @@ _IN_FIVE_AXES = (
     ops.mul, ops.div, ops.reduce_sum, ops.reduce_mean, ops.softmax, ops.layer_normalization, ops.convolution,
     ops.transposed_convolution, ops.pool, ops.instance_normalization,
 )  # fmt: skip
-QNN.restrict(*(set(QNN.entries) - {ops.reshape, ops.quantize_linear, ops.dequantize_linear}), unless=_too_many_axes)
+QNN.restrict(*(set(QNN.entries) - {ops.quantize_linear, ops.dequantize_linear}), unless=_too_many_axes)
 QNN.restrict(ops.tile, ops.pad, ranks=ranks(1))
 QNN.rewrites(ops.gather)(forms.gather_in_three_axes)
 QNN.rewrites(*forms.ELEMENTWISE)(lambda node: forms.elementwise_in_fewer_axes(node) if node.output.rank > 4 else None)

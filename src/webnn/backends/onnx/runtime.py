@@ -30,8 +30,11 @@ _SETTINGS = {
     "session.qdq_matmulnbits_accuracy_level": "1",
     "session.x64quantprecision": "1",
 }
-# On x86 this one leaves int8 nodes that contradict themselves.
-_FAULTY_OPTIMIZERS = ("QDQPropagationTransformer",)
+_FAULTY_OPTIMIZERS = (
+    "QDQPropagationTransformer",  # On x86 it leaves int8 nodes that contradict themselves.
+    "Pad_Fusion",  # It puts back padding that a table took out.
+    "DivMulFusion",  # It turns 1 / a * b into b / a, for integers too.
+)
 _FATAL_ONLY = 4
 
 
