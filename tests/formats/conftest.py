@@ -12,6 +12,11 @@ def xla():
 
 
 @pytest.fixture
+def moving_xla():
+    return webnn.create_context("xla")
+
+
+@pytest.fixture
 def coreml(monkeypatch):
     mil.pretend_macos(monkeypatch)
     return webnn.create_context("coreml")

@@ -34,11 +34,12 @@ def test_stablehlo_wraps_once_where_it_is_needed(case, tmp_path):
         assert "stablehlo.maximum" not in text and "stablehlo.minimum" not in text
 
 
-@pytest.mark.parametrize("case", [case for case in INDEX_CASES if not adds_updates(case)], ids=str)
+@each_index_case
 def test_javascript_never_wraps(case, tmp_path):
     text = exported_text(case, tmp_path / "model.js")
-    assert "builder.add(" not in text
-    assert ("builder.equal(" in text) == (case.source != "builder" and not case.constant)
+    assert text.count("builder.add(") == adds_updates(case)
+    assert "builder.lesser(" not in text
+    assert ("export const checks = [];" in text) == (case.source == "builder" or case.constant)
 
 
 @pytest.mark.full
@@ -68,7 +69,7 @@ def check_file(context, case):
 
 
 @on("node", "chromium")
-@pytest.mark.parametrize("case", [case for case in INDEX_CASES if not adds_updates(case)], ids=str)
+@each_index_case
 def test_a_module_keeps_each_rule(context, case):
     check_file(context, case)
 

@@ -47,9 +47,14 @@ def casts():
 
 
 def functions():
-    x, tiny = fed(floats(40) * 4), fed(floats(9) * 1e-6)
+    x = fed(floats(40) * 4)
     exponents = fed(np.float32([[2], [3], [0.5], [-1]]))
-    return [ops.atan(x), ops.expm1(tiny), ops.log1p(tiny), ops.round_even(fed(ODD_FLOATS)), ops.pow(x, exponents)]
+    return [ops.atan(x), ops.round_even(fed(ODD_FLOATS)), ops.pow(x, exponents)]
+
+
+def near_zero():
+    tiny = fed(floats(9) * 1e-6)
+    return [ops.expm1(tiny), ops.log1p(tiny)]
 
 
 def truth():
@@ -134,17 +139,40 @@ def branches_and_loops():
     return [*itertools.chain(*chosen), *(ops.loop(*limit, [ops.abs(x)], body=growing)[0] for limit in limits)]
 
 
+def reductions_of_known_values():
+    x = fed(floats(3))
+    with Builder.active().region() as body:
+        body.input("iteration", TensorType(int64, ()))
+        step = body.finish([Constant.of(True, boolean), x + ops.reduce_min(body.input("state", x.type))])
+    spread = ops.expand(Constant(floats(3)), [4000, 3])
+    return [
+        *ops.loop(Constant.of(2, int64), None, [Constant(floats(3))], body=step),
+        x + ops.reduce_max(spread, axes=[0]),
+    ]
+
+
 def sorting_and_combining():
     x, indices = fed(floats(3, 6)), fed(np.int32([[2], [0], [2]]))
     combined = [ops.scatter_nd(x, indices, -x * x, reduction=kind) for kind in ("add", "mul", "max", "min")]
-    return [*ops.top_k(x, 4), *ops.top_k(x, 2, axis=0, largest=False), *combined, ops.remainder(x * 9, x.like(-2))]
+    ordered = ops.top_k(fed(np.int32([3, 9, 3, 9])), 3)
+    return [*ops.top_k(x, 4), *ops.top_k(x, 2, axis=0, largest=False), *combined, *ordered]
+
+
+def float_remainders():
+    x = fed(floats(3, 6))
+    return [ops.remainder(x * 9, x.like(-2)), ops.remainder(x.like(5), x)]
+
+
+def order_of_nan():
+    x = fed(np.float32([np.inf, 1, np.nan, -np.inf, np.inf, 1, np.nan, -np.inf]))
+    return [*ops.top_k(x, 8), *ops.top_k(x, 8, largest=False)]
 
 
 def bits_and_wide_types():
     n, counts, x = fed(ODD_INTEGERS[:, None]), fed(np.int32([0, 3, 31, 32, -1])), fed(ODD_FLOATS)
     shifted = [ops.shift_left(n, counts), ops.shift_right(n, counts), n & counts, ~n, ops.bit_cast(x, int32)]
     wide = [ops.cast(x, dtype) for dtype in (int64, DataType.uint64, DataType.uint32, DataType.bfloat16)]
-    ordered = [*ops.top_k(x, 15), *ops.top_k(x, 15, largest=False), ops.arg_max(x, 0), ops.arg_min(x, 0)]
+    ordered = [ops.arg_max(x, 0), ops.arg_min(x, 0)]
     return [*shifted, *wide, *ordered, ops.exp(fed(np.float64([1e-9]))), ops.reduce_max(fed(floats(0, 2)), axes=[0])]
 
 
@@ -156,7 +184,11 @@ def check(context, make):
     for name, wanted in evaluate(graph, FEEDS).items():
         assert results[name].dtype == wanted.dtype
         if wanted.dtype.kind == "f":
-            spread = 0 if make is functions else 2e-6 * min(np.abs(wanted[np.isfinite(wanted)]).max(initial=0), 100)
+            spread = (
+                0
+                if make in (functions, near_zero)
+                else 2e-6 * min(np.abs(wanted[np.isfinite(wanted)]).max(initial=0), 100)
+            )
             np.testing.assert_allclose(results[name], wanted, rtol=2e-6, atol=spread, strict=True, err_msg=name)
         else:
             assert results[name].shape == wanted.shape and results[name].tobytes() == wanted.tobytes(), name
@@ -166,18 +198,30 @@ def check(context, make):
 @pytest.mark.parametrize(
     "make",
     [
-        integer_arithmetic, casts, functions, truth, positions, windows, movement, quantised, ties_of_a_quantisation,
-        recurrence, attention,
+        integer_arithmetic, casts, functions, truth, positions, windows, movement, quantised,
+        recurrence, attention, sorting_and_combining, reductions_of_known_values,
     ],
 )  # fmt: skip
 def test_every_format_matches_the_reference(context, make):
     check(context, make)
 
 
+@on("xla", "iree", "coreml", "node", "gpu")
+@pytest.mark.parametrize("make", [near_zero, ties_of_a_quantisation])
+def test_the_last_bits(context, make):
+    """Chromium's own logarithm and quantisation are too coarse for these."""
+    check(context, make)
+
+
 @on("xla", "iree", "coreml", "gpu")
-@pytest.mark.parametrize("make", [integer_powers, branches_and_loops, sorting_and_combining])
+@pytest.mark.parametrize("make", [integer_powers, branches_and_loops, float_remainders])
 def test_what_webnn_lacks(context, make):
     check(context, make)
+
+
+@on("xla", "iree", "node", "chromium", "gpu")
+def test_nan_sorts_as_the_largest(context):
+    check(context, order_of_nan)
 
 
 @on("xla", "gpu")
@@ -190,8 +234,7 @@ def test_what_only_xla_has(context):
     [
         (branches_and_loops, "if_else: javascript has no if_else"),
         (branches_and_loops, "when it stops depends on data"),
-        (sorting_and_combining, "top_k: javascript has no top_k"),
-        (sorting_and_combining, "scatter_nd has no reduction"),
+        (float_remainders, "remainder: javascript has no remainder"),
     ],
 )
 def test_javascript_says_what_it_cannot_express(node, make, reason):

@@ -7,6 +7,7 @@ import functools
 import json
 import math
 import platform
+from unittest import mock
 
 import numpy as np
 
@@ -51,11 +52,13 @@ def run_package(path, feeds, sizes):
 class Interpreter:
     def __init__(self, path):
         from coremltools.converters.mil.frontend.milproto.load import load
+        from coremltools.converters.mil.mil.ops.defs.iOS15.reduction import ReductionAxes
 
         self.types = import_coremltools().converters.mil.mil.types
         saved = import_coremltools().models.MLModel(str(path), skip_model_load=True)
         self.spec, self.metadata = saved.get_spec(), dict(saved.user_defined_metadata)
-        self.main = load(self.spec, self.spec.specificationVersion, saved.weights_dir).functions["main"]
+        with mock.patch.object(ReductionAxes, "value_inference", side_effect=NotImplementedError):  # It can fail.
+            self.main = load(self.spec, self.spec.specificationVersion, saved.weights_dir).functions["main"]
         for variable in (*self.main.inputs.values(), *self.main.outputs):
             forbid(self.type_name(variable) not in AT_BOUNDARY, f"{variable} has a type that no model takes or gives")
             forbid(variable.rank == 0, f"{variable} is a scalar")

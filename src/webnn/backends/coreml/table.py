@@ -345,5 +345,5 @@ def lower_loop(out: MilWriter, node: Node) -> Variable:
         return [out.op("add", x=iteration, y=1), *out.inline(node["body"], [iteration, *carried])]
 
     initial = (Constant.of(0, int32), node["condition"] or Constant.of(True, boolean), *node["initial"])
-    state = tuple(out[value] for value in initial)
+    state = tuple(out.op("identity", x=value) for value in initial)
     return out.op("while_loop", _cond=goes_on, _body=_own(out, advance), loop_vars=state)[2:]

@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import re
+import tempfile
 import threading
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -73,7 +74,8 @@ def write_package(
     inputs = [value for value in graph.inputs if graph.uses[value]]
     if not inputs:
         raise NotSupportedError("a Core ML model needs an input, and these results follow from constants alone")
-    with _BUILDING, contextlib.redirect_stderr(io.StringIO()):  # The converter draws progress bars there.
+    # The converter draws progress bars on stderr, and would keep its own copy of the package until Python exits.
+    with _BUILDING, contextlib.redirect_stderr(io.StringIO()), tempfile.TemporaryDirectory() as scratch:
         writer = MilWriter(table)
         names = {value.name: writer.unique(value.name) for value in inputs}
         package = Package(names, {name: writer.unique(name) for name in graph.outputs}, writer.origins)
@@ -84,10 +86,11 @@ def write_package(
             compute_precision=ct.precision.FLOAT32,
             pass_pipeline=ct.PassPipeline.EMPTY,
             skip_model_load=True,
+            package_dir=str(Path(scratch, "converted.mlpackage")),
         )
-    names_in_package = {"webnn.inputs": json.dumps(package.inputs), "webnn.outputs": json.dumps(package.outputs)}
-    model.user_defined_metadata.update({**(metadata or {}), **names_in_package})
-    model.save(str(path))
+        renamed = {"webnn.inputs": json.dumps(package.inputs), "webnn.outputs": json.dumps(package.outputs)}
+        model.user_defined_metadata.update({**(metadata or {}), **renamed})
+        model.save(str(path))
     return package
 
 
@@ -141,10 +144,11 @@ class MilWriter:
             arguments["name"] = self.unique(f"{label or kind}_{len(self._names)}")
         given = {key: self[item] if isinstance(item, Value) else item for key, item in arguments.items()}
         result = getattr(self._mil.Builder, kind)(**given)
-        if self._node:
-            self.origins.update(
-                (x.name, self._node) for x in (result if isinstance(result, list | tuple) else [result])
-            )
+        for variable in result if isinstance(result, list | tuple) else [result]:
+            if kind != "const":  # The builder would compute on with every value that it knows, and fails on some.
+                variable._sym_val = None
+            if self._node:
+                self.origins[variable.name] = self._node
         return result
 
     def constant(self, array: Array, packed: bool = False) -> Variable:

@@ -72,13 +72,13 @@ class JavaScriptWriter:
         self._write_nodes(graph)
         results: dict[str, str] = {}
         for name, value in graph.outputs.items():
-            # Each output must be the result of a call, and of its own.
+            # Each output must be the result of a call, and of its own. Browsers reshape more types than they copy.
             is_own = (
                 isinstance(value, Output)
                 and value.node.operator.name in STANDARD
                 and self[value] not in results.values()
             )
-            results[name] = self[value] if is_own else f"builder.identity({self[value]})"
+            results[name] = self[value] if is_own else f"builder.reshape({self[value]}, {self._argument(value.shape)})"
         self._write(f"return {record(results, self._indent)};")
 
     @property
@@ -103,8 +103,8 @@ class JavaScriptWriter:
             match node.operator:
                 case ops.require:
                     shown = ", ".join(map(size, node["shown"]))
-                    parts = json.dumps(node["message"].format(*["\0"] * len(node["shown"])).split("\0"))
-                    self._write(f"requireZero({size(node['zero'])}, {parts}, [{shown}]);")
+                    parts = ", ".join(map(string, node["message"].format(*["\0"] * len(node["shown"])).split("\0")))
+                    self._write(f"requireZero({size(node['zero'])}, [{parts}], [{shown}]);")
                 case ops.iota:
                     self._define(node.outputs, f"counting(builder, {size(node['size'])})")
                 case ops.dimensions:

@@ -26,7 +26,6 @@ _SUMMED = INTEGERS | {float32, float64}
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 
 STABLEHLO.rewrites(ops.pow)(arithmetic_forms.power_from_products)
-STABLEHLO.rewrites(ops.arg_max, ops.arg_min)(arithmetic_forms.position_from_extreme)
 STABLEHLO.rewrites(ops.pad)(movement_forms.pad_from_concat)
 STABLEHLO.rewrites(ops.gather_elements, ops.scatter_elements)(movement_forms.elements_from_coordinates)
 STABLEHLO.rewrites(ops.scatter_nd)(movement_forms.indices_in_rows)
@@ -301,14 +300,38 @@ def lower_convolution(out: StableHloWriter, node: Node) -> Tensor:
     return out.op("add", result, out.broadcast(node["bias"], shape, [len(shape) - 1 if node["channels_last"] else 1]))
 
 
+def _is_below(out: StableHloWriter, low: Tensor, high: Tensor, nan_is_highest: bool = True) -> Tensor:
+    number, nan = (low, high) if nan_is_highest else (high, low)
+    by_nan = out.op("and", out.compare("EQ", number, number), out.compare("NE", nan, nan))
+    return out.op("or", out.compare("LT", low, high), by_nan)
+
+
+@STABLEHLO.lowers(ops.arg_max, ops.arg_min)
+def lower_position(out: StableHloWriter, node: Node) -> Tensor:
+    input, axis, dtype, is_max = node["input"], node["axis"], node.output.dtype, node.operator is ops.arg_max
+
+    def beats(a: Tensor, b: Tensor) -> Tensor:
+        return _is_below(out, b, a) if is_max else _is_below(out, a, b, nan_is_highest=False)
+
+    def better(a: Tensor, a_place: Tensor, b: Tensor, b_place: Tensor) -> list[Tensor]:
+        wins_tie = out.op("and", out.op("not", beats(b, a)), out.compare("LT", a_place, b_place))
+        wins = out.op("or", beats(a, b), wins_tie)
+        return [out.op("select", wins, a, b), out.op("select", wins, a_place, b_place)]
+
+    places = out.op("iota", dtype=dtype, shape=input.shape, iota_dimension=axis)
+    operands = input, places, _neutral(out, "max" if is_max else "min", input.dtype), _neutral(out, "min", dtype)
+    types = [TensorType(x.dtype, ops.reduced_shape(input.shape, [axis], False)) for x in (input, places)]
+    region = Region([TensorType(type.dtype, ()) for type in types] * 2, better)
+    _, found = out.op_with_results("reduce", operands, types, [region], dimensions=[axis])
+    return out.op("reshape", found, shape=node.output.shape)
+
+
 @STABLEHLO.lowers(ops.top_k)
 def lower_top_k(out: StableHloWriter, node: Node) -> list[Tensor]:
     input, axis, shape = node["input"], node["axis"], node.outputs[0].shape
 
     def precedes(first: Tensor, second: Tensor, *positions: Tensor) -> list[Tensor]:
-        low, high = (second, first) if node["largest"] else (first, second)
-        only_high_is_nan = out.op("and", out.compare("EQ", low, low), out.compare("NE", high, high))
-        return [out.op("or", out.compare("LT", low, high), only_high_is_nan)]
+        return [_is_below(out, second, first) if node["largest"] else _is_below(out, first, second)]
 
     operands = [input, out.op("iota", dtype=int64, shape=input.shape, iota_dimension=axis)]
     comparator = Region([TensorType(x.dtype, ()) for x in operands for _ in range(2)], precedes)

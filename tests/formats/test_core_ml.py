@@ -1,0 +1,126 @@
+import json
+import platform
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support import mil
+from support.samples import floats, levels
+
+import webnn
+from webnn.backends.coreml.writer import import_coremltools
+
+
+@pytest.fixture
+def builder():
+    return webnn.MLGraphBuilder(webnn.create_context("reference"))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.mlpackage"
+
+
+@pytest.mark.parametrize("version", ["", "14.6"])
+def test_the_back_end_needs_a_recent_macos(monkeypatch, version):
+    monkeypatch.setattr(platform, "mac_ver", lambda: (version, ("", "", ""), ""))
+    with pytest.raises(webnn.NotSupportedError, match="needs macOS 15"):
+        webnn.create_context("coreml")
+
+
+def test_export_lists_what_core_ml_lacks(builder, path):
+    x = builder.input("x", [2, 1, 2, 1, 2, "n"])
+    graph = builder.build({"y": builder.exp(x, label="deep")})
+    with pytest.raises(webnn.NotSupportedError, match="to pin n"):
+        webnn.export(graph, path)
+    with pytest.raises(webnn.NotSupportedError, match=r"exp \[deep\]: Core ML takes at most 5 axes"):
+        webnn.export(graph, path, dimensions={"n": 2})
+
+
+@pytest.mark.full
+def test_names_become_identifiers_and_nothing_is_printed(builder, path, capfd):
+    a, b = builder.input("in.0", []), builder.input("in_0", [2])
+    graph = builder.build({"state": builder.add(a, b, label="1 + 1"), "in_0": builder.sub(a, b)})
+    for _ in range(2):
+        webnn.export(graph, path)
+    assert capfd.readouterr() == ("", "")
+    package = mil.Interpreter(path)
+    assert package.spec.specificationVersion == import_coremltools().target.iOS18
+    assert list(json.loads(package.metadata["webnn.inputs"]).values()) == [
+        x.name for x in package.spec.description.input
+    ]
+    results = mil.run_package(path, {"in.0": np.float32(1), "in_0": np.float32([2, 3])}, {})
+    assert {name: result.tolist() for name, result in results.items()} == {"state": [3, 4], "in_0": [-1, -2]}
+
+
+@pytest.mark.full
+def test_four_bit_weights_stay_packed(builder, path):
+    table = builder.constant(levels("int4", 256, 256))
+    weights = builder.dequantize_linear(
+        table, builder.constant(floats(256, 1)), builder.constant(levels("int4", 256, 1))
+    )
+    webnn.export(builder.build({"y": builder.matmul(builder.input("x", [1, 256]), weights)}), path)
+    assert 256 * 256 // 2 < next(path.rglob("weight.bin")).stat().st_size < 256 * 256 * 0.6
+
+
+@pytest.mark.full
+def test_export_warns_of_wide_arithmetic(builder, path):
+    x = builder.input("x", [2], "int64")
+    with pytest.warns(UserWarning, match=r"in 32 bits.*\n  mul \[square\]") as caught:
+        webnn.export(builder.build({"y": builder.mul(x, x, label="square")}), path)
+    assert caught.pop(UserWarning).filename == __file__
+
+
+@pytest.mark.full
+def test_export_refuses_a_wide_constant(builder, path):
+    graph = builder.build({"y": builder.add(builder.input("x", [1], "int64"), builder.constant(np.int64([2**40])))})
+    with pytest.raises(webnn.NotSupportedError, match=str(2**40)):
+        webnn.export(graph, path)
+
+
+@pytest.mark.full
+def test_wide_arithmetic_runs_on_the_cpu(coreml):
+    builder = webnn.MLGraphBuilder(coreml)
+    x = builder.input("x", ["n"], "int64")
+    with pytest.warns(webnn.FallbackWarning, match="cut its int64"):
+        graph = builder.build({"y": builder.mul(x, x)})
+    assert coreml.compute(graph, {"x": [2**20]})["y"].tolist() == [2**40]
+
+
+@pytest.mark.full
+def test_what_core_ml_keeps_from_the_device_is_reported(coreml, monkeypatch):
+    models = import_coremltools().models
+    cpu = object.__new__(models.compute_device.MLCPUComputeDevice)
+
+    def plan(package, units):
+        assert units.name == "CPU_AND_NE"
+        main = SimpleNamespace(block=SimpleNamespace(operations=package.operations))
+        return SimpleNamespace(
+            model_structure=SimpleNamespace(program=SimpleNamespace(functions={"main": main})),
+            get_compute_device_usage_for_mlprogram_operation=lambda operation: SimpleNamespace(
+                preferred_compute_device=cpu if operation.op_type == "erf" else None
+            ),
+        )
+
+    monkeypatch.setattr(mil.Interpreter, "get_compiled_model_path", lambda self: self, raising=False)
+    monkeypatch.setattr(models.compute_plan.MLComputePlan, "load_from_path", plan)
+    builder = webnn.MLGraphBuilder(webnn.create_context("coreml", device="npu"))
+    with pytest.warns(webnn.FallbackWarning, match="prefers its own CPU"):
+        graph = builder.build({"y": builder.erf(builder.exp(builder.input("x", [2])), label="odd")})
+    assert [placement.node for placement in graph.explain().moved] == ["erf [odd]"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("index", "problem"), [(-1, "negative"), (4, "out of range")])
+def test_the_interpreter_rejects_an_unguarded_index(path, index, problem):
+    ct = import_coremltools()
+    mb, types = ct.converters.mil.Builder, ct.converters.mil.mil.types
+
+    @mb.program([mb.TensorSpec((4,)), mb.TensorSpec((1,), types.int32)], opset_version=ct.target.iOS18)
+    def program(x, i):
+        return mb.gather(x=x, indices=i)
+
+    options = {"pass_pipeline": ct.PassPipeline.EMPTY, "skip_model_load": True}
+    ct.convert(program, minimum_deployment_target=ct.target.iOS18, **options).save(str(path))
+    with pytest.raises(mil.Forbidden, match=problem):
+        mil.Interpreter(path).predict({"x": floats(4), "i": np.int32([index])})
