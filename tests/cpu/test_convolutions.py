@@ -56,6 +56,26 @@ def test_zeros_after_a_relu_are_skipped(instruction_set):
     assert_agrees(graph, uses="SparseProduct", instruction_set=instruction_set)
 
 
+@every_instruction_set
+@pytest.mark.parametrize("first", [{"padding": (0, 0)}, {"padding": (2, 1), "stride": 2}])
+@pytest.mark.parametrize("second", [{}, {"stride": 2, "dilation": 2, "padding": (5, 4)}])
+def test_a_product_streams_into_a_depthwise_convolution(instruction_set, first, second):
+    def block(x):
+        taps = 3 if "stride" in first else 1
+        return convolved(ops.relu(convolved(x, 40, 20, taps, taps, **first)), 40, 1, 3, 3, groups=40, **second)
+
+    sizes = [{"n": 1, "h": 1, "w": 2}, {"n": 3, "h": 45, "w": 37}, {"n": 0, "h": 3, "w": 3}]
+    assert_agrees(graph_of(block, x=["n", 20, "h", "w"]), *sizes, uses="Streamed", instruction_set=instruction_set)
+
+
+def test_a_product_that_is_needed_again_is_stored():
+    def block(x):
+        expanded = convolved(x, 32, 20, 1, 1, padding=(0, 0))
+        return expanded + convolved(expanded, 32, 1, 3, 3, groups=32)
+
+    assert_agrees(graph_of(block, x=[1, 20, 9, 40]), uses="Depthwise")
+
+
 def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
     def network(x):
         x = ops.relu(convolved(x, 32, 3, 3, 3, stride=2))

@@ -16,6 +16,7 @@ from webnn.backends.cpu.templates.blocked import fill_last_block
 from webnn.backends.cpu.templates.convolution import merge_groups
 from webnn.backends.cpu.templates.narrow import bfloat16_rules, integer_rules
 from webnn.backends.cpu.templates.product import chain_prefetches
+from webnn.backends.cpu.templates.streaming import stream_into_depthwise
 from webnn.backends.cpu.widening import WIDENING, narrowed
 from webnn.ir import Graph, Signature, rewrite
 from webnn.passes.decomposition import decomposing
@@ -34,5 +35,6 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     if any(node.operator in pending for node in graph.walk()):
         graph = passes.decompose(graph, keep=templates.takes)
     lower(graph, plan)
+    stream_into_depthwise(plan)
     chain_prefetches(plan)
     return replace(assemble(plan, Signature.of(graph)), growth=growth)

@@ -99,6 +99,7 @@ class KernelEmitter(Emitter):
         super().__init__(module, name, 4)
         self._arguments = self.pointer(self.parameters[0], int64)
         self._positions = {parameter: position for position, parameter in enumerate(parameters, 1)}
+        self._in_scratch: dict[Buffer, Pointer] = {}
         self.size_names: list[str] = []
         """The named dimensions that the code reads."""
         self.scratch = self.pointer(self.parameters[3], uint8) + SCRATCH_HEADER_BYTES
@@ -116,7 +117,16 @@ class KernelEmitter(Emitter):
         at = self._arguments + position
         return self.pure(f"load i64, {at}", int64, 1, at)
 
+    def has_prepared_nothing(self) -> Reg:
+        return self.pointer(self.parameters[3], int64)[0].eq(NOTHING_PREPARED)
+
+    def keep_in_scratch(self, buffer: Buffer, first_byte: Index) -> None:
+        """For a buffer that no step reserves, and of which each thread has its own."""
+        self._in_scratch[buffer] = (self.scratch + first_byte).of(buffer.dtype)
+
     def buffer(self, buffer: Buffer) -> Pointer:
+        if buffer in self._in_scratch:
+            return self._in_scratch[buffer]
         return self.pointer(self._argument(self._positions[buffer]), buffer.dtype)
 
     def word(self, word: Word) -> Reg:

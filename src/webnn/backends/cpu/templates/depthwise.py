@@ -37,6 +37,12 @@ class Depthwise(Kernel):
     strip: int
     lanes: int
     epilogue: Epilogue
+    ring: int = 0
+    """If not 0, the input's buffer holds only this many lines of an image, each at its number modulo that."""
+
+    @property
+    def reach_down(self) -> int:
+        return _reach(1, 1, self.window[0], self.dilations[0])
 
     @property
     def pieces(self) -> Dim:
@@ -95,7 +101,8 @@ class Depthwise(Kernel):
             is_inside = k.index(k.size(position, bound)).to(uint64) < k.index(k.size(size)).to(uint64)
             return k.select_pointer(is_inside, pointer, k.buffer(self.zeros))
 
-        row = k.buffer(self.input.buffer) + k.size(self.input.at([sample, *outer, x, 0]), bound)
+        line = [0, dims.maximum(outer[0], 0) % self.ring] if self.ring else [sample, *outer]
+        row = k.buffer(self.input.buffer) + k.size(self.input.at([*line, x, 0]), bound)
         for position, size in zip(outer, self.input.shape[1:]):
             row = unless_outside(position, size, row)
         (before, after), step = self.padding[-1], k.size(self.input.strides[-2])

@@ -33,6 +33,11 @@ def flatten(index: Sequence[Dim], shape: Shape) -> Dim:
     return dims.total(position * stride for position, stride in zip(index, dims.strides(shape), strict=True))
 
 
+def typical_extent(size: Dim) -> int:
+    """Of a spatial axis, where the model's input is an image of an everyday size."""
+    return dims.evaluate(size, dict.fromkeys(dims.names_in([size]), 320))
+
+
 def known_array(value: Value) -> Array | None:
     """The data of a constant, seen through the widening and movement that folding leaves on large ones."""
     if isinstance(value, Constant):

@@ -19,7 +19,7 @@ from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.templates.formats import Format
 from webnn.backends.cpu.templates.product import panel_vectors
-from webnn.backends.cpu.templates.site import COLUMN, Epilogue, Site, known_array
+from webnn.backends.cpu.templates.site import COLUMN, Epilogue, Site, known_array, typical_extent
 from webnn.backends.cpu.templates.tile import Tile, even_split
 from webnn.ir import Array, Dim, Node, Shape, dims
 from webnn.ir.types import float32, int64
@@ -28,7 +28,6 @@ _POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook
 _SAMPLE, _Y, _X = "sample#", "y#", "x#"
 _LEAST_CHANNELS = 16
 _MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
-_TYPICAL_IMAGE_SIDE = 320
 _SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
 
 
@@ -40,7 +39,7 @@ def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
         return None
     samples, *image, _ = node.output.shape
     samples = dims.evaluate(samples, dict.fromkeys(dims.names_in([samples]), 1))
-    extents = [dims.evaluate(extent, dict.fromkeys(dims.names_in(image), _TYPICAL_IMAGE_SIDE)) for extent in image]
+    extents = list(map(typical_extent, image))
     lanes = plan.target.lanes(float32)
 
     def cycles(size: int | None) -> float:

@@ -34,7 +34,7 @@ def lower(site: Site) -> None:
     per_batch = counts, offsets, optional(node["sinks"], scores[1:2])
     # Heads side by side, since the next node nearly always joins them.
     output = site.destination(order=(0, 2, 1, 3))
-    options = {name: node[name] for name in ("scale", "causal", "window", "softcap")}
+    options = {name: node[name] for name in ("scale", "causal", "window", "softcap", "replacing")}
     problem = Problem(query, key, value, output, *per_batch, **options, lanes=plan.target.lanes(float32))
 
     queries = query.shape[2]

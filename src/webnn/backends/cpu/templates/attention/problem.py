@@ -30,6 +30,7 @@ class Problem:
     causal: bool
     window: int | None
     softcap: float | None
+    replacing: float | None
     lanes: int
 
     @property
@@ -89,7 +90,10 @@ class Problem:
         scale = self.scale
         if self.softcap is not None:
             product, scale = maths.tanh(product * (scale / self.softcap)), self.softcap
-        return product * scale if mask is None else k.fma(product, scale, mask)
+        if mask is None:
+            return product * scale
+        score = k.fma(product, scale, mask)
+        return score if self.replacing is None else k.select(mask <= self.replacing, mask, score)
 
     def start(self, k: KernelEmitter, head: Index) -> tuple[Reg, Reg]:
         """The peak score, and the total weight relative to it, before any key."""
