@@ -136,7 +136,9 @@ class _Place(Evaluator):
             return []
         lanes = self.schedule.lanes[loop.name]
         wide = lanes * self.schedule.unrolling(loop)
-        return [wide] if loop.extent % wide == 0 else [wide, lanes]
+        rest = loop.extent % wide
+        # One step with a constant mask beats a loop that makes its masks, if it computes no more vectors.
+        return [wide] if rest == 0 else [wide, wide if isinstance(rest, int) and rest > wide - lanes else lanes]
 
     def _is_light(self, loop: Loop) -> bool:
         innermost = [node for node in self.schedule.reductions if loop is node.loops[-1]]

@@ -81,8 +81,8 @@ class CumulativeSum(Kernel):
         outer, first = item // strips, item % strips * STRIP
         width = inner if dims.high(self.source.inner) <= STRIP else k.min(inner - first, STRIP)
         totals = k.scratch.of(computed_as(dtype))
-        for column in k.loop(0, width, lanes):
-            totals.store(k.constant(0, totals.dtype, lanes), column)
+        for start in k.loop(0, width, lanes):
+            totals.store(k.constant(0, totals.dtype, lanes), start)
         for step in k.loop(length):
             row = first + k.index(length - 1 - step if self.reversed else step) * inner
             for column, mask in k.vector_loop(width, lanes):
