@@ -17,6 +17,7 @@ class Settings:
     threads: int
     instruction_set: str | None = None
     precision: str = "model"
+    cache_in_place: bool = False
     cache: str | None = None
 
 
@@ -73,9 +74,8 @@ def load_webnn(path: Path, settings: Settings) -> Run:
         os.environ["WEBNN_CACHE"] = settings.cache
     import webnn
 
-    context = webnn.create_context(
-        threads=settings.threads, instruction_set=settings.instruction_set, precision=settings.precision
-    )
+    options = {name: value for name, value in vars(settings).items() if name != "cache"}
+    context = webnn.create_context(**options)
     return webnn.load(path, context=context).run
 
 

@@ -149,6 +149,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5, help="turns for each engine; 0 only compares results")
     parser.add_argument("--instruction-set", help="avx2 holds webnn and OpenVINO to it; ONNX Runtime cannot be held")
     parser.add_argument("--precision", choices=["model", "bfloat16"], default="model", help="for webnn and OpenVINO")
+    parser.add_argument("--cache-in-place", action="store_true", help="lets webnn grow key/value caches in place")
     parser.add_argument("--start", action="store_true", help="time a new process's first result, cold and warm")
     parser.add_argument("--memory", action="store_true", help="show a new process's peak memory, cold and warm")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
@@ -166,7 +167,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    settings = Settings(arguments.threads, arguments.instruction_set, arguments.precision)
+    settings = Settings(arguments.threads, arguments.instruction_set, arguments.precision, arguments.cache_in_place)
     table: dict[str, dict[str, Result]] = {}
     for name in arguments.names:
         workload = WORKLOADS[name]

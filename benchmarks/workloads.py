@@ -95,6 +95,22 @@ def generate(
     return job
 
 
+def go_on(context: int, steps: int, rng: Generator) -> Job:
+    """Takes one token a step with SmolLM2, from a key/value cache that is already long."""
+    tokens = rng.integers(100, 40000, (1, steps))
+    filled = {name: noise(rng, 1, 3, context, 64) for name in empty_cache(30, 3, 1)}
+
+    def job(run: Run) -> Iterable[np.ndarray]:
+        cache, presents = filled, presents_of(filled)
+        for step in range(steps):
+            mask = np.ones((1, context + step + 1), np.int64)
+            outputs = run({"input_ids": tokens[:, step : step + 1], "attention_mask": mask, **cache})
+            cache = cache_from(outputs, presents)
+        return [outputs["logits"][:, -1]]
+
+    return job
+
+
 def decode(source: int, steps: int, rng: Generator, *, layers: int, heads: int, masked: bool) -> Job:
     """Steps a merged decoder, whose first step takes the branch that also projects the encoder's output."""
     tokens = rng.integers(100, 30000, (1, steps))
@@ -209,4 +225,9 @@ TFLITE = {
     "selfie-segmentation": on_noise("tflite-selfie-segmentation", "input_1", (1, 256, 256, 3)),
 }
 
-SETS = {"race": RACE, "untuned": UNTUNED, "zoo": ZOO, "tflite": TFLITE}
+LONG = {
+    "smollm-2048": Workload("smollm", partial(go_on, 2048, 32)),
+    "smollm-int4-2048": Workload("smollm-int4", partial(go_on, 2048, 32), "smollm"),
+}
+
+SETS = {"race": RACE, "untuned": UNTUNED, "long": LONG, "zoo": ZOO, "tflite": TFLITE}

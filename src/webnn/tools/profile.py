@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from webnn.api.graph import Compiled
@@ -86,11 +85,11 @@ def profile(model: Compiled, feeds: Mapping[str, Any], runs: int = 15) -> Profil
     def known(count: Dim) -> int:
         return size if isinstance(size := dims.substitute(count, sizes), int) else 0
 
-    rate = cache(lambda arithmetic: ceilings.multiply_adds_a_second(*machine, arithmetic))
     working_set = sum(step.weight_bytes for step in {step for step, _, _ in trace})
     bandwidth = ceilings.bytes_a_second(*machine, min(working_set, _LARGEST_WORKING_SET))
     launches = []
     for step, start, end in trace:
-        floor = max(known(step.arithmetic[1]) / rate(step.arithmetic[0]), step.weight_bytes / bandwidth)
+        rate = ceilings.multiply_adds_a_second(*machine, step.arithmetic[0])
+        floor = max(known(step.arithmetic[1]) / rate, step.weight_bytes / bandwidth)
         launches.append(Launch(step.kernel, step.labels, start, end - start, floor))
     return Profile(tuple(launches))

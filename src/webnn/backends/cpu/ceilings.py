@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from webnn.backends.cpu.assembler import assemble
 from webnn.backends.cpu.buffers import Buffer
@@ -74,6 +75,7 @@ def _shortest_seconds(target: Target, threads: int, words: int, make: Callable[[
     return min(end - start for start, end in zip(moments, moments[1:]))
 
 
+@cache
 def multiply_adds_a_second(target: Target, threads: int, arithmetic: str) -> float:
     """`arithmetic` is one that a kernel reports: "float32", "bfloat16" or "int8"."""
     integers = Bytes() if multiplies_bytes(target) else Shorts()
@@ -82,6 +84,7 @@ def multiply_adds_a_second(target: Target, threads: int, arithmetic: str) -> flo
     return _Multiply.items * _STEPS * _CHAINS * target.lanes(int32) * format.depth / seconds
 
 
+@cache
 def bytes_a_second(target: Target, threads: int, working_set: int) -> float:
     """For reading `working_set` bytes over and over."""
     items = max(working_set // (4 * _STREAMS * _PIECE), threads)
