@@ -5,6 +5,8 @@ On the cpu back end, that compiles and times the model. The device of another ba
 """
 
 import argparse
+import math
+import timeit
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +21,8 @@ from webnn.importers import NeedsInputs, read_model
 from webnn.importers.model import ENTROPY
 from webnn.ir import Constant, Graph, Signature, dims, format_graph
 from webnn.passes import optimize
+
+_MOST_RUNS, _SECONDS_OF_RUNS = 15, 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +82,8 @@ def _timed_page(arguments: argparse.Namespace) -> str:
     assert isinstance(executable, CpuExecutable)
     try:
         with progress("Profiling"):
-            times = profile(model, feeds)
+            first_run = timeit.timeit(lambda: model.run(feeds), number=1)
+            times = profile(model, feeds, runs=min(_MOST_RUNS, math.ceil(_SECONDS_OF_RUNS / first_run)))
     except (TypeError, OperationError) as error:
         note(f"The page has no times, because the model fails on these inputs (see --input and --shape): {error}")
         times, sizes, facts = None, {}, {"Not timed": str(error)}

@@ -161,7 +161,7 @@ function describeModel() {
 function describeKernel(kernel, row) {
   const timing = kernel.launches
     ? [`${asTime(kernel.seconds)} in ${kernel.launches === 1 ? "one launch" : `${kernel.launches} launches`}, ${percent(kernel.seconds / totalSeconds)} of the run.`,
-      kernel.floor && ` At this machine's limit it would take ${asTime(kernel.floor)}.`]
+      kernel.floor && kernel.floor < kernel.seconds && ` At this machine's limit it would take ${asTime(kernel.floor)}.`]
     : [totalSeconds && "It did not run on these inputs."];
   const others = kernel.nodes.filter((other) => other !== row);
   return section(`Kernel ${kernel.name}`, [line(timing), others.length && aside("Fused with:"), others.map((other) => line(link(other)))]);

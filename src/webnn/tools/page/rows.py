@@ -67,30 +67,42 @@ class Row:
 
 
 def lay_out(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Row]:
-    """Keeps `groups` whole and in order as far as it can. Any other row comes just before the first that needs it."""
+    """Keeps each of `groups` together as far as it can."""
     inside = dict(_subjects(graph, ()))
-    results = defaultdict[Subject | None, list[Subject]](list)
-    for name, value in graph.outputs.items():
-        results[_maker(value)].append(Result(name, value))
-    numbers: dict[Subject, int] = {}
-    pending: list[Subject] = []
-    for group in groups:
-        pending += [*(maker for node in group for maker in _makers(node) if maker not in group), *group]
-    pending += [*(subject for subject in inside if isinstance(subject, Node)), *inside, *results[None]]
-    pending.reverse()
-    while pending:
-        subject = pending[-1]
-        if needed := [maker for maker in _makers(subject) if maker not in numbers]:
-            pending += reversed(needed)
-        elif pending.pop() not in numbers:
-            numbers[subject] = len(numbers)
-            pending += reversed(results[subject])
+    results = [Result(name, value) for name, value in graph.outputs.items()]
+    numbers = _numbered([*inside, *results], groups)
     rows = [
         Row(subject, inside.get(subject, ()), {v: numbers[maker] for _, v in _reads(subject) if (maker := _maker(v))})
         for subject in numbers
     ]
     _assign_lanes(rows)
     return rows
+
+
+def _numbered(subjects: Sequence[Subject], groups: Sequence[Sequence[Node]]) -> dict[Subject, int]:
+    """Depth first and the longest chain first, so that a row comes just before it is needed, and lanes stay few."""
+    depths: dict[Subject, int] = {}
+    results = defaultdict[Subject, list[Subject]](list)
+    for subject in subjects:
+        depths[subject] = 1 + max((depths[maker] for maker in _makers(subject)), default=0)
+        for maker in _makers(subject) if isinstance(subject, Result) else ():
+            results[maker].append(subject)
+    unopened: dict[Subject, Sequence[Node]] = {node: group for group in reversed(groups) for node in group}
+    numbers: dict[Subject, int] = {}
+    pending = sorted(subjects, key=depths.__getitem__)
+    while pending:
+        subject = pending[-1]
+        if group := unopened.pop(subject, None):
+            for node in group:
+                unopened.pop(node, None)
+            outside = [maker for node in group for maker in _makers(node) if maker not in group]
+            pending += [*sorted(group, key=lambda node: -depths[node]), *sorted(outside, key=depths.__getitem__)]
+        elif needed := [maker for maker in _makers(subject) if maker not in numbers]:
+            pending += sorted(needed, key=depths.__getitem__)
+        elif pending.pop() not in numbers:
+            numbers[subject] = len(numbers)
+            pending += reversed(results[subject])
+    return numbers
 
 
 def _assign_lanes(rows: Sequence[Row]) -> None:
