@@ -32,3 +32,20 @@ def test_the_race_compares_engines(tmp_path):
     rows = [line.split("|") for line in table.splitlines()[2:4]]
     assert [row[1].strip() for row in rows] == ["silero-vad", "ocr-orient"]
     assert all(float(row[2]) < 1e-4 for row in rows)
+
+
+@pytest.mark.full
+def test_ray_embeds_each_text_as_one_process_does(tmp_path, monkeypatch):
+    import pyarrow.parquet
+
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    import similar_sentences as local
+
+    texts = [f"{sentence} That is item {number}." for number in range(8) for sentence in local.SENTENCES]
+    (tmp_path / "texts.txt").write_text("\n".join(texts))
+    output_of("examples/embed_with_ray.py", "--texts", tmp_path / "texts.txt", "--output", tmp_path / "embedded")
+    table = pyarrow.parquet.read_table(tmp_path / "embedded").to_pydict()
+    assert sorted(table["text"]) == sorted(texts)
+    tokenizer = local.Tokenizer.from_file(local.hf_hub_download(local.REPOSITORY, "tokenizer.json")).compile()
+    model = local.webnn.load(f"hf://{local.REPOSITORY}/onnx/model.onnx")
+    assert abs(local.embed(model, tokenizer, table["text"]) - table["embedding"]).max() < 1e-5
