@@ -321,6 +321,16 @@ for regular in False, True:
     case(f"TFLite_Detection_PostProcess {regular}", inputs, None, bytes(flexbuffers.Dumps(options)), outputs)
 
 
+spectrum = np.fft.rfft2(x, (4, 2)).reshape(8, 2)
+for kind, function in {"REAL": np.real, "IMAG": np.imag, "COMPLEX_ABS": np.abs}.items():
+    first, second = Tensor(np.complex64), Tensor(np.complex64)
+    chain = [Op("RFFT2D", [fed(x), [4, 2]], [first]), Op("RESHAPE", [first, [8, 2]], [second])]
+    CASES[f"{kind} of a spectrum"] = Case([Subgraph([*chain, Op(kind, [second], [Tensor()])])], [function(spectrum)])
+first = Tensor(np.complex64)
+chain = [Op("RFFT2D", [fed(x[:, :1]), [1, 2048]], [first]), Op("COMPLEX_ABS", [first], [Tensor()])]
+CASES["RFFT2D of a long row"] = Case([Subgraph(chain)], [np.abs(np.fft.rfft(x[:, :1], 2048))])
+
+
 def branch(kind):
     operand = Tensor(shape=x.shape)
     return Subgraph([Op(kind, [operand], [Tensor(shape=x.shape)])], [operand])

@@ -121,13 +121,28 @@ def test_unsupported_operators_are_listed_at_once():
     source = fed(x)
     call = Op("IF", [fed([True]), source], [Tensor()], ("If", {"ThenSubgraphIndex": 1, "ElseSubgraphIndex": 1}))
     main = Subgraph([*(Op(kind, [source], [Tensor()]) for kind in ["SVDF", "FlexErf", "SVDF"]), call])
-    with pytest.raises(webnn.NotSupportedError, match=r"FlexErf \(custom\), RFFT2D, SVDF \(2 times\)"):
-        read_model(write(main, Subgraph([Op("RFFT2D", [source], [Tensor()])])))
+    with pytest.raises(webnn.NotSupportedError, match=r"FlexErf \(custom\), LSH_PROJECTION, SVDF \(2 times\)"):
+        read_model(write(main, Subgraph([Op("LSH_PROJECTION", [source], [Tensor()])])))
+
+
+def test_arithmetic_on_complex_numbers_is_refused():
+    spectrum, doubled = Tensor(np.complex64), Tensor(np.complex64)
+    chain = [Op("RFFT2D", [fed(x), [2, 4]], [spectrum]), Op("ADD", [spectrum, spectrum], [doubled])]
+    with pytest.raises(webnn.NotSupportedError, match="not as inputs or outputs"):
+        read_model(write(Subgraph(chain)))
+    with pytest.raises(webnn.NotSupportedError, match=r"ADD .*complex numbers"):
+        read_model(write(Subgraph([*chain, Op("REAL", [doubled], [Tensor()])])))
 
 
 def test_a_subgraph_that_calls_itself_is_refused():
     with pytest.raises(webnn.NotSupportedError, match="call themselves"):
         read_model(write(Subgraph([Op("IF", [fed([True])], [Tensor()], ("If", {}))])))
+
+
+@pytest.mark.parametrize("index", [-1, 1])
+def test_a_call_to_a_missing_subgraph_is_an_error(index):
+    with pytest.raises(webnn.OperationError, match=f"entry {index} of Subgraphs, of which there are 1"):
+        read_model(write(Subgraph([Op("IF", [fed([True])], [Tensor()], ("If", {"ThenSubgraphIndex": index}))])))
 
 
 def test_calls_that_multiply_are_refused_without_following_them():

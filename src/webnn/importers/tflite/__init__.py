@@ -15,6 +15,7 @@ from webnn.importers.model import ImportedModel
 from webnn.importers.tflite import operators
 from webnn.importers.tflite.file import File, Operation, Subgraph
 from webnn.importers.tflite.node import CONVERTERS, Operand, TfliteNode, quantized
+from webnn.importers.tflite.operators.spectra import TAKE_COMPLEX
 from webnn.importers.tflite.tensors import Tensor
 from webnn.ir import Builder, Constant, Dim, TensorType, Value, checkpoint, dims
 from webnn.ir.mapping import map_file
@@ -33,6 +34,8 @@ def read(source: Path | bytes, sizes: Mapping[str, int] | None = None) -> Import
         entry = file.entry_point()
         _check_supported(file, entry.subgraph)
         main = file.subgraph(entry.subgraph)
+        if any(main.tensor(index).is_complex for index in (*main.inputs, *main.outputs)):
+            raise NotSupportedError("complex numbers are supported only inside a model, not as inputs or outputs")
         names = _distinct(entry.input_names.get(index) or main.tensor(index).name or "input" for index in main.inputs)
         types = {name: _input_type(name, main.tensor(index), sizes or {}) for name, index in zip(names, main.inputs)}
         known = [f"{name}.{axis}" for name, i in zip(names, main.inputs) for axis in _free_axes(main.tensor(i))]
@@ -131,6 +134,7 @@ class _Translator:
             results = [called.tensor(index) for index in operation.outputs]
             label = (results[0].name if results else "") or f"{operation.kind} {position}"
             try:
+                _check_complex(operation, called)
                 with Builder.active().labelled(label):
                     operands = [
                         None if index < 0 else self._operand(called, index, values) for index in operation.inputs
@@ -157,6 +161,12 @@ class _Translator:
         value = values.get(index) or self.constants[subgraph, index]
         is_level = value.dtype.bits < 32 or index not in values  # Wide integers are quantised only as biases.
         return Operand(value, tensor.quantization if is_level else None)
+
+
+def _check_complex(operation: Operation, subgraph: Subgraph) -> None:
+    tensors = (subgraph.tensor(index) for index in (*operation.inputs, *operation.outputs) if index >= 0)
+    if operation.kind not in TAKE_COMPLEX and any(tensor.is_complex for tensor in tensors):
+        raise NotSupportedError("complex numbers are not supported here")
 
 
 def _initial_value(tensor: Tensor) -> Value:

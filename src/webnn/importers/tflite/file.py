@@ -26,7 +26,8 @@ def _tables(owner: Any, field: str) -> list[Any]:
 
 
 def _table(owner: Any, field: str, index: int) -> Any:
-    if not 0 <= index < (count := getattr(owner, f"{field}Length")()):
+    count = getattr(owner, f"{field}Length")()
+    if not 0 <= index < count:
         raise ValueError(f"it refers to entry {index} of {field}, of which there are {count}")
     return getattr(owner, field)(index)
 

@@ -14,7 +14,7 @@ from flatbuffers.number_types import Int32Flags
 from webnn.errors import NotSupportedError
 from webnn.ir import Array, DataType, dims
 from webnn.ir.operator import MAX_RANK
-from webnn.ir.types import NIBBLES, boolean
+from webnn.ir.types import NIBBLES, boolean, uint64
 
 TYPE_NAMES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()} | {20: "uint4"}
 
@@ -63,13 +63,17 @@ class Tensor:
 
     @property
     def dtype(self) -> DataType:
-        return data_type(self.table.Type())
+        return uint64 if self.is_complex else data_type(self.table.Type())
+
+    @property
+    def is_complex(self) -> bool:
+        return bool(self.table.Type() == tflite.TensorType.COMPLEX64)
 
     @property
     def shape(self) -> list[int]:
         """The shape when the model was converted. -1 never occurs in it."""
         shape: list[int] = vector(self.table, "Shape").tolist()
-        if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(shape) > dims.MAX_SIZE:
+        if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > dims.MAX_SIZE:
             raise ValueError(f'the tensor "{self.name}" has the impossible shape {shape[:MAX_RANK]}')
         return shape
 

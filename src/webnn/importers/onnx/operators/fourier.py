@@ -1,51 +1,13 @@
-"""Fourier transforms, as matrix products, and the mel filter bank."""
-
-import math
+"""Fourier transforms and the mel filter bank."""
 
 from webnn import ops
 from webnn.importers import static
+from webnn.importers.fourier import transform
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.shaping import gathered, iota_along, move_axis, unsqueezed, widened
-from webnn.ir import DataType, Dim, Value, dims
+from webnn.importers.shaping import gathered, move_axis, unsqueezed, widened
+from webnn.ir import Dim, Value, dims
 from webnn.ir.types import float32, float64
-
-_LONGEST_DIRECT = 1024
-"""A longer transform is split into two shorter ones, if its length has factors."""
-
-
-def _roots(rows: Dim, columns: Dim, length: Dim, sign: int, dtype: DataType) -> tuple[Value, Value]:
-    """The real and imaginary parts of exp(sign * 2 pi i * row * column / length)."""
-    turns = ops.remainder(iota_along(0, [rows, columns]) * ops.iota(columns), static.as_scalar(length))
-    angles = ops.cast(turns, float64) * (sign * 2 * math.pi) / ops.size_as(length, float64)
-    return ops.cast(ops.cos(angles), dtype), ops.cast(ops.sin(angles), dtype)
-
-
-def _transform(real: Value, imaginary: Value | None, length: Dim, bins: Dim, sign: int) -> tuple[Value, Value]:
-    """The first `bins` terms of the transform of `length` points along the last axis."""
-    *batch, _ = real.shape
-    factor = _middle_factor(length) if isinstance(length, int) and length > _LONGEST_DIRECT else 1
-    if factor == 1:
-        cosines, sines = _roots(length, bins, length, sign, real.dtype)
-        if imaginary is None:
-            return real @ cosines, real @ sines
-        return real @ cosines - imaginary @ sines, real @ sines + imaginary @ cosines
-
-    def turned(part: Value) -> Value:
-        return move_axis(part, part.rank - 1, part.rank - 2)
-
-    # Cooley and Tukey: transform the columns of a table of the points, rotate, and transform its rows.
-    other, table = length // factor, [*batch, factor, length // factor]
-    imaginary = imaginary and turned(ops.reshape(imaginary, table))
-    a, b = _transform(turned(ops.reshape(real, table)), imaginary, factor, factor, sign)
-    cosines, sines = _roots(other, factor, length, sign, real.dtype)
-    parts = _transform(turned(a * cosines - b * sines), turned(a * sines + b * cosines), other, other, sign)
-    a, b = (ops.slice_axis(ops.reshape(turned(part), [*batch, length]), len(batch), 0, bins) for part in parts)
-    return a, b
-
-
-def _middle_factor(length: int) -> int:
-    return next(factor for factor in range(math.isqrt(length), 0, -1) if length % factor == 0)
 
 
 def _fitted(points: Value, length: Dim) -> Value:
@@ -70,7 +32,7 @@ def _fourier(node: OnnxNode, signal: Value, axis: int, length: Dim, inverse: boo
         real, *imaginary = (_fitted(x, half) * (ops.cast(mirrored, x.dtype) + 1) for x in (real, *imaginary))
     count = half if one_sided and not inverse else length
     imaginary_part = _fitted(imaginary[0], length) if imaginary else None
-    results = [*_transform(_fitted(real, length), imaginary_part, length, count, 1 if inverse else -1)]
+    results = [*transform(_fitted(real, length), imaginary_part, length, count, 1 if inverse else -1)]
     if inverse:
         results = [part / ops.size_as(length, part.dtype) for part in results[: 1 if one_sided else 2]]
     joined = ops.concat([ops.reshape(part, [*batch, count, 1]) for part in results], signal.rank - 1)

@@ -8,11 +8,12 @@ from webnn.importers.tflite.operators import (
     products,
     recurrent,
     reductions,
+    spectra,
     windows,
 )
 from webnn.importers.tflite.operators.control import called_subgraphs
 
 __all__ = [
     "called_subgraphs", "detection", "elementwise", "indexing", "movement", "products", "recurrent", "reductions",
-    "windows",
+    "spectra", "windows",
 ]  # fmt: skip

@@ -48,7 +48,8 @@ def _product(
     weight_zero = zero_points.reshape(()) if zero_points.size == 1 else weights.quantization.zero_point.ravel()
     sums = in_integers(x.value, levels, Constant(x.quantization.zero_point.reshape(())), Constant(weight_zero))
     unit = result.scale.item()
-    factors = Constant(x.quantization.scale * weights.quantization.scale.ravel() / result.scale)
+    with np.errstate(over="raise", invalid="raise"):
+        factors = Constant(x.quantization.scale * weights.quantization.scale.ravel() / result.scale)
     steps = activated(ops.cast(sums + bias.value if bias else sums, float32) * factors, activation, unit)
     return quantized(steps, Quantization(np.ones(1, np.float32), result.zero_point))
 
