@@ -69,7 +69,7 @@ def race(folder: Path, workload: Workload, engines: list[str], settings: Setting
         for _ in range(rounds):
             for engine, contender in contenders.items():
                 turns[engine].append(statistics.median(contender.take_turn(TURN_SECONDS)))
-    for engine, contender in contenders.items():
+    for engine in contenders:
         results[engine].ms = 1000 * statistics.median(turns[engine]) if rounds else None
     if baseline := contenders.get(engines[0]):
         for engine, contender in contenders.items():
