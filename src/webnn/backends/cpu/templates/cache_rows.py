@@ -14,7 +14,7 @@ from webnn.ops.axiswise import with_size
 from webnn.ops.indexing import IndexRule
 
 
-@operator(past=ANY, new=ANY, starts=ANY)
+@operator(past=ANY, new=ANY, starts=ANY, effect=True)
 def extend_in_place(check: Checker, past: Value, new: Value, starts: Value, *, length: Dim) -> TensorType:
     """`extend_cache`, but it overwrites `past`, an input that has room for `length` rows and no other reader."""
     return TensorType(past.dtype, with_size(new.shape, 2, length))

@@ -26,6 +26,9 @@ _KEYS_A_BLOCK = 96
 _ROWS_A_THREAD = 42
 _MANY = 256
 
+_Place = tuple[Reg, Reg, Reg]
+"""A batch entry, a head and a first query."""
+
 
 @dataclass(frozen=True)
 class _Transpose(Routine):
@@ -106,22 +109,13 @@ class ManyQueries(Kernel):
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         problem = self.problem
         for item in k.loop(begin, end):
-            batch, head, first = self._place(k, item)
-            count = k.min(k.size(problem.queries) - first, self.width)
-            following = self._place(k, item + 1)
-            for row in k.loop(count):
-                prefetch_row(problem.output, element(k, problem.output, batch, head, first + row), to_write=True)
-                prefetch_row(
-                    problem.query, element(k, problem.query, *following) + row * k.size(problem.query.strides[2])
-                )
-            may_be_short = not dims.at_most(_MANY, problem.queries)
-            for is_short in k.branches(
-                may_be_short and (dims.at_most(problem.queries, problem.lanes) or count <= problem.lanes)
-            ):
-                _Block(self, k, batch, head, first, count, 1 if is_short else self.vectors).emit()
+            place, following = self._place(k, item), self._place(k, item + 1)
+            count = k.min(k.size(problem.queries) - place[2], self.width)
+            is_short = dims.at_most(problem.queries, problem.lanes) or count <= problem.lanes
+            for short in k.branches(not dims.at_most(_MANY, problem.queries) and is_short):
+                _Block(self, k, place, following, count, 1 if short else self.vectors).emit()
 
-    def _place(self, k: KernelEmitter, item: Reg) -> tuple[Reg, Reg, Reg]:
-        """The batch, the head and the first query."""
+    def _place(self, k: KernelEmitter, item: Reg) -> _Place:
         blocks, segments, heads = k.size(self.blocks), k.size(self.segments), self.problem.heads
         batch, within = item // (blocks * heads), item % (blocks * heads)
         segment = ((within // heads + 1) * segments - 1) // blocks
@@ -131,12 +125,18 @@ class ManyQueries(Kernel):
 
 
 class _Block:
+    """The code for one item.
+
+    Rows of one head lie far apart, where the processor's own prefetcher does not follow, and often in another core's
+    cache. So each stage fetches a little of what later ones need.
+    """
+
     def __init__(
-        self, kernel: ManyQueries, k: KernelEmitter, batch: Reg, head: Reg, first: Reg, count: Reg, vectors: int
+        self, kernel: ManyQueries, k: KernelEmitter, place: _Place, following: _Place, count: Reg, vectors: int
     ):
         self.problem, self.mask, self.height, self.k = kernel.problem, kernel.mask, kernel.height, k
         self.format = kernel.format
-        self.batch, self.head, self.first, self.count = batch, head, first, count
+        (self.batch, self.head, self.first), self.following, self.count = place, following, count
         self.lanes = self.problem.lanes
         self.width = vectors * self.lanes
         self.columns = range(0, self.width, self.lanes)
@@ -159,8 +159,11 @@ class _Block:
             [k.variable(start.spread(self.lanes)) for _ in self.columns] for start in problem.start(k, self.head)
         )
         begin, end = problem.visible(k, self.batch, self.first, self.first + self.count - 1)
-        for top in k.loop(begin, end, _KEYS_A_BLOCK):
-            keys = k.min(end - top, _KEYS_A_BLOCK)
+        tiles = (k.max(end - begin, 1) + self.height - 1) // self.height
+        blocks = (tiles - 1) // (_KEYS_A_BLOCK // self.height) + 1
+        stride = (tiles + blocks - 1) // blocks * self.height  # Alike, since each prefetches for the next.
+        for top in k.loop(begin, end, stride):
+            keys = k.min(end - top, stride)
             old_peaks = [peak.value for peak in peaks]
             self.compute_scores(top, keys, peaks)
             new_peaks = [peak.value for peak in peaks]
@@ -168,7 +171,7 @@ class _Block:
             for total, factor in zip(totals, fading):
                 total.value *= factor
             self.weigh(keys, new_peaks, totals)
-            self.add_values(top, keys, fading)
+            self.add_values(top, keys, fading, is_last=top + keys >= end)
 
         factors = [normalizer(total.value) for total in totals]
         for row in k.loop(0, problem.value_features * width, width):
@@ -187,8 +190,7 @@ class _Block:
             height = self.height if fills_a_tile else 1
             for wanted in k.loop(0, keys, height):
                 row = k.min(wanted, keys - height)  # The last tile overlaps the one before.
-                if fills_a_tile and self.format.depth == 1:  # Pairs lie side by side.
-                    self.prefetch(top + row)
+                self.prefetch_queries(top + wanted, height)
                 sums = Sums(k, self.format, [[k.constant(0, float32, self.lanes)] * len(self.columns)] * height)
                 for feature in k.loop(problem.features):
                     words = self.row_of(problem.key, top + row) + feature
@@ -212,10 +214,15 @@ class _Block:
                 (self.scores + step * self.width).store(reduce(weights_in_pairs, shares), at)
                 total.value += reduce(Reg.__add__, shares)
 
-    def prefetch(self, key: Reg) -> None:
-        for view, ahead in (self.problem.key, 2 * self.height), (self.problem.value, 0):
-            for number in range(ahead, ahead + self.height):
-                prefetch_row(view, self.row_of(view, key) + number * self.k.size(view.strides[2]))
+    def prefetch_queries(self, first: Reg, rows: int) -> None:
+        """Some of the next item's queries, and of the places of this one's results."""
+        k, problem = self.k, self.problem
+        for row in k.loop(first, k.min(first + rows, self.count)):
+            batch, head, query = self.following
+            prefetch_row(problem.query, element(k, problem.query, batch, head, query + row))
+            prefetch_row(
+                problem.output, element(k, problem.output, self.batch, self.head, self.first + row), to_write=True
+            )
 
     def score(self, product: Reg, top: Reg, number: int, at: int) -> Reg:
         """Of the key `top + number`, for the queries in the vector `at`."""
@@ -235,8 +242,19 @@ class _Block:
             score = k.select(queries <= last.to(int32), score, -math.inf)
         return score
 
-    def add_values(self, top: Reg, keys: Reg, fading: list[Reg]) -> None:
+    def add_values(self, top: Reg, keys: Reg, fading: list[Reg], is_last: Reg) -> None:
         k, features, depth = self.k, self.problem.value_features, self.format.depth
+        batch, head, _ = self.following
+        upcoming = [
+            (
+                k.select_pointer(
+                    is_last, element(k, view, batch, head // self.problem.group), self.row_of(view, top + keys)
+                ),
+                view,
+            )
+            for view in (self.problem.key, self.problem.value)
+            if depth == 1  # Pairs lie side by side.
+        ]
         for row in k.loop(0, features, self.height):
             results = self.results + row * self.width
             initial = [
@@ -254,5 +272,7 @@ class _Block:
                 words = (
                     self.row_of(self.problem.value, top // depth) + row + key * k.size(self.problem.value.strides[2])
                 )
+                for rows, view in upcoming:
+                    (rows + row).prefetch(key * k.size(view.strides[2]))
                 sums.add([words + offset for offset in offsets], self.scores + key * self.width)
             sums.store(results, self.width)

@@ -102,7 +102,6 @@ class Problem:
 
 
 def prefetch_row(view: View, row: Pointer, to_write: bool = False) -> None:
-    """Rows of one head lie far apart, which the processor's own prefetcher does not follow."""
     for feature in range(0, min(dims.evaluate(view.shape[3], {}), 128), CACHE_LINE // 4):
         row.prefetch(feature, to_write=to_write)
 
