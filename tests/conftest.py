@@ -14,9 +14,14 @@ OPT_IN = {
 def pytest_addoption(parser):
     for name, meaning in OPT_IN.items():
         parser.addoption(f"--{name}", action="store_true", help=f"also run tests marked {name}: {meaning}")
+    parser.addoption("--emulate", metavar="TARGET", help="run the CPU's code for neon, neon+dotprod or windows in QEMU")
 
 
 def pytest_configure(config):
+    if target := config.getoption("emulate"):
+        from support.emulation import stand_in_for_the_host
+
+        stand_in_for_the_host(target)
     for name, meaning in OPT_IN.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from webnn.backends.base import MAX_THREADS, Options
 from webnn.backends.cpu import cache
-from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutable
+from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutable, step_machine
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import host_target
-from webnn.concurrency import COMPILING
+from webnn.concurrency import COMPILING, together
 from webnn.errors import NotSupportedError
 from webnn.ir import Graph
 
@@ -26,10 +27,14 @@ class CpuBackend:
         self.options = options
 
     def compile(self, graph: Graph) -> CpuExecutable:
-        with COMPILING:
+        def compiled() -> Program:
             from webnn.backends.cpu.compiler import compile_program
 
-            return self.start(compile_program(graph, self.target, self.threads, self.options))
+            return compile_program(graph, self.target, self.threads, self.options)
+
+        with COMPILING:
+            program, _ = together(compiled, step_machine)
+            return self.start(program)
 
     def remember(self, key: object, executable: CpuExecutable | None, notes: Any) -> None:
         cache.store(self._key(key), (executable and executable.program, notes))
@@ -61,7 +66,7 @@ def _quotas(root: Path) -> list[float]:
         _, controllers, path = line.split(":", 2)
         files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
         for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
-            if (folder := mount / controllers / group).joinpath(files[0]).exists():
-                quota, period = " ".join((folder / file).read_text() for file in files).split()
-                quotas += [int(quota) / int(period)] if quota.isdigit() else []
+            with suppress(OSError, ValueError):  # Most groups lack these files, and "max" is no number.
+                quota, period = " ".join((mount / controllers / group / file).read_text() for file in files).split()
+                quotas += [int(quota) / int(period)] if int(quota) > 0 else []
     return quotas

@@ -61,8 +61,7 @@ def load(key: object) -> Any:
         if not stat.S_ISREG((status := path.lstat()).st_mode) or not is_private(status):
             _warn_once(f"not using {path}, because other users could have written it")
             return None
-        with path.open("rb", buffering=0) as file:
-            item = entry.read(file, path.name)
+        item = entry.read(path)
     except (OSError, ValueError, struct.error) as error:
         logger.debug("cannot use %s: %s", path, error)
         return None

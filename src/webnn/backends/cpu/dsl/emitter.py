@@ -6,7 +6,6 @@ that has its operands. So kernels spell index arithmetic where it reads best.
 
 from __future__ import annotations
 
-import hashlib
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+import xxhash
 
 from webnn.backends.cpu.dsl.values import Index, Number, Pointer, Reg, type_name, type_suffix
 from webnn.ir.types import DataType, bfloat16, boolean, float16, int64, uint8
@@ -192,7 +192,7 @@ class Emitter:
     def table(self, values: Sequence[float], dtype: DataType) -> Pointer:
         """Constants in the library itself, to read only."""
         elements = ", ".join(f"{type_name(dtype)} {_literal(value, dtype)}" for value in values)
-        name = f"@table{hashlib.sha256(elements.encode()).hexdigest()[:16]}"
+        name = f"@table{xxhash.xxh3_128_hexdigest(elements.encode())}"
         self.module.declarations[name] = f"{name} = internal constant [{len(values)} x {type_name(dtype)}] [{elements}]"
         return Pointer(self, name, dtype, 0)
 

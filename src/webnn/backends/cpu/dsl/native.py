@@ -21,15 +21,18 @@ def host_features() -> frozenset[str]:
     return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 
 
-@cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _is_native(target: Target) -> bool:
+    return bool(llvm.get_process_triple().startswith("x86_64") == target.is_x86)
 
 
 @cache
 def _machine(target: Target) -> Any:
-    _initialize()
+    if _is_native(target):  # Far cheaper than all of them.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     features = target.features if target.is_x86 else target.features | {"reserve-x18"}
     return llvm.Target.from_triple(f"{target.architecture}-unknown-linux-gnu").create_target_machine(
         cpu="x86-64" if target.is_x86 else "generic",
@@ -42,10 +45,9 @@ def _machine(target: Target) -> Any:
 
 def _attributes(target: Target) -> str:
     """Those of every function. Windows extends a stack only a page at a time, hence the probes."""
-    is_native = llvm.get_process_triple().startswith("x86_64") == target.is_x86
     settings = {
         "probe-stack": "inline-asm",
-        "tune-cpu": llvm.get_host_cpu_name() if is_native else "generic",
+        "tune-cpu": llvm.get_host_cpu_name() if _is_native(target) else "generic",
         "prefer-vector-width": 8 * target.vector_bytes,
         "min-legal-vector-width": 512,
         "frame-pointer": "none" if target.is_x86 else "non-leaf",  # Apple requires one.

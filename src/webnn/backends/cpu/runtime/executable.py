@@ -25,7 +25,7 @@ _SECONDS_TO_CALIBRATE = 0.02
 
 
 @cache
-def _runtime() -> Library:
+def step_machine() -> Library:
     target = host_target()
     if (image := disk.load(("machine", target))) is None:
         from webnn.backends.cpu.runtime.machine import compile_machine
@@ -36,7 +36,7 @@ def _runtime() -> Library:
 
 @cache
 def _pool(threads: int) -> Pool:
-    return Pool(threads, _runtime().address("work"))
+    return Pool(threads, step_machine().address("work"))
 
 
 class CpuExecutable:
@@ -47,7 +47,7 @@ class CpuExecutable:
         self._library = Library(program.image)
         self._registers = registers = program.registers.copy()
         with COMPILING:
-            self._entry = _runtime().address("dispatch")
+            self._entry = step_machine().address("dispatch")
             registers[Fixed.POOL] = _pool(threads).address
         registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
         for register, name in program.kernels.items():

@@ -25,7 +25,7 @@ class Workspace:
         self.registers[Fixed.JOB] = self._job.ctypes.data
         guarded = wants_guard_pages()
         self._objects: dict[int, Any] = {
-            Fixed.SERVICE: _Service(program, self.registers, guarded),
+            Fixed.SERVICE: Service(program, self.registers, guarded),
             Fixed.RESULTS: dict.fromkeys(program.signature.outputs),
             Fixed.DTYPE_NAME: "dtype",
             Fixed.EMPTY: _guarded_array if guarded else np.empty,
@@ -52,7 +52,7 @@ def _guarded_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array
     return guarded_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
-class _Service:
+class Service:
     """Deals with the instruction that the machine stopped at. What it raises ends the dispatch."""
 
     def __init__(self, program: Program, registers: Array, guarded: bool) -> None:

@@ -28,6 +28,7 @@ _POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook
 _SAMPLE, _Y, _X = "sample#", "y#", "x#"
 _LEAST_CHANNELS = 16
 _MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
+_THREADS = 2  # The tile size changes the rounding, so the real count must have no say in it.
 _SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
 
 
@@ -45,8 +46,8 @@ def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
     def cycles(size: int | None) -> float:
         points = (size + 2) ** 2 if size else 9
         patches = max(samples * math.prod(-(-extent // (size or 1)) for extent in extents), 1)
-        products = patches * points * channels * features / (2 * lanes * plan.threads) * (1 if size else direct_cost)
-        transforms = patches * points * (channels + features) * 4 / (lanes * plan.threads) if size else 0
+        products = patches * points * channels * features / (2 * lanes * _THREADS) * (1 if size else direct_cost)
+        transforms = patches * points * (channels + features) * 4 / (lanes * _THREADS) if size else 0
         return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
 
     return min([None, *_POINTS], key=cycles)

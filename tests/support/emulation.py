@@ -1,0 +1,268 @@
+"""Runs programs for other machines, step machine and all, under QEMU and without a Python for that machine.
+
+Each run is a static executable that holds the code, the registers and the arrays, with a stand-in for the few functions
+of CPython that the machine calls. It ends by writing its memory to standard output. In the stand-in, an object is a few
+words: a name points to its array, a data type is its item size, and an array is its data type, address, rank and shape.
+"""
+
+import functools
+import math
+import shutil
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from webnn.backends import Options
+from webnn.backends.cpu import target as targets
+from webnn.backends.cpu.backend import CpuBackend
+from webnn.backends.cpu.compiler import compile_program
+from webnn.backends.cpu.dsl import Emitter, Module
+from webnn.backends.cpu.dsl.native import compile_object
+from webnn.backends.cpu.linker import link
+from webnn.backends.cpu.runtime import cpython
+from webnn.backends.cpu.runtime.machine import compile_machine
+from webnn.backends.cpu.runtime.pool import LINE, Field, Job
+from webnn.backends.cpu.runtime.program import Fixed, Op, OutputAllocator
+from webnn.backends.cpu.runtime.workspace import Service
+from webnn.backends.cpu.target import foreign_target
+from webnn.ir import DataType
+from webnn.ir.types import int32, int64, uint8
+
+TARGETS = {
+    "neon": foreign_target("neon", "linux"),
+    "neon+dotprod": foreign_target("neon", "darwin", frozenset({"dotprod"})),
+    "windows": foreign_target("avx2", "win32"),
+}
+_PROCESSORS = {"neon": "cortex-a53", "neon+dotprod": "neoverse-n1", "windows": "max"}
+_MACHINE_NUMBERS = {"x86_64": 62, "aarch64": 183}
+
+_BASE, _PAGE, _HEAP_BYTES = 0x1000_0000, 1 << 16, 1 << 29
+_HEAP, _DISPATCH, _REGISTERS, _RESULT = range(4)  # The words at the start of the data.
+
+
+def command_for(name):
+    program = shutil.which(f"qemu-{TARGETS[name].architecture}-static")
+    return [program, "-cpu", _PROCESSORS[name]] if program else pytest.skip("needs qemu-user-static")
+
+
+class _StandIn:
+    """Each method emits the function of that name. Those of CPython that are absent here do nothing, and give 0."""
+
+    def __init__(self, module, name):
+        self.k = k = Emitter(module, name, 3)
+        self.state = k.pointer(k.exported_words("state", 1)[0], int64)
+        result = getattr(self, name, lambda *_: 0)(*k.parameters)
+        k.ret(result)
+        k.close()
+
+    def words(self, address):
+        return self.k.pointer(address, int64)
+
+    def allocate(self, count):
+        start = self.state[_HEAP]
+        self.state[_HEAP] = start + (count + 127) // 128 * 128
+        return start
+
+    def main(self, *_):
+        self.state[_RESULT] = self.k.call(self.state[_DISPATCH], self.state[_REGISTERS], 1)
+        return self.state[_HEAP] - self.state.address
+
+    def itself(self, item, *_):
+        return item
+
+    PyDict_Copy = PyLong_AsLongLong = PyLong_FromLongLong = itself
+
+    def PyDict_Size(self, *_):
+        return self.words(self.state[_REGISTERS])[Fixed.INPUT_COUNT]
+
+    def PyDict_GetItem(self, feeds, name, _):
+        return self.words(name)[0]
+
+    def PyDict_SetItem(self, results, name, array):
+        self.words(name)[0] = array
+        return 0
+
+    def PyObject_GetAttr(self, array, *_):
+        return self.words(array)[0]
+
+    def PyObject_GetBuffer(self, array, view, _):
+        array, view = self.words(array), self.words(view)
+        view[0], view[6] = array[1], (array + 3).address
+        view.of(int32)[9] = array[2].to(int32)
+        return 0
+
+    def PyTuple_New(self, count, *_):
+        """Laid out as an array, so that a shape can become one."""
+        items = self.allocate(8 * count + 24)
+        self.words(items)[2] = count
+        return items
+
+    def PyTuple_SetItem(self, items, position, item):
+        self.words(items)[position + 3] = item
+        return 0
+
+    def PyObject_CallObject(self, function, arguments, _):
+        return self.k.call(function, self.words(arguments)[3], self.words(arguments)[4])
+
+    def empty(self, shape, item_size, _):
+        array, count = self.words(shape), self.k.variable(item_size)
+        for axis in self.k.loop(array[2]):
+            count.value *= array[axis + 3]
+        array[1] = self.allocate(count.value)
+        return shape
+
+    def service(self, *_):
+        """Grows a buffer. Anything else is an error, which the host words."""
+        k, registers = self.k, self.words(self.state[_REGISTERS])
+        instruction = k.pointer(registers[Fixed.INSTRUCTIONS], int32) + registers[Fixed.POSITION]
+        with k.when(instruction[0].ne(Op.RESERVE)):
+            k.ret(0)
+        slot, count = registers + instruction[2].to(int64), registers[instruction[3].to(int64)]
+        block = k.pointer(self.allocate(count), uint8)
+        for at in k.loop(count):
+            block[at] = 0xFF  # NaNs, to expose reads before writes.
+        for at in k.loop(slot[1] * instruction[4].to(int64)):
+            block[at] = k.pointer(slot[0], uint8)[at]
+        slot[0], slot[1] = block.address, count
+        return 1
+
+
+@functools.cache
+def _system(target):
+    module = Module(target)
+    for name in (*cpython.FUNCTIONS, "main", "empty", "service"):
+        _StandIn(module, name)
+    return link(compile_object(module.source(), target)), compile_machine(target)
+
+
+def _start_up(target, main, data):
+    """Calls `main`, writes as many bytes from `data` as it returns, and exits."""
+    if target.is_x86:
+        call = b"\x48\x83\xec\x20\xb8" + struct.pack("<I", main) + b"\xff\xd0"  # sub rsp, 32; mov eax; call rax
+        write = b"\x48\x89\xc2\xbe" + struct.pack("<I", data) + b"\xbf\x01\0\0\0\x89\xf8\x0f\x05"  # rdx, esi, edi, eax
+        return call + write + b"\x31\xff\xb8\x3c\0\0\0\x0f\x05"
+
+    def move(register, value):  # movz, movk
+        return [0xD2800000 | (value & 0xFFFF) << 5 | register, 0xF2A00000 | value >> 16 << 5 | register]
+
+    call_x9, x0_to_x2, system_call = 0xD63F0120, 0xAA0003E2, 0xD4000001
+    words = [*move(9, main), call_x9, x0_to_x2, *move(0, 1), *move(1, data), *move(8, 64), system_call]
+    words += [*move(0, 0), *move(8, 93), system_call]
+    return struct.pack(f"<{len(words)}I", *words)
+
+
+class _Memory:
+    def __init__(self):
+        self.contents = bytearray(_PAGE)
+
+    @property
+    def end(self):
+        return _BASE + len(self.contents)
+
+    def add(self, data, alignment=128):
+        self.contents += bytes(-len(self.contents) % alignment)
+        start = self.end
+        self.contents += bytes(data)
+        return start
+
+    def words(self, *values):
+        return self.add(np.array(values, np.int64).data)
+
+    def put(self, address, data):
+        self.contents[address - _BASE : address - _BASE + len(data)] = data
+
+    def load(self, image):
+        start = self.add(image.code, _PAGE)
+        return {name: start + offset for name, offset in image.symbols.items()}
+
+    def executable(self, target, main, data):
+        """One segment, in which all may be read, written and run."""
+        self.put(_BASE + 128, _start_up(target, main, data))
+        size, machine = len(self.contents), _MACHINE_NUMBERS[target.architecture]
+        header = struct.pack("<7s9xHHIQQ12xHHH6x", b"\x7fELF\2\1\1", 2, machine, 1, _BASE + 128, 64, 64, 56, 1)
+        self.put(_BASE, header + struct.pack("<IIQQQQQQ", 1, 7, 0, _BASE, _BASE, size, size + _HEAP_BYTES, _PAGE))
+        return self.contents
+
+
+class Emulated:
+    """Like `CpuExecutable`, for one of `TARGETS`. The pool has no workers, so the caller steals all their shares."""
+
+    def __init__(self, graph, name, options):
+        self._command, self.target, self.threads = command_for(name), TARGETS[name], options.threads or 2
+        self.program = compile_program(graph, self.target, self.threads, options)
+
+    def run(self, feeds):
+        program, memory, (stand_in, machine) = self.program, _Memory(), _system(self.target)
+        system = memory.load(stand_in)
+        table = np.array([system[name] for name in cpython.FUNCTIONS], np.int64).tobytes()
+        dispatch = memory.load(machine.filled(cpython.TABLE, table))["dispatch"]
+        registers = self._registers(memory, system)
+        arrays = {
+            name: memory.words(array.itemsize, memory.add(array.tobytes()), array.ndim, *array.shape)
+            for name, array in program.signature.bind(feeds)[0].items()
+        }
+        state = memory.add(bytes(32), _PAGE)
+        names = {name: memory.words(arrays.get(name, 0)) for name in (*arrays, *program.signature.outputs)}
+        for register, item in program.objects.items():
+            if isinstance(item, OutputAllocator):
+                registers[register] = system["empty"]
+            else:
+                registers[register] = item.itemsize if isinstance(item, DataType) else names[item]
+        registers_at = memory.words(*registers)
+        memory.put(state, struct.pack("<3q", memory.add(b""), dispatch, registers_at))
+        memory.put(system["state"], struct.pack("<q", state))
+        after = self._execute(memory.executable(self.target, system["main"], state))
+
+        def read(address, count, dtype=np.int64):
+            return np.frombuffer(after, dtype, count, address - state).copy()
+
+        if not (result := read(state, 4)[_RESULT]):
+            Service(program, read(registers_at, len(registers)), guarded=False)(feeds, {})
+        assert result == registers[Fixed.RESULTS], "the machine turned down inputs that fit the signature"
+        results = {}
+        for name, type in program.signature.outputs.items():
+            _, address, _, *shape = read(read(names[name], 1)[0], 3 + type.rank).tolist()
+            results[name] = read(address, math.prod(shape), type.dtype.numpy).reshape(shape)
+        return results
+
+    def _registers(self, memory, system):
+        program, registers = self.program, self.program.registers.copy()
+        kernels = memory.load(program.image)
+        for register, name in program.kernels.items():
+            registers[register] = kernels[name]
+        for offsets, block in (program.constant_offsets, program.constants), (program.table_offsets, program.tables):
+            registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + memory.add(block.data, _PAGE)
+        registers[Fixed.INSTRUCTIONS], registers[Fixed.THREADS] = memory.add(program.instructions.data), self.threads
+        registers[Fixed.POOL] = memory.words(self.threads, *[0] * (Field.SEATS + self.threads * LINE))
+        registers[Fixed.JOB] = memory.words(*[0] * (Job.ARGUMENTS + 1 + program.most_arguments))
+        registers[Fixed.SERVICE], registers[Fixed.EMPTY] = system["service"], system["empty"]
+        registers[Fixed.RESULTS], registers[Fixed.NONE] = 1, 2
+        registers[Fixed.TRACE] = trace = memory.words(0, 0, 0)  # One launch is timed, which tries the clock.
+        registers[Fixed.TRACE_END] = trace + 24
+        return registers
+
+    def _execute(self, executable):
+        with tempfile.TemporaryDirectory() as folder:
+            program, output = Path(folder, "program"), Path(folder, "output")
+            program.write_bytes(executable)
+            program.chmod(0o700)
+            with output.open("wb") as file:
+                subprocess.run([*self._command, program], stdout=file, cwd=folder, check=True)
+            return output.read_bytes()
+
+
+def stand_in_for_the_host(name):
+    """From now on the `cpu` back end compiles for this target, and tests take only one turn of the instruction sets."""
+    best = targets.available_instruction_sets()[:1]
+    targets.available_instruction_sets = lambda: best
+    CpuBackend.compile = lambda backend, graph: Emulated(graph, name, backend.options)
+    CpuBackend.remember = lambda *_: None
+
+
+def engine(name, graph, seed):
+    """For `fuzzing.report`."""
+    return Emulated(graph, name, Options(threads=1 + seed % 3)).run
