@@ -93,7 +93,9 @@ class Reg:
         """Division of counts: neither side is negative. A divisor of 0 acts as 1."""
         if isinstance(other, int):
             return self if other <= 1 else self._binary(self, other, "udiv")
-        return self._binary(self, self.k.max(other, 1), "udiv")
+        quotient = self._binary(self, self.k.max(other, 1), "udiv")
+        # Once LLVM sees a division in an address, it dares not hoist that, and works it out in the innermost loop.
+        return self.k.pure(f"freeze {quotient}", quotient.dtype, quotient.lanes, quotient)
 
     def __rfloordiv__(self, other: int) -> Reg:
         return self.k.alike(other, self)[0] // self
