@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.backends import arithmetic_forms, forms, movement_forms
+from webnn.backends import forms
 from webnn.backends.coreml.writer import HELD_IN, NARROW, WIDE, MilWriter, Variable, held_shape
 from webnn.backends.lowering import LoweringTable
 from webnn.ir import Constant, Node, Shape, Value, copy, ranks
@@ -34,24 +34,24 @@ COREML.rewrites(ops.expm1)(forms.expm1_from_exp)
 COREML.rewrites(ops.log1p)(forms.log1p_from_log)
 COREML.rewrites(ops.remainder)(forms.remainder_from_div)
 COREML.rewrites(ops.bit_cast)(forms.integer_bit_cast)
-COREML.rewrites(ops.cast)(arithmetic_forms.converted_constant)
-COREML.rewrites(ops.cast)(arithmetic_forms.truth_from_compare)
-COREML.rewrites(ops.pow)(arithmetic_forms.power_from_products)
-COREML.rewrites(ops.shift_right, ops.bitwise_and)(arithmetic_forms.bits_from_division)
-COREML.rewrites(ops.convolution_integer)(arithmetic_forms.integer_product_in_floats)
-COREML.rewrites(ops.matmul_n_bits)(arithmetic_forms.matmul_after_dequantize)
+COREML.rewrites(ops.cast)(forms.converted_constant)
+COREML.rewrites(ops.cast)(forms.truth_from_compare)
+COREML.rewrites(ops.pow)(forms.power_from_products)
+COREML.rewrites(ops.shift_right, ops.bitwise_and)(forms.bits_from_division)
+COREML.rewrites(ops.convolution_integer)(forms.integer_product_in_floats)
+COREML.rewrites(ops.matmul_n_bits)(forms.matmul_after_dequantize)
 # Core ML's own `round`, `reduce_argmax` and `reduce_argmin` promise nothing about ties.
-COREML.rewrites(ops.round_even)(arithmetic_forms.round_from_floor)
-COREML.rewrites(ops.arg_max, ops.arg_min)(arithmetic_forms.position_from_extreme)
-COREML.rewrites(ops.pad)(movement_forms.pad_from_concat)
-COREML.rewrites(ops.reshape)(movement_forms.shuffle_in_four_axes)
-COREML.rewrites(ops.gather_nd, ops.scatter_nd)(movement_forms.indices_in_rows)
-COREML.rewrites(ops.loop)(movement_forms.scan_into_buffers)
+COREML.rewrites(ops.round_even)(forms.round_from_floor)
+COREML.rewrites(ops.arg_max, ops.arg_min)(forms.position_from_extreme)
+COREML.rewrites(ops.pad)(forms.pad_from_concat)
+COREML.rewrites(ops.reshape)(forms.shuffle_in_four_axes)
+COREML.rewrites(ops.gather_nd, ops.scatter_nd)(forms.indices_in_rows)
+COREML.rewrites(ops.loop)(forms.scan_into_buffers)
 COREML.rewrites(ops.convolution, ops.transposed_convolution, ops.pool)(forms.channels_first)
-COREML.rewrites(ops.transposed_convolution)(movement_forms.spread_then_cut)
+COREML.rewrites(ops.transposed_convolution)(forms.spread_then_cut)
 COREML.rewrites(ops.pool)(forms.pool_after_pad)
 COREML.rewrites(ops.pool)(forms.sum_from_average)
-COREML.rewrites(ops.pool)(movement_forms.pool_from_slices)
+COREML.rewrites(ops.pool)(forms.pool_from_slices)
 
 _SAME_NAME = (
     ops.ceil, ops.floor, ops.sqrt, ops.exp, ops.sin, ops.cos, ops.tan, ops.atan, ops.tanh, ops.erf, ops.relu,
@@ -211,13 +211,13 @@ def lower_gather(out: MilWriter, node: Node) -> Variable:
     return out.op(kind, x=node["input"], indices=node["indices"], axis=node["axis"])
 
 
-@COREML.lowers(ops.gather_nd, types=_NUMBERS | NARROW, unless=movement_forms.unless_in_rows)
+@COREML.lowers(ops.gather_nd, types=_NUMBERS | NARROW, unless=forms.unless_in_rows)
 def lower_gather_nd(out: MilWriter, node: Node) -> Variable:
     return out.op("gather_nd", x=node["input"], indices=node["indices"])
 
 
 @COREML.lowers(ops.scatter_elements, types=_NUMBERS)
-@COREML.lowers(ops.scatter_nd, types=_NUMBERS, unless=movement_forms.unless_in_rows)
+@COREML.lowers(ops.scatter_nd, types=_NUMBERS, unless=forms.unless_in_rows)
 def lower_scatter(out: MilWriter, node: Node) -> Variable:
     mode = "update" if node["reduction"] == "none" else node["reduction"]
     arguments = {"data": node["input"], "indices": node["indices"], "updates": node["updates"], "mode": mode}
@@ -333,7 +333,7 @@ def lower_if_else(out: MilWriter, node: Node) -> Variable:
     return out.op("cond", pred=out.op("squeeze", x=node["condition"]), _true_fn=then, _false_fn=otherwise)
 
 
-@COREML.lowers(ops.loop, unless=movement_forms.unless_scans)
+@COREML.lowers(ops.loop, unless=forms.unless_scans)
 def lower_loop(out: MilWriter, node: Node) -> Variable:
     limit = node["trip_count"] and out[node["trip_count"]]
 

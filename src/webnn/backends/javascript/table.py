@@ -3,7 +3,7 @@
 from typing import Any
 
 from webnn import ops
-from webnn.backends import arithmetic_forms, forms, movement_forms
+from webnn.backends import forms
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.undefined import spell_out
 from webnn.ir import (
@@ -72,16 +72,16 @@ JAVASCRIPT.rewrites(ops.expm1)(forms.expm1_from_exp)
 JAVASCRIPT.rewrites(ops.log1p)(forms.log1p_from_log)
 JAVASCRIPT.rewrites(ops.remainder)(forms.remainder_from_div)
 JAVASCRIPT.rewrites(ops.bit_cast)(forms.integer_bit_cast)
-JAVASCRIPT.rewrites(ops.atan)(arithmetic_forms.atan_from_series)
-JAVASCRIPT.rewrites(ops.cast)(arithmetic_forms.converted_constant)
-JAVASCRIPT.rewrites(ops.cast)(arithmetic_forms.truth_from_compare)
-JAVASCRIPT.rewrites(ops.shift_right, ops.bitwise_and)(arithmetic_forms.bits_from_division)
-JAVASCRIPT.rewrites(ops.matmul_integer, ops.convolution_integer)(arithmetic_forms.integer_product_in_floats)
-JAVASCRIPT.rewrites(ops.top_k)(arithmetic_forms.top_k_from_searches)
-JAVASCRIPT.rewrites(ops.scatter_nd)(arithmetic_forms.scatter_from_reduction)
-JAVASCRIPT.rewrites(ops.matmul_n_bits)(arithmetic_forms.matmul_after_dequantize)
-JAVASCRIPT.rewrites(ops.convolution, ops.transposed_convolution, ops.pool)(movement_forms.window_in_two_dimensions)
-JAVASCRIPT.rewrites(ops.loop)(movement_forms.scan_into_buffers)
+JAVASCRIPT.rewrites(ops.atan)(forms.atan_from_series)
+JAVASCRIPT.rewrites(ops.cast)(forms.converted_constant)
+JAVASCRIPT.rewrites(ops.cast)(forms.truth_from_compare)
+JAVASCRIPT.rewrites(ops.shift_right, ops.bitwise_and)(forms.bits_from_division)
+JAVASCRIPT.rewrites(ops.matmul_integer, ops.convolution_integer)(forms.integer_product_in_floats)
+JAVASCRIPT.rewrites(ops.top_k)(forms.top_k_from_searches)
+JAVASCRIPT.rewrites(ops.scatter_nd)(forms.scatter_from_reduction)
+JAVASCRIPT.rewrites(ops.matmul_n_bits)(forms.matmul_after_dequantize)
+JAVASCRIPT.rewrites(ops.convolution, ops.transposed_convolution, ops.pool)(forms.window_in_two_dimensions)
+JAVASCRIPT.rewrites(ops.loop)(forms.scan_into_buffers)
 JAVASCRIPT.rewrites(ops.pool)(forms.pool_after_pad)
 JAVASCRIPT.rewrites(ops.pool)(forms.sum_from_average)
 
@@ -179,15 +179,15 @@ def lower_pool(out: Translation, node: Node) -> Value:
 
 
 def _loop_objection(node: Node) -> str | None:
-    if movement_forms.trip_count(node) is None:
+    if forms.trip_count(node) is None:
         return "WebNN has no control flow, and when it stops depends on data"
-    return movement_forms.unless_scans(node)
+    return forms.unless_scans(node)
 
 
 @JAVASCRIPT.lowers(ops.loop, unless=_loop_objection)
 def lower_loop(out: Translation, node: Node) -> Results:
     """The module will repeat the body's calls."""
-    arguments, count = out.arguments(node), movement_forms.trip_count(node)
+    arguments, count = out.arguments(node), forms.trip_count(node)
     assert count is not None
     body: Graph = arguments["body"]
     endless = Graph(body.inputs, body.nodes, body.outputs | {next(iter(body.outputs)): Constant.of(True, boolean)})
@@ -205,13 +205,13 @@ JAVASCRIPT.rewrites(ops.abs)(
     lambda node: ops.max(node["input"], -node["input"]) if node.output.dtype is int64 else None
 )
 JAVASCRIPT.restrict(ops.arg_max, ops.arg_min, types=_REALS | {int32})
-JAVASCRIPT.rewrites(ops.arg_max, ops.arg_min)(arithmetic_forms.position_from_extreme)
+JAVASCRIPT.rewrites(ops.arg_max, ops.arg_min)(forms.position_from_extreme)
 JAVASCRIPT.restrict(ops.gather, ops.gather_nd, unless=lambda node: not node.output.rank and "it gives a scalar")
 JAVASCRIPT.rewrites(ops.gather)(forms.gather_in_three_axes)
-JAVASCRIPT.rewrites(ops.gather_nd)(movement_forms.indices_in_rows)
+JAVASCRIPT.rewrites(ops.gather_nd)(forms.indices_in_rows)
 JAVASCRIPT.restrict(ops.clamp, ops.sign, types=_REALS)
-JAVASCRIPT.restrict(ops.reshape, unless=lambda node: movement_forms.ends_long_shuffle(node) and "it has too many axes")
-JAVASCRIPT.rewrites(ops.reshape)(movement_forms.shuffle_in_four_axes)
+JAVASCRIPT.restrict(ops.reshape, unless=lambda node: forms.ends_long_shuffle(node) and "it has too many axes")
+JAVASCRIPT.rewrites(ops.reshape)(forms.shuffle_in_four_axes)
 
 
 def _chromium_fault(node: Node) -> str | None:
@@ -232,9 +232,9 @@ JAVASCRIPT.restrict(
     ops.conv_transpose2d, ops.transposed_convolution, ops.average_pool2d, ops.l2_pool2d, ops.max_pool2d, ops.pool,
     ops.pad, unless=_chromium_fault,
 )  # fmt: skip
-JAVASCRIPT.rewrites(ops.transposed_convolution)(movement_forms.spread_then_cut)
-JAVASCRIPT.rewrites(ops.pool)(movement_forms.pool_from_slices)
-JAVASCRIPT.rewrites(ops.pad)(movement_forms.pad_from_concat)
+JAVASCRIPT.rewrites(ops.transposed_convolution)(forms.spread_then_cut)
+JAVASCRIPT.rewrites(ops.pool)(forms.pool_from_slices)
+JAVASCRIPT.rewrites(ops.pad)(forms.pad_from_concat)
 # It also overflows in the first of these, and builds the others only with constant indices.
 JAVASCRIPT.remove(ops.reduce_log_sum_exp, ops.gather_elements, ops.scatter_elements)
-JAVASCRIPT.rewrites(ops.gather_elements, ops.scatter_elements)(movement_forms.elements_from_coordinates)
+JAVASCRIPT.rewrites(ops.gather_elements, ops.scatter_elements)(forms.elements_from_coordinates)

@@ -10,7 +10,6 @@ import numpy as np
 
 from webnn import ops
 from webnn.backends import forms
-from webnn.backends.arithmetic_forms import truth_from_compare
 from webnn.backends.onnx.dialects import ONNXRUNTIME
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Array, Constant, Node, Value, copy, dims, ranks
@@ -121,7 +120,7 @@ def _cast_objection(node: Node) -> str | None:
 
 
 QNN.restrict(ops.cast, unless=_cast_objection)
-QNN.rewrites(ops.cast)(truth_from_compare)
+QNN.rewrites(ops.cast)(forms.truth_from_compare)
 
 
 def _passes_for_elementwise(node: Node) -> str | None:

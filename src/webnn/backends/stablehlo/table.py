@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn import ops
-from webnn.backends import arithmetic_forms, forms, movement_forms
+from webnn.backends import forms
 from webnn.backends.lowering import AnyOperator, LoweringTable
 from webnn.backends.stablehlo.writer import Operand, Region, StableHloWriter, Tensor
 from webnn.ir import DataType, Node, TensorType
@@ -25,11 +25,11 @@ _SUMMED = INTEGERS | {float32, float64}
 # Without this, a GPU multiplies float32 as TensorFloat-32.
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 
-STABLEHLO.rewrites(ops.pow)(arithmetic_forms.power_from_products)
-STABLEHLO.rewrites(ops.pad)(movement_forms.pad_from_concat)
-STABLEHLO.rewrites(ops.gather_elements, ops.scatter_elements)(movement_forms.elements_from_coordinates)
-STABLEHLO.rewrites(ops.scatter_nd)(movement_forms.indices_in_rows)
-STABLEHLO.rewrites(ops.loop)(movement_forms.scan_into_buffers)
+STABLEHLO.rewrites(ops.pow)(forms.power_from_products)
+STABLEHLO.rewrites(ops.pad)(forms.pad_from_concat)
+STABLEHLO.rewrites(ops.gather_elements, ops.scatter_elements)(forms.elements_from_coordinates)
+STABLEHLO.rewrites(ops.scatter_nd)(forms.indices_in_rows)
+STABLEHLO.rewrites(ops.loop)(forms.scan_into_buffers)
 STABLEHLO.rewrites(ops.pool)(forms.pool_after_pad)
 
 _ELEMENTWISE: dict[AnyOperator, str] = {
@@ -184,7 +184,7 @@ def _neutral(out: StableHloWriter, kind: str, dtype: DataType) -> Tensor:
     return out.scalar({"mul": 1, "max": dtype.limits[0], "min": dtype.limits[1]}.get(kind, 0), dtype)
 
 
-@STABLEHLO.lowers(ops.scatter_nd, unless=movement_forms.unless_in_rows)
+@STABLEHLO.lowers(ops.scatter_nd, unless=forms.unless_in_rows)
 def lower_scatter(out: StableHloWriter, node: Node) -> list[Tensor]:
     indexed = range(node["indices"].shape[1])
     numbers = _numbers(
@@ -347,7 +347,7 @@ def lower_if_else(out: StableHloWriter, node: Node) -> list[Tensor]:
     return out.op_with_results("if", node.operands, [value.type for value in node.outputs], branches)
 
 
-@STABLEHLO.lowers(ops.loop, unless=movement_forms.unless_scans)
+@STABLEHLO.lowers(ops.loop, unless=forms.unless_scans)
 def lower_loop(out: StableHloWriter, node: Node) -> list[Tensor]:
     def goes_on(iteration: Tensor, flag: Tensor, *carried: Tensor) -> list[Tensor]:
         limit = node["trip_count"]
@@ -363,10 +363,10 @@ def lower_loop(out: StableHloWriter, node: Node) -> list[Tensor]:
 
 # IREE takes a power through the logarithm, which gives NaN for a negative base.
 IN_A_FILE = STABLEHLO.derive(name="StableHLO")
-IN_A_FILE.restrict(ops.pow, unless=arithmetic_forms.unless_base_is_magnitude)
-IN_A_FILE.rewrites(ops.pow)(arithmetic_forms.power_of_magnitude)
+IN_A_FILE.restrict(ops.pow, unless=forms.unless_base_is_magnitude)
+IN_A_FILE.rewrites(ops.pow)(forms.power_of_magnitude)
 
 # cuDNN has no general integer convolution.
 ON_GPU = STABLEHLO.derive()
 ON_GPU.restrict(ops.convolution, types=_SUMMED - INTEGERS)
-ON_GPU.rewrites(ops.convolution_integer)(arithmetic_forms.integer_product_in_floats)
+ON_GPU.rewrites(ops.convolution_integer)(forms.integer_product_in_floats)
