@@ -14,7 +14,7 @@ from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates.blocked import fill_last_block
 from webnn.backends.cpu.templates.convolution import merge_groups
-from webnn.backends.cpu.templates.narrow import bfloat16_rules, integer_rules
+from webnn.backends.cpu.templates.narrow import bfloat16_rules, integer_rules, whole_numbers
 from webnn.backends.cpu.templates.product import chain_prefetches
 from webnn.backends.cpu.templates.streaming import stream_into_depthwise
 from webnn.backends.cpu.widening import WIDENING, narrowed
@@ -29,7 +29,7 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block, merge_groups(target)]
     rules += bfloat16_rules(plan) if plan.in_bfloat16 else []
-    pending = (narrowed, channels_first)
+    pending = (narrowed, channels_first, whole_numbers)
     expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)
     graph = rewrite(graph, [*rules, expand], "arrange")
     if any(node.operator in pending for node in graph.walk()):

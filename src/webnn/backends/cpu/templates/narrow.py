@@ -17,9 +17,10 @@ from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates import convolution, winograd
 from webnn.backends.cpu.templates.formats import multiplies_bytes
 from webnn.backends.cpu.templates.site import known_array
-from webnn.ir import Array, Checker, Constant, Node, Results, Rule, TensorType, Value, dims, operator, rule
+from webnn.ir import Array, Builder, Checker, Constant, Node, Results, Rule, TensorType, Value, dims, operator, rule
 from webnn.ir.types import ANY, bfloat16, float32, int8, int16, int32, uint8
 from webnn.ops.axiswise import along, lengthen
+from webnn.ops.decomposition import decomposes
 from webnn.ops.windows import Padding
 
 _MOST_EXACT_TAPS = 256  # float32 sums that many products of 9-bit integers exactly.
@@ -49,6 +50,35 @@ def narrow_convolution(
     window: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
     shape = ops.convolution.rule(check, input, filter, **window, channels_last=True).shape
     return TensorType(float32 if input.dtype.is_float else int32, shape)
+
+
+@operator(input=frozenset({float32}))
+def whole_numbers(check: Checker, input: Value) -> TensorType:
+    """A cast that loses nothing, so a reader that wants floats may take the input instead."""
+    return TensorType(int32, input.shape)
+
+
+@decomposes(whole_numbers)
+def _cast_whole_numbers(input: Value) -> Value:
+    return ops.cast(input, int32)
+
+
+@rule(ops.cast)
+def stay_in_floats(node: Node) -> Value | None:
+    source = node["input"].made_by(whole_numbers)
+    return source["input"] if source and node.output.dtype is float32 else None
+
+
+def _as_floats(levels: Value) -> Value:
+    """If they have only just been rounded from floats, they need not pass through bytes."""
+    cast = levels.made_by(ops.cast)
+    shift = cast["input"].made_by(ops.add) if cast and not Builder.active().is_shared(levels) else None
+    if not shift or shift.output.dtype is not float32 or not shift["a"].made_by(ops.round_even):
+        return ops.cast(levels, float32)
+    if not isinstance(shift["b"], Constant) or (shift["b"].array % 1).any():
+        return ops.cast(levels, float32)
+    rounded, (lowest, highest) = shift.output, levels.dtype.limits
+    return ops.clamp(ops.select(rounded.equals(rounded), rounded, rounded.like(0)), min_value=lowest, max_value=highest)
 
 
 def _whole_words(value: Value, axis: int, terms: int) -> Value:
@@ -122,15 +152,15 @@ def integer_rules(target: Target) -> list[Rule]:
         if convolution.is_depthwise(node):
             if weights[0].size > _MOST_EXACT_TAPS:
                 return None
-            exact = ops.cast(input, float32) - ops.cast(node["input_zero_point"] or input.like(0), float32)
-            return ops.cast(ops.convolution(exact, Constant(weights.astype(np.float32)), **node.options), int32)
+            exact = _as_floats(input) - ops.cast(node["input_zero_point"] or input.like(0), float32)
+            return whole_numbers(ops.convolution(exact, Constant(weights.astype(np.float32)), **node.options))
         if not in_bytes(weights):
             return _convolve(node, _centered(input, node["input_zero_point"]), weights, Constant.of(0, int16))
         levels, fill = _as_native_bytes(target, input, node["input_zero_point"])
         sums = Constant(weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int32))
         return _convolve(node, levels, weights, fill) - ops.cast(fill, int32) * sums
 
-    return [multiply_integers, convolve_integers]
+    return [multiply_integers, convolve_integers, stay_in_floats]
 
 
 def bfloat16_rules(plan: Plan) -> list[Rule]:
