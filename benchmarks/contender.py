@@ -31,10 +31,16 @@ class Contender:
 
     def take_turn(self, seconds: float) -> list[float]:
         """The time of each job that it did in about `seconds`, but for the first, which warms the caches."""
-        self._control.resume()
-        self._pipe.send(seconds)
-        timings, self.peak_bytes = self._answer()
+        timings, self.peak_bytes = self._ask(seconds)
         return timings
+
+    def first_outputs(self, seeds: range) -> list[np.ndarray]:
+        return self._ask(seeds)
+
+    def _ask(self, request: float | range) -> Any:
+        self._control.resume()
+        self._pipe.send(request)
+        return self._answer()
 
     def _answer(self) -> Any:
         try:
@@ -64,7 +70,10 @@ def _work(pipe: Connection, engine: str, path: Path, workload: Workload, setting
         pipe.send((time.perf_counter() - start, results, _peak_bytes()))
         del results
         while True:
-            deadline, timings = pipe.recv() + time.perf_counter(), []
+            if isinstance(request := pipe.recv(), range):
+                pipe.send([np.array(next(iter(workload.make_job(np.random.default_rng(s))(run)))) for s in request])
+                continue
+            deadline, timings = request + time.perf_counter(), []
             while len(timings) < 2 or time.perf_counter() < deadline:
                 job, start = workload.make_job(rng), time.perf_counter()
                 job(run)

@@ -30,6 +30,7 @@ from workloads import SETS, TFLITE, Workload
 
 WORKLOADS = {name: workload for members in SETS.values() for name, workload in members.items()}
 TURN_SECONDS = 0.3
+DISTANCE_SEEDS = range(12)  # One flipped rounding changes all that follows, so a single input says little.
 
 
 @dataclass
@@ -69,6 +70,9 @@ def race(folder: Path, workload: Workload, engines: list[str], settings: Setting
         for _ in range(rounds):
             for engine, contender in contenders.items():
                 turns[engine].append(statistics.median(contender.take_turn(TURN_SECONDS)))
+        samples = {
+            e: contender.first_outputs(DISTANCE_SEEDS) for e, contender in contenders.items() if workload.original
+        }
     for engine in contenders:
         results[engine].ms = 1000 * statistics.median(turns[engine]) if rounds else None
     if baseline := contenders.get(engines[0]):
@@ -76,7 +80,8 @@ def race(folder: Path, workload: Workload, engines: list[str], settings: Setting
             results[engine].error = relative_error(contender.results, baseline.results)
         if workload.original:
             with Contender(engines[0], models.ensure(folder, workload.original), workload, settings) as original:
-                distances = {e: np.abs(c.results[0] - original.results[0]).mean() for e, c in contenders.items()}
+                truths = original.first_outputs(DISTANCE_SEEDS)
+            distances = {engine: np.abs(np.subtract(outputs, truths)).mean() for engine, outputs in samples.items()}
             for engine, distance in distances.items():
                 results[engine].distance = float(distance / distances[engines[0]])
     return results
