@@ -43,7 +43,7 @@ def test_conformance(backend):
 def test_conformance_on_qnn():
     counts = tally(context_for("qnn"), wpt.all_cases(), in_float16)
     print(counts)
-    assert counts.passed >= 2400, counts
+    assert counts.passed >= 2450, counts
     assert counts.unmoved >= 2100, counts
 
 
@@ -156,6 +156,14 @@ def test_qnn_avoids_the_forms_that_it_gets_wrong(op_type, shape, attributes):
     np.testing.assert_allclose(result, expected, atol=0.02)
 
 
+@needs_shared
+@pytest.mark.full
+def test_qnn_averages_windows_that_overhang():
+    cases = [case for case in wpt.cases("averagePool2d") if "float32" in case.name and "Rounding" in case.name]
+    counts = tally(context_for("qnn"), cases, in_float16)
+    assert counts.unmoved == len(cases) > 0, counts
+
+
 @pytest.mark.full
 def test_qnn_takes_the_right_nearest_samples():
     given = Fed(floats(1, 1, 2, 2)), None, np.float32([1, 1, 2, 3])
@@ -214,7 +222,7 @@ def test_a_missing_package_is_named(monkeypatch, backend, device, package):
 
 
 def test_directml_gets_the_options_that_it_requires(monkeypatch):
-    ort, providers = mock.MagicMock(), ["DmlExecutionProvider", "CPUExecutionProvider"]
+    ort, providers = mock.MagicMock(__name__="onnxruntime"), ["DmlExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setitem(sys.modules, "onnxruntime", ort)
     with pytest.raises(webnn.NotSupportedError, match="needs DmlExecutionProvider"):
         webnn.create_context("directml")

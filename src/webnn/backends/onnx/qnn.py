@@ -29,6 +29,7 @@ from webnn.ir.types import (
     uint32,
     uint64,
 )
+from webnn.ops.windows import join_layout, split_layout
 from webnn.passes.abilities import INDEX_OPERATORS, Indexing
 from webnn.passes.bounds import Bounds, Interval
 
@@ -131,6 +132,29 @@ def _passes_for_elementwise(node: Node) -> str | None:
 
 
 QNN.restrict(ops.matmul, ops.gemm, unless=_passes_for_elementwise)
+
+
+def pool_from_convolution(node: Node) -> Value | None:
+    """Padding ahead of an average goes wrong too, but a depthwise convolution takes any padding."""
+    input: Value = node["input"]
+    if node["kind"] == "max" or not input.dtype.is_float or node.dimension_names():
+        return None
+    share = 1 / math.prod(node["window"])  # Scaling each term keeps the total within float16.
+    window = {name: node[name] for name in ("strides", "dilations", "padding", "channels_last")}
+
+    def means(value: Value, channels: int) -> Value:
+        filter = Constant.of(np.full([channels, 1, *node["window"]], share), input.dtype)
+        return ops.convolution(value, filter, groups=channels, **window)
+
+    _, count, spatial = split_layout(input.shape, node["channels_last"])
+    channels = dims.evaluate(count, {})
+    if node["kind"] == "sum":
+        return means(input, channels) / share
+    covered = means(ops.expand(input.like(1), join_layout(1, 1, spatial, node["channels_last"])), 1)
+    return means(input, channels) / ops.select(covered > 0, covered, covered.like(1))
+
+
+QNN.other_forms[ops.pool] = (pool_from_convolution, *QNN.other_forms[ops.pool])
 
 
 @QNN.rewrites(ops.neg)
