@@ -209,3 +209,16 @@ def test_non_zero(instruction_set):
     for width in [0, *WIDTHS]:
         for x in floats(width), np.ones(width, np.float32):
             assert_same(executable, graph, {"x0": x})
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_loops_that_were_split_may_merge_into_one(instruction_set, named):
+    def pooled_after_shuffle(x):
+        height, width, _, _, channels = x.shape
+        shuffled = ops.reshape(ops.transpose(x, permutation=(0, 2, 1, 3, 4)), [2 * height, 2 * width, channels])
+        return ops.reduce_sum(shuffled, axes=[0, 1])
+
+    def pooled(x):
+        return pooled_after_shuffle(ops.reshape(x, [*x.shape[:2], 2, 2, 16]))
+
+    assert_agrees(pooled, floats(5, 6, 64), named=named, instruction_set=instruction_set)

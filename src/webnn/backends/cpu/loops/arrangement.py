@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from webnn.backends.cpu.loops.algebra import Loop, atoms_in, replaced, stride_of, typical
 from webnn.backends.cpu.loops.expressions import Load, Reduce, Renaming, Row, Store, walk
@@ -29,7 +30,7 @@ def arranged(store: Store, loops: Sequence[Loop]) -> tuple[Store, tuple[Loop, ..
         offsets = [counters.now(node.offset) for node in walk(reduction.body) if isinstance(node, Load)]
         own.sort(key=lambda loop: -sum(_distance(offset, loop) for offset in offsets))
         inner[reduction] = counters.merged(own)
-    renamed = Renaming(counters.values, inner)
+    renamed = Renaming({}, inner, counters.steps)
     return renamed(store), tuple(outer), renamed
 
 
@@ -43,15 +44,15 @@ class _Counters:
 
     def __init__(self, sizes: Sequence[Dim]) -> None:
         self._sizes = list(dict.fromkeys(sizes))
-        self.values: dict[str, Dim] = {}
-        """Each counter that has gone, in terms of the new ones."""
+        self.steps: list[dict[str, Dim]] = []
+        """To be taken in turn: a merge holds only for the sums that the splits before it have left."""
 
     def now(self, dim: Dim) -> Dim:
-        return replaced(dim, self.values)
+        return reduce(replaced, self.steps, dim)
 
     def _replace(self, values: dict[str, Dim]) -> None:
         self._sizes = [replaced(size, values) for size in self._sizes]
-        self.values = values | {name: replaced(value, values) for name, value in self.values.items()}
+        self.steps.append(values)
 
     def split(self, loops: Sequence[Loop]) -> list[Loop]:
         """Cuts each loop whose counter is divided by a factor of its extent, which makes the division vanish."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -182,21 +183,23 @@ def weight(expr: Expr) -> int:
 
 
 class Renaming:
-    """A change of counters: `values` gives the old ones, and `loops` each reduction's new ones."""
+    """A change of counters: `values` gives the old ones, and `loops` each reduction's new ones. Then come `later`."""
 
-    def __init__(self, values: Mapping[str, Dim], loops: Mapping[Reduce, Sequence[Loop]]) -> None:
-        self._values, self._loops = values, loops
+    def __init__(
+        self, values: Mapping[str, Dim], loops: Mapping[Reduce, Sequence[Loop]], later: Sequence[Mapping[str, Dim]] = ()
+    ) -> None:
+        self._steps, self._loops = [step for step in (values, *later) if step], loops
         self._done: dict[Expr, Expr] = {}
 
     def __call__(self, part: T) -> T:
         result: Any = part
         if isinstance(part, Symbolic):
-            result = replaced(part, self._values)
+            result = functools.reduce(replaced, self._steps, cast(Dim, part))
         elif isinstance(part, tuple):
             result = tuple(map(self, part))
         elif isinstance(part, Loop | Store):
             result = self._rebuilt(part)
-        elif isinstance(part, Expr) and (self._values or self._loops):
+        elif isinstance(part, Expr) and (self._steps or self._loops):
             if part not in self._done:
                 self._done[part] = self._rebuilt(part)
             result = self._done[part]
