@@ -32,6 +32,15 @@ def test_slices_clamp_alike_whether_bounds_are_constant_or_fed(step):
 
 
 @on_both_back_ends
+def test_a_size_of_another_tensor_copies_when_it_is_zero(backend):
+    text = "g (float[N,M] x, float[A,B] like) => (float[?,?] y) { s = Shape(like) y = Reshape(x, s) }"
+    model, x = load(text, backend), floats(4, 6)
+    for like, shape in ((0, 6), (4, 6)), ((0, 0), (4, 6)), ((3, 8), (3, 8)):
+        assert_gives(model, {"x": x, "like": floats(*like)}, x.reshape(shape))
+    assert_gives(model, {"x": floats(0, 6), "like": floats(0, 0)}, floats(0, 6))
+
+
+@on_both_back_ends
 def test_a_fed_shape_may_copy_or_infer_a_size(backend):
     model = load("g (float[N,6] x, int64[3] s) => (float[?,?,?] y) { y = Reshape(x, s) }", backend)
     x = floats(4, 6)

@@ -6,6 +6,7 @@ from webnn.importers.onnx.operators import (
     control,
     creation,
     elementwise,
+    experimental,
     fourier,
     indexing,
     linear_algebra,

@@ -26,6 +26,11 @@ def biased(input: Value, bias: Value | None) -> Value:
     return input if bias is None else input + bias
 
 
+@converts("GatherND", "Trilu", domain=MICROSOFT)
+def later_standardized(node: OnnxNode) -> Sequence[Value]:
+    return as_standard(node, node.op_type, *node.inputs)
+
+
 @converts("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def gelu(node: OnnxNode) -> Value:
     return ops.gelu(biased(node[0], node.optional(1)), approximate=node.op_type == "FastGelu")

@@ -1,17 +1,18 @@
 """The quantised operators of the `com.microsoft` domain."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
-from webnn.importers.onnx.operators.microsoft_fused import as_standard, biased
+from webnn.importers.onnx.operators.microsoft_fused import as_standard, biased, embed_layer_normalization
 from webnn.importers.onnx.operators.quantized import dequantized, integer_product, quantized
 from webnn.importers.onnx.registry import MICROSOFT, converts
-from webnn.importers.shaping import move_axis
-from webnn.ir import Value, dims
-from webnn.ir.types import float32, uint8
+from webnn.importers.shaping import flattened, gathered, move_axis
+from webnn.ir import Constant, Value, dims
+from webnn.ir.types import float32, int32, uint8
 
 
 @converts("MatMulNBits", domain=MICROSOFT)
@@ -38,6 +39,34 @@ def matmul_n_bits(node: OnnxNode) -> Value:
         accuracy_level=node.attribute("accuracy_level", 0),
     )
     return biased(product, node.optional(5))
+
+
+_FP4 = [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]
+_NF4 = [
+    -1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+]  # fmt: skip
+_CODE_BOOKS = {0: [*_FP4, *(-number for number in _FP4)], 1: _NF4}
+
+
+@converts("MatMulBnb4", domain=MICROSOFT)
+def matmul_bitsandbytes(node: OnnxNode) -> Value:
+    """A weight is an entry of a code book times its block's scale. Blocks run through the whole flattened matrix."""
+    inner, columns, block_size = map(node.attribute, ("K", "N", "block_size"))
+    if node.attribute("quant_type") not in _CODE_BOOKS or block_size <= 0:
+        node.fail("quant_type must be 0 or 1, and block_size positive")
+    nibbles = ops.shift_right(ops.reshape(node[1], (node[1].type.size, 1)), Constant.of([4, 0], uint8)) & 15
+    codes = gathered(Constant.of(_CODE_BOOKS[node.attribute("quant_type")], node[0].dtype), ops.cast(nibbles, int32))
+    parts = flattened(codes), ops.repeat_each(flattened(node[2]), 0, block_size)
+    weights = ops.mul(*(ops.slice(part, [0], [columns * inner]) for part in parts))
+    matrix = ops.reshape(weights, (columns, inner))
+    return as_standard(node, "MatMul", node[0], ops.transpose(matrix) if node.flag("transB", True) else matrix)[0]
+
+
+@converts("QEmbedLayerNormalization", domain=MICROSOFT)
+def q_embed_layer_normalization(node: OnnxNode) -> Sequence[Value]:
+    tables = [dequantized(node[at], node[at + 6], node[at + 11]) if node.has(at) else None for at in range(2, 7)]
+    return embed_layer_normalization(replace(node, inputs=[node[0], node.optional(1), *tables, node.optional(7)]))[:2]
 
 
 @converts("GatherBlockQuantized", domain=MICROSOFT)
@@ -94,6 +123,15 @@ def _operand(node: OnnxNode, first: int) -> Value:
 def q_linear_binary(node: OnnxNode) -> Value:
     combine = ops.add if node.op_type == "QLinearAdd" else ops.mul
     return quantized(combine(_operand(node, 0), _operand(node, 3)), node[6], node.optional(7), node[0].dtype)
+
+
+@converts("QLinearConv", "NhwcMaxPool", domain=MICROSOFT)
+def window_in_either_layout(node: OnnxNode) -> Value:
+    op_type = node.op_type.removeprefix("Nhwc")
+    if op_type == "QLinearConv" and not node.flag("channels_last"):
+        return as_standard(node, op_type, *node.inputs)[0]
+    last = node[0].rank - 1
+    return move_axis(as_standard(node, op_type, move_axis(node[0], last, 1), *node.inputs[1:])[0], 1, last)
 
 
 @converts("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", domain=MICROSOFT)

@@ -38,16 +38,20 @@ def size(node: OnnxNode) -> Value:
 def reshape(node: OnnxNode) -> Value:
     input, target = node[0], static.elements_of(node[1])
     if not node.flag("allowzero"):
-        target = [
-            _or_copied(size, input.shape[axis]) if axis < input.rank else size for axis, size in enumerate(target)
-        ]
+        target[: input.rank] = [_or_copied(size, own, input.type.size) for size, own in zip(target, input.shape)]
     return idioms.reshaped(input, target)
 
 
-def _or_copied(size: Dim | Value, own: Dim) -> Dim | Value:
+def _or_copied(size: Dim | Value, own: Dim, count: Dim) -> Dim | Value:
+    """A size of 0 stands for the input's `own`."""
     if isinstance(size, Value):
         return ops.select(size.equals(0), static.as_scalar(own), size)
-    return own if size == 0 else size
+    if size == 0 or size == own:
+        return own
+    # A share of the input's elements is 0 only when there are none, and what follows needs it in this plain form.
+    if dims.differ(size, 0) or dims.names_in([size]) <= dims.names_in([count]):
+        return size
+    return size + own * (1 - dims.minimum(dims.maximum(size, -size), 1))
 
 
 @converts("Flatten")
