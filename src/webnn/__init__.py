@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from webnn import concurrency
 from webnn.errors import FallbackWarning, InvalidStateError, NotSupportedError, OperationError
 
 __all__ = [
@@ -57,7 +58,8 @@ else:
             return importlib.import_module("webnn.onnx_backend")
         for home, names in _HOMES.items():
             if name in names:
-                return globals().setdefault(name, getattr(importlib.import_module(f"webnn.api.{home}"), name))
+                with concurrency.COMPILING:
+                    return globals().setdefault(name, getattr(importlib.import_module(f"webnn.api.{home}"), name))
         raise AttributeError(f"module 'webnn' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 COMPILING = threading.RLock()
-"""Held while a model is read or compiled. A fork waits for it, or the child would inherit the locks of LLVM and of
-half-imported modules without the thread that is to release them."""
+"""Held while a model is read or compiled, and while what that takes is imported. A fork waits for it, or the
+child would inherit the locks of LLVM and of half-imported modules without the thread that is to release them."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)

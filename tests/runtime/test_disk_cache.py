@@ -22,6 +22,7 @@ BUILDER, STRANGER = 40001, 40002
 PRODUCT = "m (float[n, 32] x) => (float[n, 32] y) { y = MatMul(x, w) }"
 VARYING = "m (float[2, 3] x, int64[1] axes) => (float[] y) { y = ReduceSum <keepdims = 0> (x, axes) }"
 X = np.ones((2, 32), np.float32)
+OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"  # Then LLVM is asked about the processor.
 
 
 @pytest.fixture(autouse=True)
@@ -73,9 +74,6 @@ def test_a_warm_process_loads_no_compiler_and_no_importer(model, varying, tmp_pa
     }
     assert "llvmlite" in cold[1]
     assert not heavy.intersection(warm[1]) - ({"llvmlite", "webnn.backends.cpu.dsl"} if OLD_NUMPY else set())
-
-
-OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
 
 
 def test_each_variant_has_its_own_entry(tmp_path, compilations):
@@ -201,7 +199,7 @@ def store_and_load_in_turn():
 def test_processes_fill_and_evict_together(folder):
     for process in [processes.start(store_and_load_in_turn, WEBNN_CACHE_MEGABYTES=1) for _ in range(2)]:
         processes.finish(process)
-    assert set(folder.iterdir()) <= {cache._path(key) for key in range(5)}
+    assert {len(path.stem) for path in folder.iterdir()} == {32}, "a draft was left behind"
 
 
 @on_posix

@@ -1,4 +1,4 @@
-"""Code for other systems: it links, which it cannot with a missing symbol, and under QEMU it gives the right results."""
+"""Code for other systems links, which it cannot with a missing symbol, and gives the right results under QEMU."""
 
 import functools
 import re

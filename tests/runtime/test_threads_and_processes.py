@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import os
 import signal
@@ -209,9 +210,17 @@ def test_exit_with_live_workers_and_runs_in_flight():
     assert [processes.run(leave_with_work_in_flight) for _ in range(2)] == ["leaving\n"] * 2
 
 
+def build_and_run(number):
+    builder = webnn.MLGraphBuilder(context := webnn.create_context(threads=2))
+    x = builder.input("x", [number + 1, 16], "float32")
+    graph = builder.build({"y": builder.matmul(x, builder.constant(np.ones((16, 16), np.float32)))})
+    context.compute(graph, {"x": np.ones((number + 1, 16), np.float32)})
+
+
 def print_growth(activity, count):
     def resident_bytes():
         gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # Memory that was freed, but not yet handed back, is no leak.
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
     network, inputs = small_network(), [rows(count) for count in (1, 2, 5, 40)]
@@ -219,7 +228,7 @@ def print_growth(activity, count):
     def repeat(times):
         for turn in range(times):
             if activity == "building":
-                small_network(seed=turn)(inputs[2])
+                build_and_run(turn % 5)
             elif turn % 100:
                 network(inputs[turn % 3 if turn % 50 else 3])
             else:

@@ -11,12 +11,12 @@ import shutil
 import struct
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from webnn.backends import Options
 from webnn.backends.cpu import target as targets
 from webnn.backends.cpu.backend import CpuBackend
 from webnn.backends.cpu.compiler import compile_program
@@ -263,6 +263,6 @@ def stand_in_for_the_host(name):
     CpuBackend.remember = lambda *_: None
 
 
-def engine(name, graph, seed):
+def engine(name, graph, options):
     """For `fuzzing.report`."""
-    return Emulated(graph, name, Options(threads=1 + seed % 3)).run
+    return Emulated(graph, name, replace(options, cache_in_place=False)).run

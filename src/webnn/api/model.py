@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from webnn.api.context import MLContext, create_context
-from webnn.api.descriptor import as_size, is_sequence
+from webnn.api.descriptor import as_named_sizes, is_sequence
 from webnn.api.graph import Compiled
 from webnn.backends import Executable
 from webnn.backends.base import Caching
@@ -36,10 +36,7 @@ def load(
     """
     if not isinstance(context, MLContext | None):
         raise TypeError(f"context must come from webnn.create_context(), but is {context!r:.80}")
-    if not isinstance(dimensions, Mapping | None):
-        raise TypeError(f"dimensions must be a dictionary from name to size, not {dimensions!r:.80}")
-    sizes = {name: as_size(size, f'the dimension "{name}"', least=0) for name, size in (dimensions or {}).items()}
-    return Model(source, context or create_context(), sizes)
+    return Model(source, context or create_context(), as_named_sizes(dimensions))
 
 
 @dataclass(frozen=True)
@@ -97,11 +94,8 @@ class Model(Compiled):
         if isinstance(reading, NeedsInputs):
             executable, whole, defaults = None, reading.declared, reading.declared.defaults
         else:
-            executable, whole, defaults = (
-                self.context._compile(reading.graph),
-                Signature.of(reading.graph),
-                reading.defaults,
-            )
+            executable = self.context._compile(reading.graph)
+            whole, defaults = Signature.of(reading.graph), reading.defaults
         required = {name: type for name, type in whole.inputs.items() if name not in defaults and name != ENTROPY}
         summary = _Summary(
             Signature(required, whole.outputs),
@@ -109,7 +103,7 @@ class Model(Compiled):
             frozenset(defaults),
             ENTROPY in whole.inputs,
             self._digests(self._origin.companions, {}),
-            reading.variants and reading.variants.selector,
+            reading.variants.selector if reading.variants else None,
         )
         self._remember(None, executable, summary)
         return executable, summary
@@ -126,7 +120,7 @@ class Model(Compiled):
         """What the importer makes of the source. A model from the cache is read when this is first needed."""
         companions = self._summary.companions
         if self._origin.digest() != self._digest or self._digests(companions, {}) != companions:
-            raise OperationError(f"{self.source} has changed since it was loaded; load it again")
+            raise OperationError(f"{self.source!s} has changed since it was loaded; load it again")
         return self._read()
 
     @property
@@ -181,9 +175,8 @@ class Model(Compiled):
             executable, is_random = self._executable, self._summary.is_random
         else:
             assert self._summary.selector
-            executable, is_random = self._started.get(self._summary.selector.select(feeds)) or self._start_variant(
-                feeds
-            )
+            started = self._started.get(self._summary.selector.select(feeds))
+            executable, is_random = started or self._start_variant(feeds)
         return executable.run({**feeds, **fresh_entropy()} if is_random else feeds)
 
     def _start_variant(self, feeds: Mapping[str, Any]) -> tuple[Executable, bool]:

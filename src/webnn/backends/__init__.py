@@ -4,6 +4,7 @@ import importlib
 from typing import Any, Literal, get_args
 
 from webnn.backends.base import Backend, Executable, Options
+from webnn.concurrency import COMPILING
 
 __all__ = ["NAMES", "TABLES", "Backend", "BackendName", "Executable", "Options", "create", "lowering_table"]
 
@@ -41,5 +42,6 @@ def lowering_table(name: str) -> Any:
 
 def create(name: BackendName, options: Options) -> Backend:
     module, function = _FACTORIES[name]
-    backend: Backend = getattr(importlib.import_module(f"{__name__}.{module}"), function)(options)
+    with COMPILING:
+        backend: Backend = getattr(importlib.import_module(f"{__name__}.{module}"), function)(options)
     return backend

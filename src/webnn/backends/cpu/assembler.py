@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,11 @@ import numpy as np
 
 from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Module
-from webnn.backends.cpu.dsl.native import assembly, compile_object
+from webnn.backends.cpu.dsl.native import assembly, compile_object, release_llvm_pages
 from webnn.backends.cpu.kernel import SCRATCH_HEADER_BYTES, KernelEmitter, Parameter, Word, fingerprint
 from webnn.backends.cpu.linker import link
 from webnn.backends.cpu.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
+from webnn.backends.cpu.runtime.library import Image
 from webnn.backends.cpu.runtime.memory import CACHE_LINE, aligned_bytes, wants_guard_pages
 from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Op, OutputAllocator, Program
 from webnn.backends.cpu.slots import assign_slots
@@ -31,6 +34,7 @@ _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast":
 _SCRATCH_GAP = 1 << 14  # Keeps one core's prefetcher out of the next one's scratch.
 _INT64 = np.iinfo(np.int64)
 _TABLE_BYTES = 1 << 22
+_LLVM_BYTES = 48 << 20
 
 
 def assemble(plan: Plan, signature: Signature) -> Program:
@@ -75,10 +79,7 @@ class _Assembler:
         used = [buffer for buffer in self.addresses if buffer in self.plan.constants]
         tables = _Block([b for b in used if b not in self.weights and _bytes_of(b) >= _TABLE_BYTES])
         constants = _Block([buffer for buffer in used if buffer not in tables.offsets])
-        # LLVM and NumPy both release the GIL.
-        image, _ = together(
-            lambda: link(compile_object(source, self.plan.target)), lambda: self.pack_constants(tables, constants)
-        )
+        image = self.compile_and_pack(source, [*tables.rooms(), *constants.rooms()])
         tables.memory.flags.writeable = False
         return Program(
             self.signature,
@@ -180,8 +181,9 @@ class _Assembler:
 
     def forget_dimensions(self) -> None:
         """A name is about to change its value."""
-        for known in (*self.computed.maps, *self.evaluated.maps):
-            known.clear()
+        for computed, evaluated in zip(self.computed.maps, self.evaluated.maps):
+            computed.clear()
+            evaluated.clear()
 
     # Steps
 
@@ -297,9 +299,18 @@ class _Assembler:
 
     # Constants
 
-    def pack_constants(self, *blocks: _Block) -> None:
+    def compile_and_pack(self, source: str, rooms: list[tuple[Buffer, Array]]) -> Image:
+        """LLVM and NumPy both release the GIL. The last constants wait for LLVM, and take the memory that it had."""
+        sizes = list(accumulate(room.nbytes for _, room in reversed(rooms)))
+        early = len(rooms) - bisect(sizes, _LLVM_BYTES)
+        code, _ = together(lambda: compile_object(source, self.plan.target), lambda: self.pack(rooms[:early]))
+        if sizes and sizes[-1] > _LLVM_BYTES // 8:
+            release_llvm_pages()
+        self.pack(rooms[early:])
+        return link(code)
+
+    def pack(self, rooms: Sequence[tuple[Buffer, Array]]) -> None:
         """The largest go first: a source is resident while it is copied, and then least else is."""
-        rooms = [room for block in blocks for room in block.rooms()]
         for buffer, room in sorted(rooms, key=lambda pair: -pair[1].nbytes):
             self.plan.constants[buffer](room)
             if room.nbytes > 1 << 16:

@@ -10,10 +10,10 @@ from typing import Any
 
 from webnn.backends.base import MAX_THREADS, Options
 from webnn.backends.cpu import cache
-from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutable, step_machine
+from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutable
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import host_target
-from webnn.concurrency import COMPILING, together
+from webnn.concurrency import COMPILING
 from webnn.errors import NotSupportedError
 from webnn.ir import Graph
 
@@ -27,14 +27,10 @@ class CpuBackend:
         self.options = options
 
     def compile(self, graph: Graph) -> CpuExecutable:
-        def compiled() -> Program:
+        with COMPILING:
             from webnn.backends.cpu.compiler import compile_program
 
-            return compile_program(graph, self.target, self.threads, self.options)
-
-        with COMPILING:
-            program, _ = together(compiled, step_machine)
-            return self.start(program)
+            return self.start(compile_program(graph, self.target, self.threads, self.options))
 
     def remember(self, key: object, executable: CpuExecutable | None, notes: Any) -> None:
         cache.store(self._key(key), (executable and executable.program, notes))

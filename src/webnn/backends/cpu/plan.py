@@ -13,6 +13,9 @@ from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.kernel import Kernel
 from webnn.backends.cpu.target import Target
 from webnn.ir import Array, Condition, DataType, Dim, Symbolic
+from webnn.ir.mapping import release_mapped_pages
+
+_SLICE_BYTES = 1 << 22
 
 
 @dataclass
@@ -97,9 +100,16 @@ class Plan:
 
     def constant(self, array: Array) -> Buffer:
         """The elements of `array` in row-major order."""
-        return self.packed(
-            DataType.of(array.dtype), array.size, lambda room: np.copyto(room.reshape(array.shape), array)
-        )
+
+        def fill(room: Array) -> None:
+            """In slices, so that a table in a mapped file is never all resident."""
+            count = array.nbytes // _SLICE_BYTES + 1
+            for pair in zip(*(np.array_split(np.atleast_1d(a), count) for a in (room.reshape(array.shape), array))):
+                np.copyto(*pair)
+                if count > 1:
+                    release_mapped_pages()
+
+        return self.packed(DataType.of(array.dtype), array.size, fill)
 
     def packed(self, dtype: DataType, size: int, fill: Callable[[Array], None]) -> Buffer:
         """A constant that `fill` writes straight into its final place, a vector of zeros."""

@@ -25,7 +25,7 @@ _SECONDS_TO_CALIBRATE = 0.02
 
 
 @cache
-def step_machine() -> Library:
+def _step_machine() -> Library:
     target = host_target()
     if (image := disk.load(("machine", target))) is None:
         from webnn.backends.cpu.runtime.machine import compile_machine
@@ -36,7 +36,7 @@ def step_machine() -> Library:
 
 @cache
 def _pool(threads: int) -> Pool:
-    return Pool(threads, step_machine().address("work"))
+    return Pool(threads, _step_machine().address("work"))
 
 
 class CpuExecutable:
@@ -47,7 +47,7 @@ class CpuExecutable:
         self._library = Library(program.image)
         self._registers = registers = program.registers.copy()
         with COMPILING:
-            self._entry = step_machine().address("dispatch")
+            self._entry = _step_machine().address("dispatch")
             registers[Fixed.POOL] = _pool(threads).address
         registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
         for register, name in program.kernels.items():
@@ -65,7 +65,8 @@ class CpuExecutable:
         records, registers = np.zeros((_MOST_TRACED, 3), np.int64), workspace.registers
         arrays, _ = self.program.signature.bind(feeds)
         workspace.dispatch(arrays)
-        ticks, seconds = [], []
+        ticks: list[Array] = []
+        seconds: list[float] = []
         while len(ticks) < runs or seconds[-1] - seconds[0] < _SECONDS_TO_CALIBRATE:
             registers[Fixed.TRACE], registers[Fixed.TRACE_END] = (
                 records.ctypes.data,

@@ -12,6 +12,7 @@ from webnn.ir import Array
 
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+_MOST_GUARDED = 64 << 20
 
 
 def aligned_bytes(count: int, *, zeroed: bool = False) -> Array:
@@ -32,6 +33,8 @@ def wants_guard_pages() -> bool:
 
 def guarded_bytes(count: int) -> Array:
     """Memory that ends at an inaccessible page and follows another. It holds NaNs, to expose reads before writes."""
+    if count > _MOST_GUARDED:
+        return aligned_bytes(count)
     page = mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, -(-count // page) * page + 2 * page), np.uint8)
     pages[:] = 0xFF

@@ -52,8 +52,11 @@ class Fixed(IntEnum):
     NONE = auto()
     TRACE = auto()  # where to write the next launch's (position, start, end), or 0
     TRACE_END = auto()
-    FAULT = auto()  # set by a kernel, with the next three: site, index, size
-    FIRST_FREE = FAULT + 4
+    FAULT = auto()  # set by a kernel, with the next three
+    FAULT_SITE = auto()
+    FAULT_INDEX = auto()
+    FAULT_SIZE = auto()
+    FIRST_FREE = auto()
 
 
 # Smaller outputs come from `numpy.empty`; larger ones are recycled, because fresh pages are slow.

@@ -74,7 +74,7 @@ class Service:
             from webnn.ops.indexing import IndexRule, bad_index_message
 
             registers[Fixed.FAULT] = 0
-            number, index, size = registers[Fixed.FAULT + 1 : Fixed.FAULT + 4].tolist()
+            number, index, size = registers[Fixed.FAULT_SITE : Fixed.FAULT_SIZE + 1].tolist()
             node, rule = program.sites[number]
             raise errors.OperationError(bad_index_message(node, index, size, IndexRule(rule)))
         else:
