@@ -16,4 +16,4 @@ def test_random_graphs_match_the_reference(context, request):
         cases = {seed: case for seed, case in cases.items() if not javascript.explain(case.graph).moved}
     assert len(cases) > 20
     for seed, case in cases.items():
-        assert not fuzzing.fault(Case(case.graph, case.runs[:1]), lambda graph: context._compile(graph).run), seed
+        assert not fuzzing.fault(Case(case.graph, case.runs[:1]), lambda graph, _: context._compile(graph).run), seed

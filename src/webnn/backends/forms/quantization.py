@@ -42,7 +42,9 @@ def integer_product_in_floats(node: Node) -> Value | None:
             levels = ops.slice_axis(levels, axis, start, min(step, length - start))
         return ops.cast(levels, float32) - (0 if zero is None else ops.cast(zero, float32))
 
-    multiply = ops.matmul if is_matmul else functools.partial(ops.convolution, **node.options)
+    def multiply(x: Value, y: Value) -> Value:
+        return x @ y if is_matmul else ops.convolution(x, y, **node.options)
+
     products = (multiply(piece(a, a_zero, a_axis, at), piece(b, b_zero, b_axis, at)) for at in range(0, length, step))
     return functools.reduce(ops.add, (ops.cast(product, int32) for product in products))
 

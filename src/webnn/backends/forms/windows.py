@@ -53,8 +53,9 @@ def window_populations(node: Node) -> list[list[int]]:
     """For each spatial axis of a pool with fixed sizes, how many of each window's taps are not padding."""
     _, _, spatial = split_layout(node["input"].shape, node["channels_last"])
     _, _, counts = split_layout(node.output.shape, node["channels_last"])
-    geometry = zip(spatial, counts, node["window"], node["strides"], node["dilations"], node["padding"])
-    return [_populations(*axis, beginning) for *axis, (beginning, _) in geometry]
+    beginnings = [beginning for beginning, _ in node["padding"]]
+    geometry = zip(spatial, counts, node["window"], node["strides"], node["dilations"], beginnings)
+    return list(itertools.starmap(_populations, geometry))
 
 
 def _populations(size: int, count: int, taps: int, stride: int, dilation: int, beginning: int) -> list[int]:
