@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from webnn.backends.base import Options
-from webnn.errors import NotSupportedError
 from webnn.ir import Array, Graph
 from webnn.reference import evaluate
 
@@ -24,6 +23,5 @@ class ReferenceBackend:
 
 
 def create(options: Options) -> ReferenceBackend:
-    if options.device not in (None, "cpu"):
-        raise NotSupportedError(f'the reference back end has no device "{options.device}"; it runs on the CPU')
+    options.check_device("reference", "cpu")
     return ReferenceBackend()

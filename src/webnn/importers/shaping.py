@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from webnn import ops
-from webnn.ir import Constant, DataType, Dim, Shape, Value
+from webnn.ir import Constant, DataType, Dim, Value
 from webnn.ir.types import float32
 
 
@@ -20,11 +20,6 @@ def move_axis(input: Value, source: int, destination: int) -> Value:
     order = [axis for axis in range(input.rank) if axis != source]
     order.insert(destination, source)
     return ops.transpose(input, permutation=order)
-
-
-def replaced(shape: Sequence[Dim], axis: int, *sizes: Dim) -> Shape:
-    """`shape` with any number of `sizes` in place of `axis`."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def unsqueezed(input: Value, axis: int) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
 from webnn.ir import Array, Builder, Constant, Dim, Value, dims
+from webnn.ir.operator import escaped
 from webnn.ir.types import int64
 from webnn.passes.folding import known_dimensions
 
@@ -88,13 +89,7 @@ def tamed(size: Dim) -> Dim:
 
 def from_front(position: Dim, size: Dim) -> Dim:
     """A position on an axis of `size` elements, where a negative one counts from the end."""
-    position = tamed(position)
-    return tamed(position + size * dims.minimum(dims.maximum(-position, 0), 1))
-
-
-def literal(text: str) -> str:
-    """`text` as a part of a message that has a `{}` for each size."""
-    return text.replace("{", "{{").replace("}", "}}")
+    return tamed(dims.wrapped(tamed(position), size))
 
 
 def require(zero: Dim, problem: str, *shown: Dim) -> None:
@@ -102,13 +97,13 @@ def require(zero: Dim, problem: str, *shown: Dim) -> None:
     if dims.differ(zero, 0):
         raise OperationError(problem.format(*shown))
     if zero != 0:
-        ops.require(zero=zero, message=f"{literal(Builder.active().label)}: {problem}", shown=shown)
+        ops.require(zero=zero, message=f"{escaped(Builder.active().label)}: {problem}", shown=shown)
 
 
 def forbid(flags: Value, problem: str) -> None:
     """Requires all of `flags` to be false, now or at run time."""
     (count,) = dimensions_of(ops.reduce_sum(ops.cast(flags, int64)))
-    require(count, literal(problem))
+    require(count, escaped(problem))
 
 
 def depends_on_data(size: Dim) -> bool:

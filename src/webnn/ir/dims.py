@@ -14,7 +14,12 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
+from webnn.errors import NotSupportedError
+
 MAX_SIZE = 2**31 - 1
+MAX_TERMS = 2**14
+MAX_FORMULA_LENGTH = 2**20
+MAX_FORMULA_DEPTH = 100
 _SAMPLE_RANGES = (1, 3, 7, 61, 997)
 
 AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
@@ -23,13 +28,15 @@ AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
 class Atom:
     """A factor that is not itself a polynomial: a name, or a function of other dimensions."""
 
-    __slots__ = ("arguments", "high", "key", "kind", "low", "names", "text")
+    __slots__ = ("arguments", "depth", "high", "key", "kind", "low", "names", "text")
 
     def __init__(self, kind: AtomKind, text: str, arguments: Shape, low: int, high: int) -> None:
         self.kind, self.text, self.arguments, self.low, self.high = kind, text, arguments, low, high
         parts = ",".join(a.key if isinstance(a, Symbolic) else str(a) for a in arguments)
         self.key = f"{text!r}[{low},{high},{parts}]" if kind == "name" else f"{kind}({parts})"
         self.names: frozenset[str] = frozenset([text]) if kind == "name" else names_in(arguments)
+        self.depth: int = max((atom.depth + 1 for a in arguments for m in terms_of(a) for atom in m), default=0)
+        _check_formula(self.depth <= MAX_FORMULA_DEPTH)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.key == other.key
@@ -52,6 +59,7 @@ class Symbolic:
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self.key: str = "+".join("*".join([str(c), *(atom.key for atom in m)]) for m, c in self.terms.items())
+        _check_formula(len(self.key) <= MAX_FORMULA_LENGTH)
         self.names: frozenset[str] = frozenset().union(*(atom.names for m in terms for atom in m))
         self.low = self.high = 0
         for monomial, coefficient in terms.items():
@@ -130,11 +138,17 @@ def _sum(a: Symbolic, b: Dim) -> Dim:
 
 @lru_cache(maxsize=8192)
 def _product(a: Symbolic, b: Dim) -> Dim:
+    _check_formula(len(a.terms) * len(terms_of(b)) <= MAX_TERMS)
     total: dict[Monomial, int] = {}
     for (left, x), (right, y) in itertools.product(a.terms.items(), terms_of(b).items()):
         monomial = tuple(sorted(left + right))
         total[monomial] = total.get(monomial, 0) + x * y
     return from_terms(total)
+
+
+def _check_formula(is_within_limits: bool) -> None:
+    if not is_within_limits:
+        raise NotSupportedError("the formula for a size has grown too long; give the named dimensions fixed sizes")
 
 
 def terms_of(dim: Dim) -> Mapping[Monomial, int]:
@@ -351,6 +365,11 @@ def minimum(*dims: Dim) -> Dim:
 def maximum(*dims: Dim) -> Dim:
     kept = _undominated(_flattened("max", dims), lambda a, b: at_most(b, a))
     return kept[0] if len(kept) == 1 else from_atom(Atom("max", "", kept, max(map(low, kept)), max(map(high, kept))))
+
+
+def wrapped(position: Dim, size: Dim) -> Dim:
+    """A position on an axis of `size` elements, where a negative one counts from the end."""
+    return position + size * minimum(maximum(-position, 0), 1)
 
 
 def broadcast(*dims: Dim) -> Dim:

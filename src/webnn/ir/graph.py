@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 OPERATORS: dict[str, Operator[..., Any]] = {}
 
 
+def titled(name: str, label: str) -> str:
+    """How messages name one use of an operator."""
+    return f"{name} [{label}]" if label else name
+
+
 class Value:
     """A tensor in a graph. Arithmetic on it adds nodes to the active builder; numbers take its data type."""
 
@@ -194,7 +199,7 @@ class Node:
         return dims.names_in(found).union(*(region.dimension_names for region in self.regions))
 
     def __repr__(self) -> str:
-        return f"{self.operator.name} [{self.label}]" if self.label else self.operator.name
+        return titled(self.operator.name, self.label)
 
 
 def _dims_in(option: object) -> Iterator[Dim]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from webnn.ir import dims
 from webnn.ir.dims import Dim, Shape, Symbolic
-from webnn.ir.graph import OPERATORS, Value
+from webnn.ir.graph import OPERATORS, Value, titled
 from webnn.ir.types import WEBNN, DataType, TensorType
 
 MAX_RANK = 32
@@ -42,6 +42,11 @@ def same_as(name: str, ranks: range = range(MAX_RANK + 1)) -> Operand:
     return Operand(ranks=ranks, same_as=name)
 
 
+def escaped(text: str) -> str:
+    """`text` as a part of a message that has a `{}` for each size."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 @dataclass(frozen=True)
 class Condition:
     """Something about sizes that could not be proven: `zero` must be 0 at dispatch."""
@@ -59,7 +64,7 @@ class Checker:
 
     def __init__(self, operator: Operator[..., Any], arguments: dict[str, Any], label: str) -> None:
         self.operator, self.arguments = operator, arguments
-        self.where = f"{operator.name} [{label}]" if label else operator.name
+        self.where = titled(operator.name, label)
         self.conditions: list[Condition] = []
         self.defines: list[Symbolic] = []
 
@@ -81,8 +86,7 @@ class Checker:
 
     def defer(self, dim: Dim, problem: str, *shown: Dim) -> None:
         """Requires `dim == 0` of a graph that runs, without trying to decide it now."""
-        where = self.where.replace("{", "{{").replace("}", "}}")
-        self.conditions.append(Condition(dim, f"{where}: {problem}", shown))
+        self.conditions.append(Condition(dim, f"{escaped(self.where)}: {problem}", shown))
 
     def equal(self, a: Dim, b: Dim, problem: str, hint: str = "") -> Dim:
         """Requires `a == b`, and returns the simpler of the two."""
@@ -92,6 +96,10 @@ class Checker:
     def at_most(self, a: Dim, b: Dim, problem: str) -> None:
         if not dims.at_most(a, b):
             self.zero(dims.maximum(a - b, 0), problem, a, b)
+
+    def sizes(self, *sizes: Dim) -> None:
+        for size in sizes:
+            self.at_most(0, size, "a size must be at least {}, not {}")
 
     def same_shape(self, a: Sequence[Dim], b: Sequence[Dim], what: str) -> Shape:
         self.that(len(a) == len(b), f"{what} has the shape {list(a)}, but must have {list(b)}")

@@ -75,8 +75,9 @@ class Capture(Pattern):
 
 def scalar_of(value: Value) -> float | None:
     """The number in a float constant of one element."""
-    is_scalar = isinstance(value, Constant) and value.array.size == 1 and value.dtype.is_float
-    return float(value.array.item()) if is_scalar and isinstance(value, Constant) else None
+    if isinstance(value, Constant) and value.array.size == 1 and value.dtype.is_float:
+        return float(value.array.item())
+    return None
 
 
 @dataclass(frozen=True)

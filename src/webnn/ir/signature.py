@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from webnn.ir import dims
+from webnn.ir.arrays import has_data_type, read_array
 from webnn.ir.graph import Graph
-from webnn.ir.types import Array, TensorType
+from webnn.ir.types import Array, DataType, TensorType
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,8 @@ class Signature:
             for dim, size in zip(wanted.shape, shapes[name]):
                 if (dimension := dims.name_of(dim)) and dimension not in sizes:
                     if not dims.low(dim) <= size <= dims.high(dim):
-                        raise _misfit(
-                            name, shapes[name], wanted, f"{dim} runs from {dims.low(dim)} to {dims.high(dim)}"
-                        )
+                        reason = f"{dim} runs from {dims.low(dim)} to {dims.high(dim)}"
+                        raise _misfit(name, shapes[name], wanted, reason)
                     sizes[dimension], sources[dimension] = size, name
         for name, wanted in self.inputs.items():
             for axis, (dim, size) in enumerate(zip(wanted.shape, shapes[name])):
@@ -75,30 +77,24 @@ def _misfit(name: str, shape: tuple[int, ...], wanted: TensorType, reason: str) 
 
 
 def _as_array(name: str, given: Any, wanted: TensorType) -> Array:
-    if isinstance(given, np.ndarray | np.generic):
-        array = np.asarray(given)
-    elif hasattr(given, "__dlpack__"):
-        array = np.from_dlpack(given)
-    else:
-        array = _from_python(name, given, wanted)
-    if array.dtype.name != wanted.dtype:
-        advice = f'convert it with .astype("{wanted.dtype}")'
-        raise TypeError(f'input "{name}" is {array.dtype.name}, but must be {wanted.dtype}; {advice}')
-    return np.require(array, wanted.dtype.numpy, ["C", "A"]).view(wanted.dtype.numpy)
+    what, dtype = f'input "{name}"', wanted.dtype
+    array = read_array(given, what, dtype)
+    if not has_data_type(given):
+        array = _from_numbers(what, given, array, dtype)
+    if array.dtype.name != dtype:
+        raise TypeError(f'{what} is {array.dtype.name}, but must be {dtype}; convert it with .astype("{dtype}")')
+    return np.require(array, dtype.numpy, ["C", "A"]).view(dtype.numpy)
 
 
-def _from_python(name: str, given: Any, wanted: TensorType) -> Array:
-    """Numbers and nested lists have no data type of their own, so they take the input's if it can hold them."""
-    try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise TypeError(f'input "{name}" is not a rectangular array: {error}') from None
+def _from_numbers(what: str, given: Any, array: Array, dtype: DataType) -> Array:
+    """Numbers and nested lists take the input's data type, if it can hold them."""
     if array.dtype.kind not in "biuf":
-        odd = next((item for item in np.array(given, object).flat if not isinstance(item, int | float)), given)
-        where = f" that holds {odd!r:.40}" if isinstance(given, list | tuple) and odd is not given else ""
-        raise TypeError(f'input "{name}" must be an array of {wanted.dtype}, not {type(given).__name__}{where}')
-    with np.errstate(all="ignore"):
-        converted = array.astype(wanted.dtype.numpy)
-    if not wanted.dtype.is_float and not np.array_equal(converted, array):
-        raise TypeError(f'input "{name}" has values that {wanted.dtype} cannot hold')
-    return converted
+        for item in np.array(given, object).flat:
+            if not isinstance(item, numbers.Real):
+                where = f" that holds {item!r:.40}" if isinstance(given, list | tuple) else ""
+                raise TypeError(f"{what} must be an array of {dtype}, not {type(given).__name__}{where}")
+    with np.errstate(all="ignore"), suppress(OverflowError, ValueError):
+        converted = array.astype(dtype.numpy)
+        if dtype.is_float or np.array_equal(converted, array):
+            return converted
+    raise TypeError(f"{what} has values that {dtype} cannot hold")

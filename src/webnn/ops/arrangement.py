@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks
 from webnn.ir.types import ANY
+from webnn.ops.axiswise import with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import select, unary
 from webnn.ops.movement import expand, reshape, slice_axis
@@ -24,10 +25,9 @@ def split(check: Checker, input: Value, splits: int | Sequence[Dim], *, axis: in
         splits = [extent // splits] * splits
     else:
         check.equal(dims.total(splits), extent, "the parts add up to {}, but the axis has {} elements")
-    for size in splits:
-        check.at_most(0, size, "a size must be at least {}, not {}")
+    check.sizes(*splits)
     check.settle(splits=splits)
-    return [TensorType(input.dtype, (*input.shape[:axis], size, *input.shape[axis + 1 :])) for size in splits]
+    return [TensorType(input.dtype, with_size(input.shape, axis, size)) for size in splits]
 
 
 @operator(input=ANY)

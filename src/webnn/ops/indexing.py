@@ -6,6 +6,7 @@ from typing import Literal
 
 from webnn.ir import Checker, Dim, Node, Operand, Shape, TensorType, Value, dims, operator, ranks, same_as
 from webnn.ir.types import ANY, INDICES
+from webnn.ops.axiswise import with_size
 
 ScatterReduction = Literal["none", "add", "mul", "max", "min"]
 
@@ -53,14 +54,13 @@ def gather(
 ) -> TensorType:
     """Take the slices along `axis` that `indices` name."""
     check.axis(axis, input.rank)
-    return TensorType(input.dtype, (*input.shape[:axis], *indices.shape, *input.shape[axis + 1 :]))
+    return TensorType(input.dtype, with_size(input.shape, axis, *indices.shape))
 
 
 def _check_elements(check: Checker, input: Value, indices: Value, axis: int) -> None:
     check.axis(axis, input.rank)
-    wanted = (*input.shape[:axis], *indices.shape[axis : axis + 1], *input.shape[axis + 1 :])
     check.that(indices.rank == input.rank, f"indices has rank {indices.rank}, but input has {input.rank}")
-    check.same_shape(indices.shape, wanted, "indices")
+    check.same_shape(indices.shape, with_size(input.shape, axis, indices.shape[axis]), "indices")
 
 
 @operator(input=_DATA, indices=_INDICES, internal=["rule"])

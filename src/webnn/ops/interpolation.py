@@ -66,7 +66,7 @@ def resize(
         check.same_shape(region.shape, [2 * len(axes)], "region")
     shape = list(input.shape)
     for axis, size in zip(axes, sizes):
-        check.at_most(0, size, "a size must be at least {}, not {}")
+        check.sizes(size)
         check.at_most(dims.minimum(size, 1), shape[axis], "resizing needs at least {} element, but the axis has {}")
         shape[axis] = size
     return TensorType(input.dtype, shape)
@@ -176,7 +176,8 @@ def _resize_axis_by_axis(
     input: Value, scales: Value | None, region: Value | None, axes: Sequence[int], sizes: Sequence[Dim], **options: Any
 ) -> Value:
     mode, coordinates = options["mode"], options["coordinates"]
-    real = float64 if input.dtype == float64 and mode != "nearest" else float32
+    is_wide = input.dtype.bits > 32 or (input.dtype.is_integer and input.dtype.bits == 32)
+    real = float64 if is_wide and mode != "nearest" else float32
 
     def entry(vector: Value | None, position: int) -> Value | None:
         if isinstance(vector, Constant):

@@ -13,8 +13,7 @@ PaddingMode = Literal["constant", "edge", "reflection"]
 @operator(input=ANY)
 def reshape(check: Checker, input: Value, new_shape: Sequence[Dim]) -> TensorType:
     """Give the same elements, in the same order, another shape."""
-    for size in new_shape:
-        check.at_most(0, size, "a size must be at least {}, not {}")
+    check.sizes(*new_shape)
     check.equal(input.type.size, dims.product(new_shape), "the input has {} elements but the new shape holds {}")
     return TensorType(input.dtype, new_shape)
 
@@ -32,8 +31,7 @@ def transpose(check: Checker, input: Value, *, permutation: Sequence[int] | None
 @operator(input=ANY)
 def expand(check: Checker, input: Value, new_shape: Sequence[Dim]) -> TensorType:
     """Broadcast to `new_shape`."""
-    for size in new_shape:
-        check.at_most(0, size, "a size must be at least {}, not {}")
+    check.sizes(*new_shape)
     check.broadcasts_to(input.shape, new_shape)
     return TensorType(input.dtype, new_shape)
 
@@ -49,7 +47,7 @@ def slice(
     for axis, (start, size, stride, extent) in enumerate(zip(starts, sizes, strides, input.shape)):
         check.that(stride > 0, f"the stride on axis {axis} is {stride}, but must be positive")
         check.at_most(0, start, "a start must be at least {}, not {}")
-        check.at_most(0, size, "a size must be at least {}, not {}")
+        check.sizes(size)
         check.at_most(start + size, extent, f"the slice ends at {{}} on axis {axis}, whose size is {{}}")
     check.settle(strides=strides)
     return TensorType(input.dtype, map(dims.ceildiv, sizes, strides))

@@ -117,17 +117,17 @@ def _log_softmax(input: Value, axis: int) -> Value:
     return shifted - log1p(rest + (peaks - 1))
 
 
-def _along(parameter: Value, axes: Axes, shape: Shape) -> Value:
+def _spread(parameter: Value, axes: Axes, shape: Shape) -> Value:
     """`parameter`, whose axes stand for `axes`, made to broadcast to `shape`."""
     if list(axes) != sorted(axes):
         parameter = transpose(parameter, permutation=[axes.index(axis) for axis in sorted(axes)])
-    spread = [shape[axis] if axis in axes else 1 for axis in range(min(axes, default=len(shape)), len(shape))]
-    return reshape(parameter, spread)
+    sizes = [shape[axis] if axis in axes else 1 for axis in range(min(axes, default=len(shape)), len(shape))]
+    return reshape(parameter, sizes)
 
 
 def _scaled(input: Value, scale: Value | None, bias: Value | None, axes: Axes) -> Value:
-    scaled = input if scale is None else input * _along(scale, axes, input.shape)
-    return scaled if bias is None else scaled + _along(bias, axes, input.shape)
+    scaled = input if scale is None else input * _spread(scale, axes, input.shape)
+    return scaled if bias is None else scaled + _spread(bias, axes, input.shape)
 
 
 def _over_rms(input: Value, axes: Axes, epsilon: float) -> Value:
@@ -144,7 +144,7 @@ def _batch_normalization(
     input: Value, mean: Value, variance: Value, scale: Value | None, bias: Value | None, axis: int, epsilon: float
 ) -> Value:
     gain = (input.like(1) if scale is None else scale) / sqrt(variance + epsilon)
-    return _scaled(input - _along(mean, [axis], input.shape), gain, bias, [axis])
+    return _scaled(input - _spread(mean, [axis], input.shape), gain, bias, [axis])
 
 
 @decomposes(instance_normalization, compute_in=float32)

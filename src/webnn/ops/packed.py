@@ -81,7 +81,7 @@ _TABLES = NIBBLES | {uint8}
     input=Operand(_TABLES, ranks(1), webnn_types=_TABLES),
     indices=frozenset({int32, int64}),
     scales=SCALES,
-    zero_points=Operand(same_as="input", webnn_types=_TABLES),
+    zero_points=same_as("input"),
     internal=["rule"],
 )
 def gather_block_quantized(
@@ -132,9 +132,8 @@ def _gather_then_dequantize(
     rule: IndexRule,
 ) -> Value:
     def rows(table: Value, indices: Value, rule: IndexRule, width: Dim | None = None) -> Value:
-        if (
-            gather_axis == table.rank - 1 and table.dtype == uint8
-        ):  # Indices count values, not the bytes that hold them.
+        # Indices count values, not the bytes that hold them.
+        if gather_axis == table.rank - 1 and table.dtype == uint8:
             return gather(_unpacked(table, bits, width), indices, rule=rule)
         gathered = gather(table, indices, axis=gather_axis, rule=rule)
         return _unpacked(gathered, bits, width if table.dtype == uint8 else None)

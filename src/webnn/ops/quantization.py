@@ -42,12 +42,7 @@ def _per_element(parameter: Value, input: Value, block_sizes: Sequence[int] | No
     return parameter
 
 
-@operator(
-    input=SCALES,
-    scale=same_as("input"),
-    zero_point=_LEVELS,
-    internal=["block_sizes"],
-)
+@operator(input=SCALES, scale=same_as("input"), zero_point=_LEVELS, internal=["block_sizes"])
 def quantize_linear(
     check: Checker, input: Value, scale: Value, zero_point: Value, *, block_sizes: Sequence[int] | None = None
 ) -> TensorType:
@@ -67,8 +62,7 @@ def _quantize(input: Value, scale: Value, zero_point: Value, block_sizes: Sequen
     return cast(steps + _per_element(cast(zero_point, exact), input, block_sizes), zero_point.dtype)
 
 
-@operator(input=_LEVELS, scale=SCALES, zero_point=Operand(same_as="input", webnn_types=_LEVELS.webnn_types),
-          internal=["block_sizes"])  # fmt: skip
+@operator(input=_LEVELS, scale=SCALES, zero_point=same_as("input"), internal=["block_sizes"])
 def dequantize_linear(
     check: Checker, input: Value, scale: Value, zero_point: Value, *, block_sizes: Sequence[int] | None = None
 ) -> TensorType:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from webnn.ir import Checker, DataType, Dim, Operand, Operator, Shape, TensorType, Value, operator, ranks
 from webnn.ir.types import ANY, NUMBERS, WEBNN, int8, int32, int64, uint8
+from webnn.ops.axiswise import with_size
 
 Axes = Sequence[int]
 SUMMABLE = Operand(NUMBERS, webnn_types=WEBNN - {int8, uint8})
@@ -75,7 +76,7 @@ def top_k(
     check.at_most(0, k, "k must be at least {}, not {}")
     check.at_most(k, input.shape[axis], "k is {}, but the axis has only {} elements")
     check.settle(axis=axis)
-    shape = (*input.shape[:axis], k, *input.shape[axis + 1 :])
+    shape = with_size(input.shape, axis, k)
     return TensorType(input.dtype, shape), TensorType(int64, shape)
 
 

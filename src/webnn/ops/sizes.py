@@ -23,7 +23,7 @@ def dimensions(check: Checker, values: Sequence[Dim], shape: Sequence[int]) -> T
 @operator()
 def iota(check: Checker, size: Dim) -> TensorType:
     """Count from 0 to `size - 1`."""
-    check.at_most(0, size, "a size must be at least {}, not {}")
+    check.sizes(size)
     return TensorType(int64, [size])
 
 

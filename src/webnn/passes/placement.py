@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from webnn import ops
 from webnn.ir import Constant, Graph, Node, Output, Value, dims
+from webnn.ir.graph import titled
 from webnn.ir.types import int32
 from webnn.passes.abilities import INDEX_OPERATORS
 from webnn.passes.bounds import Bounds
@@ -32,7 +33,7 @@ class Placement:
 
     @property
     def node(self) -> str:
-        return f"{self.operator} [{self.label}]" if self.label else self.operator
+        return titled(self.operator, self.label)
 
     def __str__(self) -> str:
         return f"{self.node}: {self.place}" + (f", because {self.reason}" if self.reason else "")

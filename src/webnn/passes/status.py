@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from webnn import ops
 from webnn.ir import Builder, Constant, Dim, Graph, Node, Replay, TensorType, Value, copy, dims
+from webnn.ir.operator import escaped
 from webnn.ir.types import int32
 from webnn.passes.abilities import Abilities
 
@@ -51,7 +52,7 @@ class StatusReplay(Replay):
 
     def require(self, zero: Dim, problem: str) -> None:
         if self._checks_sizes:
-            ops.require(zero=zero, message=problem.replace("{", "{{").replace("}", "}}"), shown=())
+            ops.require(zero=zero, message=escaped(problem), shown=())
         elif zero != 0:
             self.check(ops.dimensions([zero], [1]).equals(0), problem)
 

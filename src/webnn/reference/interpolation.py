@@ -36,10 +36,13 @@ def _source(x: int, old: int, new: int, scale: float | None, bounds: Array, coor
 
 def _rounded(source: float, rounding: str) -> int:
     fraction = source % 1
-    goes_up = {"floor": False, "ceil": fraction > 0, "round_prefer_floor": fraction > 0.5}.get(
-        rounding, fraction >= 0.5
-    )
-    return math.floor(source) + goes_up
+    goes_up = {
+        "floor": False,
+        "ceil": fraction > 0,
+        "round_prefer_floor": fraction > 0.5,
+        "round_prefer_ceil": fraction >= 0.5,
+    }
+    return math.floor(source) + goes_up[rounding]
 
 
 def _taps(source: float, old: int, stretch: float, options: dict[str, Any]) -> tuple[Array, Array]:

@@ -20,9 +20,8 @@ def _of_each_element(parameter: Array, shape: Sequence[int], block_sizes: Sequen
 @implements(ops.quantize_linear)
 def quantize_linear(input: Array, scale: Array, zero_point: Array, block_sizes: Sequence[int] | None) -> Array:
     quotient = np.asarray(input / _of_each_element(scale, input.shape, block_sizes), np.float32)
-    levels = np.rint(quotient).astype(np.float64) + _of_each_element(
-        zero_point.astype(np.int64), input.shape, block_sizes
-    )
+    zeros = _of_each_element(zero_point.astype(np.int64), input.shape, block_sizes)
+    levels = np.rint(quotient).astype(np.float64) + zeros
     saturated = np.nan_to_num(np.clip(levels, *DataType.of(zero_point.dtype).limits))
     return np.asarray(saturated, np.int64).astype(zero_point.dtype)
 

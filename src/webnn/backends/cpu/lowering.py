@@ -13,6 +13,7 @@ from webnn.backends.cpu.loops import Fuser
 from webnn.backends.cpu.plan import Branch, Plan, Repeat, Reserve, Swap
 from webnn.backends.cpu.templates.site import Site
 from webnn.ir import Builder, Condition, Dim, Graph, Node, Output, Symbolic, TensorType, Value, dims
+from webnn.ir.operator import escaped
 from webnn.ir.types import int64
 
 _LOWEST, _HIGHEST = map(int, int64.limits)
@@ -83,8 +84,7 @@ class _Lowering:
         self.plan.require(Condition(node["zero"], node["message"], node["shown"]))
 
     def must_equal(self, a: Dim, b: Dim, node: Node, problem: str) -> None:
-        where = str(node).replace("{", "{{").replace("}", "}}")
-        self.plan.require(Condition(a - b, f"{where}: {problem}", (a, b)), "OperationError")
+        self.plan.require(Condition(a - b, f"{escaped(str(node))}: {problem}", (a, b)), "OperationError")
 
     def read(self, scalar: Value, into: Symbolic | None = None) -> Symbolic:
         """Gives a name the value of an int64 or boolean scalar."""

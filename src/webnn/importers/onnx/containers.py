@@ -9,7 +9,7 @@ from typing import TypeAlias
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers import static
-from webnn.importers.shaping import filled, flattened, gathered, move_axis, replaced, unsqueezed
+from webnn.importers.shaping import filled, flattened, gathered, move_axis, unsqueezed
 from webnn.ir import Constant, DataType, Dim, Shape, Value, dims
 from webnn.ir.types import boolean, int64
 
@@ -93,7 +93,7 @@ class Packed:
         else:
             data = move_axis(ops.reshape(input, [outer, count, length * inner]), 1, 0)
         shapes = ops.select(ops.iota(input.rank).equals(axis), unsqueezed(lengths, 1), static.as_tensor(input.shape))
-        common = list(lasting(replaced(input.shape, axis, dims.fresh() if length is None else length)))
+        common = list(lasting(ops.with_size(input.shape, axis, dims.fresh() if length is None else length)))
         return Packed(flattened(data), shapes, tuple(common))
 
     @property
@@ -129,12 +129,12 @@ class Packed:
             static.forbid(differing & must_agree, "the shapes of the sequence's tensors do not fit together")
         if new_axis or self.common[axis] is not None:
             stacked = move_axis(ops.reshape(self.data, [self.length, *shape]), 0, axis)
-            return stacked if new_axis else ops.reshape(stacked, replaced(shape, axis, self.length * shape[axis]))
+            return stacked if new_axis else ops.reshape(stacked, ops.with_size(shape, axis, self.length * shape[axis]))
         lengths = flattened(ops.slice_axis(self.shapes, 1, axis, 1))
         (total,) = static.dimensions_of(ops.reduce_sum(lengths))
         outer, inner = dims.product(shape[:axis]), dims.product(shape[axis + 1 :])
         rows = gathered(ops.reshape(self.data, [outer * total, inner]), _packed_rows(lengths, outer, total))
-        return ops.reshape(rows, replaced(shape, axis, total))
+        return ops.reshape(rows, ops.with_size(shape, axis, total))
 
     def _shape(self, position: Dim) -> list[Dim]:
         return [

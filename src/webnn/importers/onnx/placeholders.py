@@ -15,6 +15,7 @@ from webnn import ops
 from webnn.importers import static
 from webnn.importers.onnx import structure
 from webnn.ir import Value
+from webnn.ir.operator import escaped
 
 Place = tuple[str, int]
 """An input and one of its axes."""
@@ -66,7 +67,7 @@ def tied(name: str, axes: Mapping[int, LooseAxis], inputs: Mapping[str, Value]) 
         if loose.equal_to:
             other, other_axis = loose.equal_to
             size = inputs[other].shape[other_axis]
-            problem = static.literal(f'axis {axis} of "{name}" must match axis {other_axis} of "{other}"')
+            problem = escaped(f'axis {axis} of "{name}" must match axis {other_axis} of "{other}"')
             static.require(shape[axis] - size, problem + ", which has size {}, not {}", size, shape[axis])
             shape[axis] = size
     return ops.reshape(inputs[name], shape)

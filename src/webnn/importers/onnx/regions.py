@@ -20,7 +20,7 @@ from webnn.importers.onnx.containers import (
     only_tensors,
     shared_shape,
 )
-from webnn.importers.shaping import filled, replaced
+from webnn.importers.shaping import filled
 from webnn.ir import Builder, Constant, DataType, Dim, TensorType, Value, dims
 from webnn.ir.types import boolean, int64
 
@@ -148,7 +148,7 @@ def repeat(trip_count: Value | None, condition: Value | None, initial: Sequence[
     carried, stacks = [form.read(tensors) for form in forms], list(tensors)
     runs_to_the_end = all(each is None or (isinstance(each, Constant) and each.array) for each in (condition, flag))
     if stacks and trip_count and runs_to_the_end and not isinstance(count := static.elements_of(trip_count)[0], Value):
-        stacks = [ops.reshape(stack, replaced(stack.shape, 0, dims.maximum(count, 0))) for stack in stacks]
+        stacks = [ops.reshape(stack, ops.with_size(stack.shape, 0, dims.maximum(count, 0))) for stack in stacks]
     return [*carried, *stacks]
 
 

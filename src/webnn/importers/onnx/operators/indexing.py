@@ -15,7 +15,6 @@ from webnn.importers.shaping import (
     gathered,
     iota_along,
     move_axis,
-    replaced,
     unsqueezed,
     widened,
 )
@@ -33,7 +32,7 @@ def gather(node: OnnxNode) -> Value:
 def gather_elements(node: OnnxNode) -> Value:
     input, indices, axis = node[0], node[1], node.axis(node[0].rank, 0)
     # Off the axis, ONNX lets the indices cover only the beginning of the input.
-    covered = ops.slice(input, [0] * input.rank, replaced(indices.shape, axis, input.shape[axis]))
+    covered = ops.slice(input, [0] * input.rank, ops.with_size(indices.shape, axis, input.shape[axis]))
     return ops.gather_elements(covered, indices, axis=axis, rule=IndexRule.WRAP)
 
 
@@ -137,7 +136,7 @@ def _inverse(permutation: Value, values: Value) -> Value:
 @converts("Unique")
 def unique(node: OnnxNode) -> list[Value]:
     input, axis = _along_axis_or_flat(node)
-    count, width = input.shape[axis], dims.product(replaced(input.shape, axis))
+    count, width = input.shape[axis], dims.product(ops.with_size(input.shape, axis))
     keys = ops.cast(input, uint8) if input.dtype is boolean else widened(input)
     rows = ops.reshape(move_axis(keys, axis, 0), [count, width])
 

@@ -6,7 +6,7 @@ from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.movement import listed_axes
 from webnn.importers.onnx.regions import count_through
 from webnn.importers.onnx.registry import converts
-from webnn.importers.shaping import filled, gathered, move_axis, replaced, widened
+from webnn.importers.shaping import filled, gathered, move_axis, widened
 from webnn.ir import Operator, Value
 from webnn.ir.types import boolean, float64, int64, uint8
 
@@ -60,5 +60,5 @@ def cumulative_product(node: OnnxNode) -> Value:
         following = product * gathered(input, step, axis)
         return [following, product if node.flag("exclusive") else following]
 
-    _, products = count_through(input.shape[axis], [filled(1, input.dtype, replaced(input.shape, axis))], multiply)
+    _, products = count_through(input.shape[axis], [filled(1, input.dtype, ops.with_size(input.shape, axis))], multiply)
     return ops.cast(ops.reverse(move_axis(products, 0, axis), axes=turned), node[0].dtype)

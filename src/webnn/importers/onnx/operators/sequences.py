@@ -7,7 +7,6 @@ from webnn.importers import static
 from webnn.importers.onnx.containers import FALSE, Item, Listed, Maybe, Packed, TensorSequence
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.importers.shaping import replaced
 from webnn.ir import Dim, Value, dims
 from webnn.ir.types import float32, int64
 
@@ -87,7 +86,9 @@ def split_to_sequence(node: OnnxNode) -> Item:
         lengths = ops.min(static.as_scalar(extent) - starts, static.as_scalar(step))
     if isinstance(count := lengths.shape[0], int) and count <= MAX_LISTED:
         parts = ops.split(input, static.dimensions_of(lengths), axis=axis)
-        return Listed(input.dtype, tuple(x if keeps_axis else ops.reshape(x, replaced(x.shape, axis)) for x in parts))
+        return Listed(
+            input.dtype, tuple(x if keeps_axis else ops.reshape(x, ops.with_size(x.shape, axis)) for x in parts)
+        )
     wrong = ~ops.reduce_sum(lengths).equals(static.as_scalar(extent))
     static.forbid(wrong | (lengths < 0), "the parts do not add up to the axis")
     packed = Packed.cut(input, axis, lengths, step if step is not None and extent % step == 0 else None)

@@ -1,0 +1,28 @@
+"""How a caller's data is read as an array."""
+
+from typing import Any
+
+import numpy as np
+
+from webnn.ir.types import Array, DataType
+
+
+def has_data_type(given: object) -> bool:
+    """Arrays of any library do. Python's numbers and lists take the type that they are needed in."""
+    return hasattr(given, "__array__") or hasattr(given, "__dlpack__")
+
+
+def read_array(given: Any, what: str, wanted: DataType | None = None) -> Array:
+    """A view of an array, or an array of the items in nested lists, which lose no digit that `wanted` could hold."""
+    if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray | np.generic):
+        try:
+            return np.from_dlpack(given)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"{what} cannot be read through DLPack: {error}") from None
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise TypeError(f"{what} is not a rectangular array: {error}") from None
+    if wanted and wanted.is_integer and array.dtype.kind == "f" and not has_data_type(given):
+        return np.array(given, object)
+    return array
