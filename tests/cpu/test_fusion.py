@@ -103,8 +103,28 @@ def test_an_empty_axis_cannot_be_indexed():
     graph, _ = graph_of(lambda x, indices: ops.reduce_sum(ops.gather(x, indices)), floats(2), np.arange(3), named=True)
     executable = compiled(graph)
     assert_same(executable, graph, {"x0": floats(0), "x1": np.arange(0)})
-    with pytest.raises(OperationError, match="empty axis"):
-        executable.run({"x0": floats(0), "x1": np.arange(1)})
+    for index in 0, -7:
+        with pytest.raises(OperationError, match=f"index {index} points into an empty axis"):
+            executable.run({"x0": floats(0), "x1": np.array([index])})
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, indices: ops.gather(x, indices, rule=IndexRule.WRAP),
+        lambda x, indices: ops.gather_nd(x, indices, rule=IndexRule.STRICT),
+        lambda x, indices: ops.scatter_nd(x, indices, ops.gather_nd(x, indices), rule=IndexRule.WRAP),
+    ],
+    ids=["gather", "gather_nd", "scatter_nd"],
+)
+def test_a_bad_index_is_reported_though_its_slice_is_empty(function, named):
+    graph, feeds = graph_of(function, floats(5, 0), np.array([[0], [4], [2]]), named=named)
+    executable = compiled(graph)
+    assert_same(executable, graph, feeds)
+    feeds["x1"][1] = 5
+    with pytest.raises(OperationError, match=r"index 5 is outside \[(-5|0), 4\]"):
+        executable.run(feeds)
 
 
 def test_constant_exponents_keep_the_special_values():

@@ -12,6 +12,7 @@ from webnn.backends.cpu.loops import procedures
 from webnn.backends.cpu.loops.algebra import Loop, replaced, stride_of
 from webnn.backends.cpu.loops.arithmetic import OPERATIONS
 from webnn.backends.cpu.loops.arrangement import arranged
+from webnn.backends.cpu.loops.empty_indexing import check_indices_if_empty, may_index_nothing
 from webnn.backends.cpu.loops.expressions import Expr, Load, Store
 from webnn.backends.cpu.loops.nest import Nest
 from webnn.backends.cpu.loops.tracing import Sources, TooLarge, Tracer, can_fail
@@ -20,6 +21,8 @@ from webnn.ir import Constant, Dim, Graph, Node, Output, Value, dims
 
 MOST_DEPTH = 32
 """The longest chain of lazy values, which bounds both the size of a kernel and Python's recursion."""
+MOST_RENUMBERINGS = 6
+"""The most reshapes and pads in such a chain. Each may double the length of the formula for an index."""
 
 _VIEWS = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse)
 _SELECTIVE = (ops.slice, ops.pad, ops.pool, ops.convolution, ops.gather, ops.gather_elements, ops.gather_nd)
@@ -35,6 +38,7 @@ class Fuser:
         self._stored, self._depths = self._sources.stored, self._sources.depths
         self._places: dict[Value, Callable[[], View]] = {}
         self._inline: set[Value] = set()
+        self._renumberings: dict[Value, int] = {}
         self._checking: set[Value] = set()
         """Lazy values with an index that may be an error. Each of their elements must be computed."""
 
@@ -44,6 +48,7 @@ class Fuser:
     def bind(self, value: Value, view: View) -> None:
         self._stored[value] = view
         self._depths.pop(value, None)
+        self._renumberings.pop(value, None)
         self._checking.discard(value)
 
     def bind_given(self, value: Value) -> None:
@@ -65,18 +70,22 @@ class Fuser:
 
     def lower(self, node: Node, inline: bool = False) -> None:
         """With `inline`, the result is only ever part of an `expression`."""
+        check_indices_if_empty(self, node)
         if not inline and procedures.lower(self, node):
             return
         for operand in node.operands:
-            too_deep = self._depths.get(operand, 0) >= MOST_DEPTH and operand not in self._inline
+            too_tangled = _renumbers(node) and self._renumberings.get(operand, 0) >= MOST_RENUMBERINGS
+            too_deep = (too_tangled or self._depths.get(operand, 0) >= MOST_DEPTH) and operand not in self._inline
             if too_deep or (operand in self._checking and node.operator in _SELECTIVE):
                 self.view(operand)
         self._depths[node.output] = 1 + max((self._depths.get(operand, 0) for operand in node.operands), default=0)
+        before = max((self._renumberings.get(operand, 0) for operand in node.operands), default=0)
+        self._renumberings[node.output] = before + _renumbers(node)
         if can_fail(node) or self._checking.intersection(node.operands):
             self._checking.add(node.output)
         if inline:
             self._inline.add(node.output)
-        elif procedures.refuse_empty_axes(self.plan, node):
+        elif may_index_nothing(node):
             self.view(node.output)  # Fused, its loads could move out of a loop that has no steps.
 
     def view(self, value: Value) -> View:
@@ -204,6 +213,12 @@ class Fuser:
 
     def _store_deepest(self, operands: Sequence[Value]) -> None:
         self.view(next(value for value in self._lazy_among(operands) if value not in self._inline))
+
+
+def _renumbers(node: Node) -> bool:
+    if node.operator is not ops.reshape:
+        return node.operator is ops.pad
+    return [size for size in node["input"].shape if size != 1] != [size for size in node.output.shape if size != 1]
 
 
 def _is_free(node: Node) -> bool:

@@ -14,11 +14,9 @@ from webnn.backends.cpu.loops.formulas import REDUCERS, addressed, reduced_eleme
 from webnn.backends.cpu.loops.scans import Columns, CumulativeSum, NonZero
 from webnn.backends.cpu.loops.sorting import TopK
 from webnn.backends.cpu.loops.tracing import Tracer
-from webnn.backends.cpu.plan import Plan
-from webnn.ir import Condition, Node, Operator, Value, dims
+from webnn.ir import Node, Operator, Value, dims
 from webnn.ir.types import int64
 from webnn.ops.axiswise import with_size
-from webnn.ops.indexing import indexed_sizes
 
 if TYPE_CHECKING:
     from webnn.backends.cpu.loops.fuser import Fuser
@@ -26,6 +24,7 @@ if TYPE_CHECKING:
 STAGE_ELEMENTS = 1 << 14
 """How many elements each partial result of a long reduction covers."""
 WIDE_VECTOR = 64
+MANY_PIECES = 32
 
 
 def lower(fuser: Fuser, node: Node) -> bool:
@@ -36,24 +35,15 @@ def lower(fuser: Fuser, node: Node) -> bool:
     return procedure is not None
 
 
-def refuse_empty_axes(plan: Plan, node: Node) -> bool:
-    """Makes it an error to index an empty axis, where no position is safe. Returns whether there can be one."""
-    sizes = [size for size in indexed_sizes(node) if dims.low(size) < 1] if "indices" in node.arguments else []
-    for size in sizes:
-        both = dims.minimum(node["indices"].type.size, dims.maximum(1 - size, 0))
-        plan.require(Condition(both, f"{_escaped(node)}: an index points into an empty axis", ()), "OperationError")
-    return bool(sizes)
-
-
-def _escaped(node: Node) -> str:
-    return str(node).replace("{", "{{").replace("}", "}}")
-
-
 def _concat(fuser: Fuser, node: Node) -> None:
     whole, axis = fuser.destination(node.output), node["axis"]
     offset = whole.offset
+    # Many pieces get their place as an argument, so that they share their code.
+    place = dims.fresh(0, dims.high(offset + node.output.type.size)) if len(node["inputs"]) > MANY_PIECES else None
     for piece in node["inputs"]:
-        fuser.write(piece, View(whole.buffer, piece.shape, whole.strides, offset))
+        if place is not None:
+            fuser.plan.define(place, offset)
+        fuser.write(piece, View(whole.buffer, piece.shape, whole.strides, offset if place is None else place))
         offset += piece.shape[axis] * whole.strides[axis]
     fuser.bind(node.output, whole)
 
@@ -68,7 +58,6 @@ def _scatter(fuser: Fuser, node: Node) -> None:
         with t.guarded(conditions):
             return Store(t.load(result, place), value if operation else t.cast(value, updates.dtype), operation), loops
 
-    refuse_empty_axes(fuser.plan, node)
     fuser.write(node["input"], result)
     if 0 not in (*updates.shape, *result.shape):
         fuser.launch([node["indices"], updates], statement)
