@@ -54,7 +54,9 @@ def transposed_convolution(
     for tap in np.ndindex(*window):
         weights = filter[..., *tap].reshape(groups, channels // groups, features)
         first = np.multiply(tap, dilations)
-        total[:, *map(slice, first, first + spans, strides)] += np.einsum("...gi,gio->...go", grouped, weights)
+        total[:, *map(slice, first, first + np.maximum(spans, 0), strides)] += np.einsum(
+            "...gi,gio->...go", grouped, weights
+        )
     kept = [slice(beginning, size - ending) for size, (beginning, ending) in zip(sizes, padding)]
     result = total.reshape(batch, *sizes, groups * features)[:, *kept] + (0 if bias is None else bias)
     return result if channels_last else np.moveaxis(result, -1, 1)
@@ -95,14 +97,16 @@ _pools(ops.max_pool2d, lambda window: window.max((0, 1)))
 
 @implements(ops.resample2d)
 def resample2d(input: Array, mode: str, scales: object, sizes: Ints, axes: Ints) -> Any:
-    result = input
+    result, total_weight = input.astype(np.float64), 1
     for axis, size in zip(axes, sizes):
-        last = input.shape[axis] - 1
-        coordinates = np.clip((np.arange(size) + 0.5) * (last + 1) / size - 0.5, 0, last)
+        # Output element x lies at (x + 0.5) * old / size - 0.5. In units of 1 / (2 * size), that is a whole number.
+        old, unit = input.shape[axis], 2 * size
+        below, share = np.divmod(np.clip((2 * np.arange(size) + 1) * old - size, 0, (old - 1) * unit), unit)
         if mode == "linear":
-            below, above = (result.take(side(coordinates).astype(int), axis) for side in (np.floor, np.ceil))
-            fraction = (coordinates % 1).reshape(size, *[1] * (3 - axis))
-            result = below * (1 - fraction) + above * fraction
+            weights = share.reshape(size, *[1] * (3 - axis))
+            result = result.take(below, axis) * (unit - weights) + result.take(below + (share > 0), axis) * weights
+            total_weight *= unit
         else:
-            result = result.take(np.ceil(coordinates - 0.5).astype(int), axis)
+            result = result.take(below + (share > size), axis)
+    result = result / total_weight
     return result if input.dtype.kind == "f" else np.rint(result)
