@@ -1,5 +1,6 @@
 import gc
 import json
+import pickle
 import re
 import weakref
 
@@ -273,3 +274,57 @@ def test_a_truncated_safetensors_file(builder, tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(webnn.OperationError, match=r"model\.safetensors"):
         builder.load_safetensors(path)["w"]
+
+
+@pytest.mark.parametrize(("old", "new"), [((5, 7), (6, 9)), ((4, 4), (12, 6)), ((31, 29), (151, 149))])
+@pytest.mark.parametrize("named", [False, True])
+def test_interpolated_integers_are_exact_and_ties_go_to_the_even_one(any_context, old, new, named):
+    def weights(old, new):
+        """[output position, input position], in units of 1 / (2 * new)."""
+        centers = np.clip((2 * np.arange(new) + 1) * old - new, 0, (old - 1) * 2 * new)
+        return np.maximum(2 * new - np.abs(centers[:, None] - 2 * new * np.arange(old)), 0)
+
+    x = np.random.default_rng(0).integers(-128, 128, (1, 64, *old), np.int8)
+    rows, columns = map(weights, old, new)
+    expected = np.rint(rows @ x @ columns.T / (4 * new[0] * new[1]))
+    builder = webnn.MLGraphBuilder(any_context)
+    image = builder.input("x", [1, 64, "height", "width"] if named else x.shape, "int8")
+    graph = builder.build({"y": builder.resample2d(image, mode="linear", sizes=new)})
+    np.testing.assert_array_equal(any_context.compute(graph, {"x": x})["y"], expected)
+
+
+class OnlyArrayProtocol:
+    def __array__(self, dtype=None, copy=None):
+        return np.float16([1, 2])
+
+
+@pytest.mark.parametrize(("value", "data_type"), [([1.5, 2**70], "float32"), (OnlyArrayProtocol(), "float16")])
+def test_a_constants_own_data_type(builder, value, data_type):
+    assert builder.constant(value).data_type == data_type
+
+
+@pytest.mark.parametrize(("data_type", "numbers"), [("uint64", [2**64 - 1, 1]), ("int64", [2**62 + 1, 1.0])])
+def test_integers_in_a_list_keep_every_digit(any_context, data_type, numbers):
+    builder = webnn.MLGraphBuilder(any_context)
+    graph = builder.build({"y": builder.identity(builder.input("x", [2], data_type))})
+    assert any_context.compute(graph, {"x": numbers})["y"].tolist() == numbers
+    for bad in 2**64, 0.5, float("nan"):
+        with pytest.raises(TypeError, match="cannot hold"):
+            any_context.compute(graph, {"x": [bad, 1]})
+
+
+def test_numpy_scalars_serve_as_options(builder):
+    x = builder.input("x", [2, 2])
+    options = builder.clamp(x, min_value=ml_dtypes.bfloat16(1), max_value=np.array(2.0)).operator.options
+    assert options == {"min_value": 1, "max_value": 2}
+    options = builder.arg_max(x, np.array(1), output_data_type=np.int64).operator.options
+    assert repr(dict(options)) == "{'axis': 1, 'keep_dimensions': False, 'output_data_type': 'int64'}"
+
+
+def test_a_graph_pickles_with_its_context(any_context):
+    builder = webnn.MLGraphBuilder(any_context)
+    builder.input("unused", [1])
+    graph = builder.build({"y": builder.relu(builder.input("x", ["n", 2]) @ np.eye(2))})
+    context, graph = pickle.loads(pickle.dumps((any_context, graph)))
+    assert context.compute(graph, {"x": [[-1, 2]], "unused": [0]})["y"].tolist() == [[0, 2]]
+    assert graph.output_shapes({"x": (3, 2), "unused": (1,)}) == {"y": (3, 2)}

@@ -66,8 +66,21 @@ def test_slicing_matches_numpy(context, shape):
             np.testing.assert_array_equal(computed(context, lambda x, key=key: x[*key], shape), expected, strict=True)
 
 
-def test_slicing_by_a_named_dimension(context):
-    np.testing.assert_array_equal(computed(context, lambda x: x[..., : x.shape[0]], ["n", 3, 4]), X[..., :2])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[..., : x.shape[0]],
+        lambda x: x[..., -x.shape[0] :],
+        lambda x: x[..., : -1 * x.shape[0]],
+        lambda x: x[:, -x.shape[0]],
+        lambda x: x[..., -(x.shape[0] // 3) :],
+        lambda x: x / x.shape[0],
+        lambda x: 3 * x.shape[0] - x,
+        lambda x: x * (1 - x.shape[0]),
+    ],
+)
+def test_a_named_dimension_serves_as_a_number(any_context, function):
+    np.testing.assert_array_equal(computed(any_context, function, ["n", 3, 4]), function(X), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 from webnn import ops
-from webnn.api.arguments import convert
+from webnn.api.arguments import blaming, convert
 from webnn.api.catalog import constructor_signature, parameter_types
 from webnn.api.methods import ActivationConstructors
 from webnn.ir import Builder, Constant, Operator
@@ -27,10 +27,11 @@ class MLActivation(ActivationConstructors):
 
     @classmethod
     def _apply(cls, operator: Operator[..., Any], given: dict[str, Any]) -> "MLActivation":
-        options = {
-            name: convert(given.get(name, parameter.default), parameter_types(operator)[name], name)
-            for name, parameter in constructor_signature(operator).parameters.items()
-        }
+        with blaming(operator.name):
+            options = {
+                name: convert(given.get(name, parameter.default), parameter_types(operator)[name], name)
+                for name, parameter in constructor_signature(operator).parameters.items()
+            }
         function = ops.Activation.of(operator.name, **options)
         with Builder():
             function(Constant.of(0, float32))  # The definition checks the options.

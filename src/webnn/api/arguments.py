@@ -2,14 +2,15 @@
 
 import numbers
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
 from webnn.api.descriptor import as_data_type, as_size, is_integer, is_sequence
-from webnn.ir import DataType
+from webnn.ir import DataType, Value
 from webnn.ir.types import WEBNN
 
 Converters = Mapping[type, tuple[type, Callable[[Any, str], Any]]]
@@ -23,20 +24,31 @@ _ELEMENTS = frozenset({"max_value", "min_value", "value"})
 _INTEGERS = range(-(2**31), 2**32)
 
 
+@contextmanager
+def blaming(title: str) -> Iterator[None]:
+    """Puts `title` before the message of a `TypeError`."""
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(f"{title}: {error}") from None
+
+
 def alternatives(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def convert(given: Any, annotation: Any, name: str, converters: Converters | None = None) -> Any:
     converters = converters or {}
+    if isinstance(given, np.ndarray | np.generic) and given.ndim == 0:
+        given = given.item()
     for choice in alternatives(annotation):
         origin = get_origin(choice)
         if choice is NoneType and given is None:
             return None
         if choice in converters and isinstance(given, converters[choice][0]):
             return converters[choice][1](given, name)
-        if choice is bool and isinstance(given, bool | np.bool_):
-            return bool(given)
+        if choice is bool and isinstance(given, bool):
+            return given
         if choice is int and name.partition("[")[0] in _SIZES and isinstance(given, numbers.Real):
             return as_size(given, name)
         if choice is int and is_integer(given):
@@ -52,7 +64,10 @@ def convert(given: Any, annotation: Any, name: str, converters: Converters | Non
         if origin is Sequence and is_sequence(given):
             (item_type,) = get_args(choice)
             return tuple(convert(item, item_type, f"{name}[{index}]", converters) for index, item in enumerate(given))
-    raise TypeError(f"{name} must be {_described(annotation)}, not {_briefly(given)}")
+    is_data = isinstance(given, np.ndarray | numbers.Real | list)
+    hint = "; builder.constant makes an operand of data" if is_data and Value in alternatives(annotation) else ""
+    shown = "an array" if isinstance(given, np.ndarray) else f"{given!r:.80}"
+    raise TypeError(f"{name} must be {_described(annotation)}, not {shown}{hint}")
 
 
 def _number(given: Any, name: str) -> float:
@@ -70,7 +85,3 @@ def _described(annotation: Any) -> str:
         f"one of {', '.join(map(repr, get_args(choice)))}" if get_origin(choice) is Literal else spelled(choice)
         for choice in alternatives(annotation)
     )
-
-
-def _briefly(given: object) -> str:
-    return "an array (builder.constant makes an operand of one)" if isinstance(given, np.ndarray) else f"{given!r:.80}"

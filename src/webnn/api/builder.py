@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from webnn import ops
 from webnn.api import data
 from webnn.api.activation import MLActivation
-from webnn.api.arguments import Converters, convert
+from webnn.api.arguments import Converters, blaming, convert
 from webnn.api.catalog import parameter_types
 from webnn.api.context import MLContext
 from webnn.api.descriptor import MLDimension, as_data_type, as_shape, check_limits, shown
@@ -23,7 +22,8 @@ from webnn.api.operand import MLOperand, MLOperator
 from webnn.api.safetensors import Constants
 from webnn.api.tensor import MLTensor
 from webnn.errors import InvalidStateError
-from webnn.ir import Array, Builder, Constant, Graph, Input, Node, Operator, Symbolic, TensorType, Value, dims
+from webnn.ir import Array, Builder, Constant, DataType, Graph, Input, Node, Operator, Symbolic, TensorType, Value, dims
+from webnn.ir.graph import titled
 
 
 class MLGraphBuilder(OperatorMethods):
@@ -45,9 +45,9 @@ class MLGraphBuilder(OperatorMethods):
         _check_name(name, "an input")
         if name in self._inputs:
             raise TypeError(f'there already is an input named "{name}"')
-        with _blaming(f'input "{name}"'):
+        with blaming(f'input "{name}"'):
             type = TensorType(as_data_type(data_type, "data_type"), as_shape(shape, "shape", names=True))
-            value = Input(name, check_limits(type, "it"))
+            value = Input(name, check_limits(type, "the tensor"))
         self._inputs[name] = value
         for dimension in filter(None, map(dims.name_of, value.shape)):
             self._declared_by.setdefault(dimension, value)
@@ -66,7 +66,7 @@ class MLGraphBuilder(OperatorMethods):
         float32 or int32. `shape` gives flat data a shape. Raw bytes need both.
         """
         self._check_can_build()
-        with _blaming("constant"):
+        with blaming("constant"):
             if isinstance(value, MLTensor):
                 if not value.constant or data_type is not None or shape is not None:
                     raise TypeError("a tensor must come from create_constant_tensor, and has its own type and shape")
@@ -129,6 +129,14 @@ class MLGraphBuilder(OperatorMethods):
         check_limits(value.type, name or "the array")
         return MLOperand(self, value)
 
+    def _operand_like(self, like: MLOperand, given: ArrayLike, what: str) -> MLOperand:
+        """A number, an array or a named size, in the data type of `like`."""
+        if not isinstance(given, MLDimension):
+            return self._constant(data.converted(given, like._value.dtype, what, exactly=True))
+        size = self._apply(ops.dimensions, {"values": [given], "shape": []})
+        assert isinstance(size, MLOperand)
+        return self.cast(size, like.data_type)
+
     def _value_of(self, operand: MLOperand, what: str) -> Value:
         if operand._builder is not self:
             raise TypeError(f"{what} belongs to another builder")
@@ -156,8 +164,8 @@ class MLGraphBuilder(OperatorMethods):
             Symbolic: (str, self._dimension_of),
             ops.Activation: (MLActivation, lambda activation, _: activation._function),
         }
-        title = f"{operator.name} [{label}]" if label else operator.name
-        with _blaming(title):
+        title = titled(operator.name, label)
+        with blaming(title):
             activation = convert(given.pop("activation", None), ops.Activation | None, "activation", converters)
             arguments = {
                 name: convert(item, parameter_types(operator)[name], name, converters) for name, item in given.items()
@@ -169,21 +177,13 @@ class MLGraphBuilder(OperatorMethods):
             node = made.nodes[-1]
             if activation:  # It becomes a node of its own, so compilers cannot tell it from a separate operator.
                 results = (activation(*results),)
-        with _blaming(title):
+        with blaming(title):
             check_node(node)
 
         options = _options(node, {name: arguments[name] for name in given}, activation, operands)
         inputs = [operands[value] for value in node.operands]
         outputs = MLOperator(self, operator.name, label, inputs, options, made.nodes, results).outputs
         return outputs[0] if operator.has_one_output else list(outputs)
-
-
-@contextmanager
-def _blaming(title: str) -> Iterator[None]:
-    try:
-        yield
-    except TypeError as error:
-        raise TypeError(f"{title}: {error}") from None
 
 
 def _check_name(name: object, what: str) -> None:
@@ -201,6 +201,8 @@ def _options(
             return tuple(map(public, item))
         if isinstance(item, ops.Activation):
             return MLActivation(item)
+        if isinstance(item, DataType):
+            return item.value
         return operands[item] if isinstance(item, Value) else shown(item)
 
     operator = node.operator

@@ -8,25 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from webnn.api.descriptor import as_data_type, as_shape, check_limits
+from webnn.api.descriptor import as_data_type, as_shape, check_limits, is_integer
 from webnn.ir import Array, DataType, TensorType
+from webnn.ir.arrays import has_data_type, read_array
 from webnn.ir.types import NIBBLES, float16, float32, int32
 
 Buffer = bytes | bytearray | memoryview
 
 
-def has_data_type(given: object) -> bool:
-    return isinstance(given, np.ndarray | np.generic) or hasattr(given, "__dlpack__")
-
-
-def as_array(given: Any, what: str) -> Array:
-    """A view of an array or a DLPack object, or an array of the numbers in nested lists."""
-    if has_data_type(given) and not isinstance(given, np.ndarray | np.generic):
-        return np.from_dlpack(given)
-    try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise TypeError(f"{what} is not a rectangular array: {error}") from None
+def _real_array(given: Any, what: str, wanted: DataType | None = None) -> Array:
+    array = read_array(given, what, wanted)
     if array.dtype.kind == "O" and all(isinstance(item, numbers.Real) for item in array.flat):
         return array
     if not np.can_cast(array.dtype, np.longdouble):
@@ -38,16 +29,14 @@ def converted(given: Any, dtype: DataType, what: str, *, exactly: bool = False) 
     """A copy in `dtype`. An integer type saturates and drops fractions; with `exactly`, that is an error."""
     from webnn.ops import cast_number
 
-    array = as_array(given, what)
-    if dtype.is_integer and not has_data_type(given) and array.dtype.kind == "f":
-        array = np.array(given, object)  # large integers keep every digit
+    array = _real_array(given, what, dtype)
     cast = np.frompyfunc(lambda number: cast_number(number, dtype), 1, 1)
     with np.errstate(all="ignore"):
         result = np.array(cast(array) if array.dtype.kind == "O" else array).astype(dtype.numpy, order="C", copy=False)
         if dtype.is_integer and array.dtype != dtype.numpy:
             changed = (result.astype(np.int8) if dtype in NIBBLES else result) != array
             if exactly and changed.any():
-                raise TypeError(f"{what} has the value {array[changed][0]}, which {dtype} cannot hold")
+                raise TypeError(f"{what} holds {array[changed][0]}, which is not a value of {dtype}")
             result[changed] = cast(array[changed]).astype(dtype.numpy)
     return result
 
@@ -83,7 +72,7 @@ def fitted(given: Any, type: TensorType, what: str) -> Array:
     """A copy of data that has `type` already, or is raw bytes or plain numbers."""
     if isinstance(given, Buffer):
         return from_buffer(given, type, what)
-    if has_data_type(given) and (held := as_array(given, what).dtype.name) != type.dtype:
+    if has_data_type(given) and (held := _real_array(given, what).dtype.name) != type.dtype:
         raise TypeError(f'{what} is {held}, but must be {type.dtype}; convert it with .astype("{type.dtype}")')
     return reshaped(converted(given, type.dtype, what, exactly=True), type, what)
 
@@ -95,7 +84,7 @@ def constant_array(value: Any, data_type: DTypeLike | None, shape: Sequence[int]
         if data_type is None or sizes is None:
             raise TypeError("raw bytes need a data_type and a shape")
         type = TensorType(as_data_type(data_type, "data_type"), sizes)
-        return from_buffer(value, check_limits(type, "it"), "the buffer")
+        return from_buffer(value, check_limits(type, "the tensor"), "the buffer")
     dtype = _own_data_type(value) if data_type is None else as_data_type(data_type, "data_type")
     if dtype in NIBBLES and isinstance(value, int | float):
         raise TypeError(f"a single number cannot be {dtype}; give an array")
@@ -104,10 +93,11 @@ def constant_array(value: Any, data_type: DTypeLike | None, shape: Sequence[int]
 
 
 def _own_data_type(value: Any) -> DataType:
-    held = as_array(value, "the value").dtype
+    array = _real_array(value, "the value")
     if not has_data_type(value):
-        return float32 if held.kind == "f" else int32
+        is_whole = all(map(is_integer, array.flat)) if array.dtype.kind == "O" else array.dtype.kind != "f"
+        return int32 if is_whole else float32
     try:
-        return as_data_type(held, "the array's data type")
+        return as_data_type(array.dtype, "the array's data type")
     except TypeError as error:
         raise TypeError(f'{error}; to convert it, pass a data type, as in constant(array, "float32")') from None

@@ -50,6 +50,9 @@ class MLDimension(str):
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, reflected=True)
     __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, reflected=True)
 
+    def __neg__(self) -> Size:
+        return shown(-self.dim)
+
 
 def shown(dim: Dim) -> Size:
     return MLDimension(dim) if isinstance(dim, Symbolic) else dim
@@ -93,9 +96,20 @@ def as_shape(given: Any, what: str, *, names: bool = False, least: int = 1) -> t
     def dimension(axis: int, size: object) -> Dim:
         if names and isinstance(size, str) and size != "":
             return size.dim if isinstance(size, MLDimension) else dims.named(size)
-        return as_size(size, f"{what}[{axis}]", least)
+        try:
+            return as_size(size, f"{what}[{axis}]", least)
+        except TypeError as error:
+            hint = '; a size that varies has a name, such as "batch"' if names else ""
+            raise TypeError(f"{error}{hint}") from None
 
     return tuple(dimension(axis, size) for axis, size in enumerate(given))
+
+
+def as_named_sizes(given: object) -> dict[str, int]:
+    """Checks the `dimensions` argument of `load` and `export`."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"dimensions must be a dictionary from name to size, not {given!r:.80}")
+    return {name: as_size(size, f'the dimension "{name}"', least=0) for name, size in (given or {}).items()}
 
 
 def as_data_type(given: DTypeLike, what: str, allowed: frozenset[DataType] = DATA_TYPES) -> DataType:

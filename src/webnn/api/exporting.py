@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from webnn.api.descriptor import as_size
+from webnn.api.descriptor import as_named_sizes
 from webnn.api.graph import Compiled
 from webnn.api.model import Model
 from webnn.backends import exporting
@@ -24,16 +24,14 @@ def export(model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping
         raise TypeError(f"export needs what webnn.load or MLGraphBuilder.build gives, not {model!r:.80}")
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a path, not {path!r:.80}")
-    if not isinstance(dimensions, Mapping | None):
-        raise TypeError(f"dimensions must be a dictionary from name to size, not {dimensions!r:.80}")
-    graph = _pinned(model.graph, dimensions) if dimensions else model.graph
+    sizes = as_named_sizes(dimensions)
+    graph = _pinned(model.graph, sizes) if sizes else model.graph
     exporting.export(exporting.Exported(graph, model.metadata if isinstance(model, Model) else {}), Path(path))
 
 
-def _pinned(graph: Graph, dimensions: Mapping[str, int]) -> Graph:
+def _pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     names = dims.names_in(size for value in graph.inputs for size in value.shape)
-    for name in dimensions:
+    for name in sizes:
         if name not in names:
             raise TypeError(f'there is no dimension named "{name}"; the names are {", ".join(sorted(names)) or "none"}')
-    sizes = {name: as_size(size, f'the dimension "{name}"', least=0) for name, size in dimensions.items()}
     return rewrite(graph, FOLDING, "pin", sizes)

@@ -21,6 +21,8 @@ class Compiled(Resource):
     """What a built graph and a loaded model share."""
 
     _run: Callable[[Mapping[str, Any]], dict[str, Array]]
+    _unused_inputs: Set[str] = frozenset()
+    """Inputs that were declared, and so may be fed, though no output turned out to need them."""
 
     def __init__(self, context: MLContext) -> None:
         self.context = context
@@ -64,7 +66,7 @@ class Compiled(Resource):
             raise TypeError("output_shapes needs a dictionary from the name of an input to its shape")
         fixed = {name: type.shape for name, type in self.signature.inputs.items() if not dims.names_in(type.shape)}
         given = {name: as_shape(shape, f'the shape of "{name}"', least=0) for name, shape in input_shapes.items()}
-        shapes: dict[str, Any] = fixed | given
+        shapes = _without(self._unused_inputs, fixed | given)
         self.signature.check_names(shapes)
         sizes = self.signature.sizes(shapes)
         check_conditions(self.graph.nodes, sizes)
@@ -111,7 +113,7 @@ class MLGraph(Compiled):
     def __init__(self, context: MLContext, graph: Graph, unused_inputs: Set[str] = frozenset()) -> None:
         super().__init__(context)
         self._graph: Graph | None = graph
-        self.signature = Signature.of(graph)
+        self.signature, self._unused_inputs = Signature.of(graph), unused_inputs
         self._start(context._compile(graph))
         if unused_inputs:
             self._run = partial(_run_without, unused_inputs, self.executable)
@@ -124,6 +126,9 @@ class MLGraph(Compiled):
         super().destroy()
         self._graph = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MLGraph, (self.context, self.graph, self._unused_inputs)
+
     def __str__(self) -> str:
         """Every node, a line each."""
         return f"MLGraph on {self.context.backend}: {format_graph(self._graph).rstrip()}" if self._graph else repr(self)
@@ -134,11 +139,12 @@ def _briefly(side: Mapping[str, MLOperandDescriptor]) -> str:
     return ", ".join(listed if len(listed) <= 4 else [*listed[:3], f"and {len(listed) - 3} more"])
 
 
+def _without(unused: Set[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: item for name, item in given.items() if name not in unused}
+
+
 def _run_without(unused: Set[str], executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Array]:
-    """An input that was declared may be fed, even if no output turned out to need it."""
-    if isinstance(feeds, Mapping):
-        feeds = {name: array for name, array in feeds.items() if name not in unused}
-    return executable.run(feeds)
+    return executable.run(_without(unused, feeds) if isinstance(feeds, Mapping) else feeds)
 
 
 def check_conditions(nodes: Iterable[Node], sizes: Mapping[str, int]) -> None:
@@ -146,7 +152,6 @@ def check_conditions(nodes: Iterable[Node], sizes: Mapping[str, int]) -> None:
     for node in nodes:
         if node.operator.name == "require":
             condition = Condition(**node.arguments)
-            if dims.names_in([condition.zero, *condition.shown]) <= sizes.keys() and dims.evaluate(
-                condition.zero, sizes
-            ):
+            is_decided = dims.names_in([condition.zero, *condition.shown]) <= sizes.keys()
+            if is_decided and dims.evaluate(condition.zero, sizes):
                 raise TypeError(condition.describe(sizes))

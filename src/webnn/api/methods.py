@@ -23,7 +23,8 @@ def _method(
         try:
             given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise TypeError(f"{operator.name}: {error}; it takes {', '.join(signature.parameters) or 'none'}") from None
+            bare = [p.replace(annotation=p.empty, default=p.empty) for p in signature.parameters.values()]
+            raise TypeError(f"{operator.name}: {error}; it takes {inspect.Signature(bare)}") from None
         return self._apply(operator, given)
 
     first = inspect.Parameter(receiver, inspect.Parameter.POSITIONAL_OR_KEYWORD)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from numpy.typing import ArrayLike
 
-from webnn.api.data import converted
 from webnn.api.descriptor import Size, shown
 from webnn.api.subscript import subscript
 from webnn.ir import Constant, Input, Node, Value
+from webnn.ir.graph import titled
 
 if TYPE_CHECKING:
     from webnn.api.builder import MLGraphBuilder
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 def _binary(name: str, reflected: bool = False) -> Callable[[MLOperand, MLOperand | ArrayLike], MLOperand]:
     def method(self: MLOperand, other: MLOperand | ArrayLike) -> MLOperand:
         if not isinstance(other, MLOperand):
-            array = converted(other, self._value.dtype, f"{name}: the other argument", exactly=True)
-            other = self._builder._constant(array)
+            other = self._builder._operand_like(self, other, f"{name}: the other argument")
         result: MLOperand = getattr(self._builder, name)(*(self, other)[:: -1 if reflected else 1])
         return result
 
@@ -92,11 +91,9 @@ class MLOperand:
         raise TypeError("an operand has no value until its graph runs; to choose by one, use builder.where")
 
     def __repr__(self) -> str:
-        return (
-            f"<MLOperand {self._value.type}, from {self._operator._title}>"
-            if self._operator
-            else (f"<MLOperand {self._value}>")
-        )
+        if self._operator is None:
+            return f"<MLOperand {self._value}>"
+        return f"<MLOperand {self._value.type}, from {titled(self._operator.name, self._operator.label)}>"
 
 
 class MLOperator:
@@ -142,9 +139,5 @@ class MLOperator:
         """Every argument but the label and the positional operands, with defaults filled in."""
         return self._options
 
-    @property
-    def _title(self) -> str:
-        return f"{self._name} [{self._label}]" if self._label else self._name
-
     def __repr__(self) -> str:
-        return f"<MLOperator {self._title}>"
+        return f"<MLOperator {titled(self._name, self._label)}>"

@@ -24,6 +24,8 @@ def subscript(builder: MLGraphBuilder, operand: MLOperand, key: object) -> MLOpe
         axis = len(starts)
         if isinstance(item, slice):
             start, size, step = _span(item, extents[axis])
+            if size == 0:
+                raise TypeError(f"the slice takes nothing from axis {axis}, but a fixed size must be at least 1")
             shape.append(dims.ceildiv(size, abs(step)))
         else:
             start, size, step = _position(item, extents[axis]), 1, 1
@@ -52,12 +54,11 @@ def _one_for_each_axis(key: object, rank: int) -> list[object]:
 
 
 def _position(index: Any, extent: Dim) -> Dim:
-    """A negative integer counts from the end. A run-time size always counts from the beginning."""
     if isinstance(index, MLDimension):
-        return index.dim
+        return dims.wrapped(index.dim, extent)
     if not is_integer(index):
         raise TypeError(f"an index must be an integer, a slice, None or ..., not {index!r:.80}; see builder.gather")
-    return int(index) if index >= 0 else extent + int(index)
+    return dims.wrapped(int(index), extent)
 
 
 def _span(item: slice, extent: Dim) -> tuple[Dim, Dim, int]:
