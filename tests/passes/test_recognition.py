@@ -5,11 +5,12 @@ import math
 import numpy as np
 import pytest
 from support.rewriting import made_up_feeds, operator_names, optimized, tensor, trace, weights
+from support.templates import assert_agrees, kernel_kinds
 
 from webnn import ops
 from webnn.ir import Constant
 from webnn.ir.types import float16, float32
-from webnn.passes import optimize
+from webnn.passes import decompose, optimize
 from webnn.reference import evaluate
 
 SPECIAL = [np.nan, np.inf, -np.inf, -0.0]
@@ -99,12 +100,13 @@ ATTENTIONS = {
     "no mask": lambda q, k, v, mask: softmax(q @ swapped(k * 0.2)) @ v,
     "selected": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-np.inf), q @ swapped(k))) @ v,
     "two masks": lambda q, k, v, mask: softmax(ops.select(mask < 0, q @ swapped(k), q.like(-3e38)) + mask) @ v,
+    "lowest float16": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-65504), q @ swapped(k))) @ v,
     "batched": batched,
 }
 NOT_ATTENTIONS = {
     "other axis": lambda q, k, v, mask: ops.softmax(q @ swapped(k), 2) @ v,
     "scaled mask": lambda q, k, v, mask: softmax((q @ swapped(k) + mask) * 0.5) @ v,
-    "mild fill": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-4), q @ swapped(k))) @ v,
+    "mild fill and a sum": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-4), q @ swapped(k)) + mask) @ v,
     "weights wanted": lambda q, k, v, mask: ((p := softmax(q @ swapped(k))) @ v, p),
 }
 OPERANDS = tensor("b", 4, "q", 8), tensor("b", 4, "k", 8), tensor("b", 4, "k", 5), tensor("b", 1, "q", "k")
@@ -125,6 +127,19 @@ def test_a_row_that_is_masked_throughout_gives_what_it_did(name, expected):
     result = evaluate(graph, feeds)["0"]
     np.testing.assert_array_equal(result[0, :, 0], expected)
     assert np.isfinite(result[0, :, 1]).all()
+
+
+@pytest.mark.parametrize("queries", [1, 6])
+@pytest.mark.parametrize("name", ["selected", "two masks", "lowest float16"])
+def test_a_mask_that_selects_hides_keys_that_are_not_finite(name, queries):
+    graph = trace(ATTENTIONS[name], *OPERANDS)
+    feeds = made_up_feeds(graph, {"b": 1, "q": queries, "k": 4})
+    feeds["k"][:, :, 2:] = [[np.nan], [np.inf]]
+    feeds["mask"][:] = [-1, -1, 1, 1] if name == "two masks" else [1, 1, -1, -1]
+    expected = evaluate(graph, feeds)["0"]
+    assert np.isfinite(expected).all()
+    assert "Product" not in kernel_kinds(assert_agrees(graph, dict.fromkeys("bqk", 1), feeds=feeds))
+    np.testing.assert_allclose(evaluate(decompose(optimize(graph), lambda _: False), feeds)["0"], expected, atol=1e-5)
 
 
 def test_repeated_heads_and_casts_are_seen_through():

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from webnn.ir import Checker, Dim, Operand, TensorType, Value, operator, ranks, same_as
+from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks, same_as
 from webnn.ir.types import ANY, FLOATS, float32, int64
 from webnn.ops import elementwise
 from webnn.ops.axiswise import along, lengthen, with_size
@@ -40,12 +40,14 @@ def attention(
     causal: bool = False,
     window: int | None = None,
     softcap: float | None = None,
+    replacing: float | None = None,
 ) -> TensorType:
     """Compute softmax(scale * query @ key^T + mask) @ value, on tensors of [batch, head, position, feature].
 
     With fewer key heads than query heads, each serves a run of neighbouring query heads. `scale` is 1 / sqrt(features)
     by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one
-    more score for each head, which joins the softmax but has no value.
+    more score for each head, which joins the softmax but has no value. An entry of `mask` that is at most `replacing`
+    takes the place of its score, and so hides a NaN there.
 
     Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
     It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
@@ -97,13 +99,16 @@ def attention_stages(
     causal: bool = False,
     window: int | None = None,
     softcap: float | None = None,
+    replacing: float | None = None,
 ) -> AttentionStages:
-    queries, keys = query.shape[2], key.shape[2]
+    queries, keys, features = query.shape[2], key.shape[2], dims.maximum(query.shape[3], 1)
     scaled = _grouped_matmul(query, transpose(key, permutation=(0, 1, 3, 2)))
-    scaled = scaled / sqrt(size_as(query.shape[3], query.dtype)) if scale is None else scaled * scale
+    scaled = scaled / sqrt(size_as(features, query.dtype)) if scale is None else scaled * scale
     capped = scaled if softcap is None else tanh(scaled / softcap) * softcap
 
     masked = capped if mask is None else capped + mask
+    if mask is not None and replacing is not None:
+        masked = select(mask <= replacing, mask, masked)
     offsets = size_as(keys - queries, int64) if query_offsets is None else along(query_offsets, 0, 4)
     here, there, hidden = along(iota(queries), 2, 4) + offsets, iota(keys), query.like(-math.inf)
     if causal:

@@ -1,7 +1,6 @@
 """Recognises attention: a product of queries and keys, any scaling and masking, a softmax, and a product with values.
 
-Two things differ afterwards, both only where a score is NaN or infinite before masking. A mask that selects no longer
-hides such a score, and a guard that zeroes NaN weights acts only on rows that are masked throughout.
+Results differ afterwards only where a score is NaN or infinite before masking, in the ways that docs/limits.md lists.
 """
 
 import math
@@ -12,7 +11,7 @@ from webnn.ir import Builder, Declined, Dim, Node, Shape, Value, dims, rule
 from webnn.ir.patterns import Capture, Match, call, scalar_of
 
 _ABSORBING = -1e30
-"""Adding a score to a number this low leaves it unchanged, so adding it is the same as selecting it."""
+"""Adding a score to a number this low leaves it unchanged, so one mask can both add and select."""
 _MAX_STEPS = 8
 
 _WEIGHTS = Capture("weights")
@@ -28,10 +27,15 @@ class _Scores:
     key: Value
     scale: float
     mask: Value | None = None
+    replacing: float | None = None
+    """Entries of `mask` up to this were selected in place of a score."""
+    is_added: bool = False
 
-    def masked(self, mask: Value, shape: Shape) -> "_Scores":
+    def masked(self, mask: Value, shape: Shape, replacing: float | None, is_added: bool) -> "_Scores | None":
+        if is_added and replacing is not None and replacing > _ABSORBING:
+            return None
         query = ops.expand(self.query, (*shape[:-1], self.query.shape[-1]))
-        return _Scores(query, _spread(self.key, shape[:-2]), self.scale, mask)
+        return _Scores(query, _spread(self.key, shape[:-2]), self.scale, mask, replacing, is_added)
 
 
 def _spread(matrices: Value, leading: Shape) -> Value:
@@ -90,16 +94,17 @@ def _scores(value: Value, steps: int = _MAX_STEPS) -> _Scores | None:
 def _masked_scores(node: Node, steps: int) -> _Scores | None:
     pair = node.operands[-2:]
     for scores, other in pair, pair[::-1]:
-        if node.operator is ops.select and not (scalar_of(other) or 0) <= _ABSORBING:
+        if node.operator is ops.select and not (fill := scalar_of(other) or 0) < 0:
             continue
         inner = _scores(scores, steps - 1)
         if inner is None or inner.query.shape[:-2] != scores.shape[:-2]:
             continue
         earlier = inner.mask and ops.cast(inner.mask, other.dtype)
         if node.operator is ops.add:
-            return inner.masked(earlier + other if earlier else other, node.output.shape)
+            return inner.masked(earlier + other if earlier else other, node.output.shape, inner.replacing, True)
         choices = [other if choice is other else earlier or other.like(0) for choice in pair]
-        return inner.masked(ops.select(node["condition"], *choices), node.output.shape)
+        replacing = max(fill / 2, inner.replacing or _ABSORBING)  # Halfway to 0, so that no cast can cross it.
+        return inner.masked(ops.select(node["condition"], *choices), node.output.shape, replacing, inner.is_added)
     return None
 
 
@@ -162,5 +167,6 @@ def attention(node: Node) -> Value | Declined | None:
         mask = _spoiling_blind_rows(mask)
     operands = [query, key, value, *([mask] if mask else [])]
     widest = max((operand.dtype for operand in operands), key=lambda dtype: dtype.bits)
-    result = ops.attention(*(ops.cast(operand, widest) for operand in operands), scale=scores.scale)
+    operands = [ops.cast(operand, widest) for operand in operands]
+    result = ops.attention(*operands, scale=scores.scale, replacing=scores.replacing)
     return ops.cast(ops.reshape(result, node.output.shape), node.output.dtype)

@@ -21,6 +21,7 @@ def attention(
     causal: bool,
     window: int | None,
     softcap: float | None,
+    replacing: float | None,
 ) -> Array:
     (batch, heads, queries, features), (_, key_heads, keys, _) = query.shape, key.shape
     counts = np.broadcast_to(keys if key_counts is None else np.clip(key_counts, 0, keys), batch)
@@ -29,10 +30,13 @@ def attention(
     result = np.zeros((batch, heads, queries, value.shape[3]))
     for entry, head in np.ndindex(batch, heads):
         valid = entry, head * key_heads // heads, slice(counts[entry])
-        scores = query[entry, head] @ key[valid].T * (features**-0.5 if scale is None else scale)
+        scores = query[entry, head] @ key[valid].T * (max(features, 1) ** -0.5 if scale is None else scale)
         if softcap is not None:
             scores = softcap * np.tanh(scores / softcap)
-        scores += masks[entry, head, :, : counts[entry]]
+        terms = masks[entry, head, :, : counts[entry]]
+        if replacing is not None:
+            scores[terms <= replacing] = 0
+        scores += terms
         lag = np.subtract.outer(offsets[entry] + np.arange(queries), np.arange(counts[entry]))
         scores[(causal & (lag < 0)) | (lag > (np.inf if window is None else window))] = -np.inf
         scores = np.column_stack([scores, np.full(queries, -np.inf if sinks is None else sinks[head])])

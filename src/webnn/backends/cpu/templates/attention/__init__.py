@@ -14,11 +14,12 @@ from webnn.ir import Node, Shape, Value, dims
 from webnn.ir.types import float32
 
 _FEW = 3
+_MOST_FEATURES = 1024  # The kernels unroll them.
 
 
 def takes(node: Node) -> bool:
     sizes = (*node["query"].shape[1::2], *node["value"].shape[1::2])
-    return node["query"].dtype in FLOATS and all(isinstance(size, int) and size > 0 for size in sizes)
+    return node["query"].dtype in FLOATS and all(isinstance(size, int) and 0 < size <= _MOST_FEATURES for size in sizes)
 
 
 def lower(site: Site) -> None:
