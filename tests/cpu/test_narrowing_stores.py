@@ -1,4 +1,3 @@
-import functools
 import os
 
 import numpy as np
@@ -19,4 +18,4 @@ from webnn.ir import DataType
 def test_a_last_vector_of_one_element_writes_only_that_element(source, target, length, monkeypatch):
     monkeypatch.setenv("WEBNN_GUARD_PAGES", "1")
     graph = trace(lambda x: ops.cast(x * x, DataType(target)), tensor(length, dtype=source))
-    assert Isolated()(Case(graph, [{"x": np.arange(length).astype(source)}]), functools.partial(on_cpu, seed=0)) is None
+    assert Isolated()(Case(graph, [{"x": np.arange(length).astype(source)}]), on_cpu) is None

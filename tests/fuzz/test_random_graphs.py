@@ -3,14 +3,18 @@ import os
 import numpy as np
 import pytest
 from support.fuzzing import on_cpu, report, through_passes
-from support.random_graphs import random_case
+from support.random_graphs import FEATURED, random_case
+from support.reach import reach
 
 from webnn import ops, reference
+from webnn.backends.cpu.kernel import Kernel
+from webnn.backends.cpu.target import host_target
+from webnn.backends.cpu.templates.formats import Format, multiplies_bytes
 from webnn.ir import OPERATORS, rewrite, rule
 
 EVERYTHING = {name for name in OPERATORS if hasattr(ops, name)}
-ROUND = len(EVERYTHING)
-"""So many successive seeds feature every operator."""
+ROUND = len(FEATURED)
+"""So many successive seeds feature every operator and motif."""
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +33,24 @@ def test_every_operator_is_generated():
     assert seen == EVERYTHING
 
 
+def kinds_of(base):
+    return {each for kind in base.__subclasses__() for each in (kind, *kinds_of(kind))}
+
+
+@pytest.mark.full
+def test_every_rule_kernel_and_format_is_reached():
+    counts, target = reach(range(10 * ROUND)), host_target()
+    wanted = {kind.__name__ for kind in kinds_of(Kernel) if not kind.__module__.endswith("ceilings")}
+    wanted |= {f"Packed {kind.__name__}" for kind in (Format, *kinds_of(Format))}
+    wanted |= {"Staged Format", "Staged Shorts", "BlockTile", "Winograd 2", "Winograd 4", "ExtendCache in place"}
+    wanted |= {"Product in a branch", "Product in a loop", "ManyQueries in a loop", "FewQueries in a loop"}
+    wanted |= {f"{kind} in blocks, panels and threads" for kind in ("Product", "SparseProduct")}
+    wanted -= set() if target.is_x86 else {"SparseProduct", "SparseProduct in blocks, panels and threads"}
+    wanted -= set() if multiplies_bytes(target) else {"Packed Bytes"}
+    wanted -= set() if "avx512bf16" in target.features else {"Packed BfloatPairs", "Pair"}
+    assert not {name for name in wanted | counts.keys() if not counts[name]}
+
+
 def test_a_seed_gives_the_same_inputs_every_time():
     np.testing.assert_equal(random_case(3).runs, random_case(3).runs)
 
@@ -41,7 +63,7 @@ def test_a_seed_gives_the_same_inputs_every_time():
 def test_a_planted_fault_is_found_and_shrunk(faulty):
     planted = rule(ops.relu)(lambda node: faulty(node["input"]))
 
-    def engine(graph, seed):
+    def engine(graph, options):
         return lambda feeds: reference.evaluate(rewrite(graph, [planted], "plant"), feeds)
 
     found = next(filter(None, (report(seed, engine) for seed in range(2 * ROUND))))
@@ -58,6 +80,6 @@ def test_cpu_on_a_few_graphs():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("first", range(ROUND, 3 * ROUND, ROUND // 2))
+@pytest.mark.parametrize("first", range(0, 2 * ROUND, ROUND // 2))
 def test_cpu_on_every_operator(first):
     assert_passes(range(first, first + ROUND // 2), on_cpu)

@@ -5,15 +5,17 @@ the last place of noise on its operands and results, and the spread of several s
 bound is tight where the graph is well conditioned, wide where it cancels or steps, and 0 where nothing rounds.
 """
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 
 from webnn import ops
 from webnn.errors import OperationError
-from webnn.ir import Signature
+from webnn.ir import Signature, Value
 from webnn.reference import evaluate_node
 
-_TRIALS = 10
+_TRIALS = 24
 _MARGIN = 4
 _EXACT = {
     ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.concat, ops.pad, ops.split, ops.tile,
@@ -25,25 +27,51 @@ _EXACT = {
 }  # fmt: skip
 
 
-def _noisy(array, value, rng, floor=0):
+_BFLOAT_EPSILON = _BYTE_STEP = 2.0**-8
+_WINOGRAD_GAIN = 16
+
+
+def _interpolates(node):
+    return node.operator in (ops.resize, ops.resample2d) and not node["mode"].startswith("nearest")
+
+
+def _licence(node, array, options):
+    """The error in an element of an operand that narrower or reordered arithmetic is allowed to stand for."""
+    size = np.abs(np.nan_to_num(array, posinf=0, neginf=0))
+    multiplies = node.regions or node.operator.decomposition or node.operator in (ops.matmul, ops.convolution)
+    error = size * _BFLOAT_EPSILON if multiplies and options.precision == "bfloat16" else 0
+    if node.arguments.get("accuracy_level"):
+        return error + size.max(axis=-1, keepdims=True, initial=0) * _BYTE_STEP
+    if _interpolates(node) and size.size:  # Coordinates are float32.
+        return error + size.mean() * max(size.shape) * np.finfo(np.float32).eps
+    if isinstance(filter := node.arguments.get("filter"), Value) and filter.shape.count(3) == 2 and size.size:
+        return error + size.mean() * _WINOGRAD_GAIN * np.finfo(np.float32).eps
+    return error
+
+
+def _noisy(array, value, rng, floor=0, licence=lambda wide: 0):
     """Noise in proportion to the magnitude plus `floor`. Narrow floats are computed in float32 and rounded once."""
     if not value.dtype.is_float:
         return array
     info, wide = ml_dtypes.finfo(array.dtype), array.astype(np.float64)
     units = rng.uniform(1, 4 if value.dtype.bits >= 32 else 2, array.shape) * rng.choice([-1, 1], array.shape)
-    reach = float(info.eps) * (np.abs(wide) + floor) + float(info.smallest_subnormal) * (wide != 0)
+    reach = float(info.eps) * (np.abs(wide) + floor) + float(info.smallest_subnormal) * (wide != 0) + licence(wide)
     return np.where(np.isfinite(wide) & (reach > 0), wide + units * reach, wide).astype(array.dtype)
 
 
-def _noisy_run(graph, feeds, rng):
+def _noisy_run(graph, options, feeds, rng):
     arrays, sizes = Signature.of(graph).bind(feeds)
     values = {value: arrays[value.name] for value in graph.inputs}
     for node in graph.nodes:
-        rounds = node.operator not in _EXACT
-        operands = {v: _noisy(values[v], v, rng) if rounds else values[v] for v in node.inputs if v in values}
+        rounds, licence = node.operator not in _EXACT, partial(_licence, node, options=options)
+        operands = {
+            v: _noisy(values[v], v, rng, 0, licence) if rounds else values[v] for v in node.inputs if v in values
+        }
         # A composite's formula may add a term of about 1 to a small result, as 1 + erf(x) does.
         floor = 1 if node.operator.decomposition else 0
         for value, array in zip(node.outputs, evaluate_node(node, operands, sizes)):
+            if _interpolates(node) and value.dtype.is_integer:  # A result may lie halfway between two integers.
+                array = array ^ rng.integers(0, 2, array.shape, array.dtype)
             values[value] = _noisy(array, value, rng, floor) if rounds else array
     return {name: values[value] for name, value in graph.outputs.items()}
 
@@ -56,27 +84,31 @@ def _distance(a, b):
 
 
 @np.errstate(all="ignore")
-def disagreement(graph, feeds, expected, actual):
+def disagreement(case, feeds, expected, actual):
     """Describes the first output of `actual` that rounding cannot explain, if there is one."""
     for name, wanted in expected.items():
         if (actual[name].dtype, actual[name].ndim) != (wanted.dtype, wanted.ndim):
             return f"output {name} is {actual[name].dtype}{list(actual[name].shape)}"
-    rng, trials = np.random.default_rng(0), []
-    for name, wanted in expected.items():
-        got, bound = actual[name], np.zeros(wanted.shape)
-        if got.shape == wanted.shape and not _distance(got, wanted).any():
-            continue
+    rng, bounds = np.random.default_rng(0), dict.fromkeys(expected, 0)
+    gaps = {name: _distance(actual[name], it) for name, it in expected.items() if actual[name].shape == it.shape}
+    for _ in range(_TRIALS):
+        bounds = {name: bound for name, bound in bounds.items() if name not in gaps or (gaps[name] > bound).any()}
+        if not bounds:
+            return None
         try:
-            trials = trials or [_noisy_run(graph, feeds, rng) for _ in range(_TRIALS)]
+            trial = _noisy_run(case.graph, case.options, feeds, rng)
         except OperationError:  # noise moved a computed index out of range, so rounding decides whether the run fails
             return None
-        if any(trial[name].shape != wanted.shape for trial in trials):
-            continue
-        if got.shape != wanted.shape:
+        bounds = {
+            name: np.maximum(bound, _MARGIN * _distance(trial[name], expected[name]))
+            for name, bound in bounds.items()
+            if trial[name].shape == expected[name].shape
+        }
+    for name, bound in bounds.items():
+        got, wanted = actual[name], expected[name]
+        if name not in gaps:
             return f"output {name} has the shape {got.shape}, not {wanted.shape}"
-        for trial in trials:
-            bound = np.maximum(bound, _MARGIN * _distance(trial[name], wanted))
-        if len(wrong := np.argwhere(_distance(got, wanted) > bound)):
+        if len(wrong := np.argwhere(gaps[name] > bound)):
             at = tuple(wrong[0].tolist())
             return f"output {name}{list(at)} is {got[at]}, not {wanted[at]} ± {bound[at]:.2g} ({len(wrong)} differ)"
     return None

@@ -6,50 +6,55 @@ From the `tests` folder: python -m support.fuzzing --first 0 --count 1000 [--eng
 import argparse
 import contextlib
 import functools
+import multiprocessing
 import os
 import sys
 import traceback
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from dataclasses import replace
 
 from support.error_bounds import disagreement
-from support.random_graphs import Case, random_case, trimmed
-from webnn import backends, passes, reference
-from webnn.backends.base import Options
+from support.random_graphs import random_case, trimmed
+from webnn import backends, ops, passes, reference
 from webnn.backends.cpu.runtime.memory import guarded_bytes, wants_guard_pages
-from webnn.backends.cpu.target import available_instruction_sets
 from webnn.errors import OperationError
-from webnn.ir import Builder, Replay, Signature, format_graph
+from webnn.ir import Builder, Input, Replay, Signature, format_graph
 
 
-def through_passes(graph, seed):
+def through_passes(graph, options):
     """The reference, on what optimising and decomposing make of the graph."""
     return functools.partial(reference.evaluate, passes.decompose(passes.optimize(graph), keep=lambda node: False))
 
 
-def on_cpu(graph, seed):
-    """Successive seeds take turns through the instruction sets and thread counts."""
-    sets = available_instruction_sets()
-    options = Options(instruction_set=sets[seed % len(sets)], threads=1 + seed // len(sets) % 3)
+def on_cpu(graph, options):
     executable = backends.create("cpu", options).compile(graph)
-    return lambda feeds: executable.run({name: _guarded(array) for name, array in feeds.items()})
+    return lambda feeds: executable.run({name: guarded(array) for name, array in feeds.items()})
 
 
 ENGINES = {"passes": through_passes, "cpu": on_cpu}
+_PATIENCE = 60  # Seconds.
 
 
-def _guarded(array):
-    if not wants_guard_pages():
+def guarded(array):
+    if not wants_guard_pages() or not array.flags.writeable:  # A cache grows in place only if it comes back as it is.
         return array
     copy = guarded_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
 
+def _caches(graph):
+    """The name of each input that an output extends, with that of the output."""
+    nodes = {name: value.made_by(ops.concat, ops.extend_cache) for name, value in graph.outputs.items()}
+    pasts = {name: node.operands[0] for name, node in nodes.items() if node}
+    return {past.name: name for name, past in pasts.items() if isinstance(past, Input) and "past" in str(past.shape)}
+
+
 def fault(case, engine):
     """What is wrong with `engine` on this case, if anything."""
     try:
-        run = engine(case.graph)
-        for feeds in case.runs:
+        run, caches, runs = engine(case.graph, case.options), _caches(case.graph), list(case.runs)
+        for position, feeds in enumerate(runs):
             try:
                 expected = reference.evaluate(case.graph, feeds)
             except (TypeError, OperationError):
@@ -57,8 +62,10 @@ def fault(case, engine):
                 with contextlib.suppress(TypeError, OperationError):
                     run(feeds)
                 continue
-            if problem := disagreement(case.graph, feeds, expected, run(feeds)):
+            if problem := disagreement(case, feeds, expected, results := run(feeds)):
                 return f"{problem}, at the sizes {Signature.of(case.graph).bind(feeds)[1]}"
+            if caches and position < len(case.runs):
+                runs.append(feeds | {past: results[present] for past, present in caches.items()})
     except Exception as error:
         return "".join(traceback.format_exception(error, limit=-2))
     return None
@@ -81,7 +88,7 @@ class Isolated:
 def _with_outputs(case, outputs):
     builder = Builder()
     builder.inputs, builder.nodes = list(case.graph.inputs), list(case.graph.nodes)
-    return Case(builder.finish(outputs), case.runs)
+    return replace(case, graph=builder.finish(outputs))
 
 
 def _cut_at(case, cut):
@@ -96,20 +103,21 @@ def _cut_at(case, cut):
             if node is not cut:
                 replay.node(node)
     outputs = [replay[value] for value in graph.outputs.values()]
-    return Case(builder.finish(outputs), [feeds | {value.name: array for value, array in zip(added, arrays)}])
+    feeds = feeds | {value.name: array for value, array in zip(added, arrays)}
+    return replace(case, graph=builder.finish(outputs), runs=[feeds])
 
 
 def _smaller(case):
     graph = case.graph
     if len(case.runs) > 1:
-        yield from (Case(graph, [feeds]) for feeds in case.runs)
+        yield from (replace(case, runs=[feeds]) for feeds in case.runs)
         return
     for value in (value for node in graph.nodes for value in node.outputs):
         if list(graph.outputs.values()) != [value]:
             yield _with_outputs(case, [value])
     for node in graph.nodes:
         if node.outputs and not node.defines:
-            with contextlib.suppress(TypeError, OperationError):
+            with contextlib.suppress(Exception):  # The fault may be the reference's.
                 yield _cut_at(case, node)
 
 
@@ -121,11 +129,34 @@ def shrink(case, engine, fault):
 
 def report(seed, engine, fault=fault):
     """A small graph on which `engine` fails, or None if it passes this seed."""
-    case, engine = random_case(seed), functools.partial(engine, seed=seed)
-    if not fault(case, engine):
+    if not fault(case := random_case(seed), engine):
         return None
     case = shrink(case, engine, fault)
-    return f"seed {seed}: {fault(case, engine)}\n{format_graph(trimmed(case.graph))}"
+    return f"seed {seed}: {fault(case, engine)}\n{case.options}\n{format_graph(trimmed(case.graph))}"
+
+
+def _first_failure(seeds, engine, progress):
+    for progress.value in seeds:
+        if fault(random_case(progress.value), engine):
+            return
+    progress.value = seeds.stop
+
+
+def failing_seeds(seeds, engine, work=_first_failure):
+    """Runs `work` in one process after another, each until it fails, crashes or takes too long on one seed."""
+    progress = multiprocessing.RawValue("q", seeds.start)
+    while (seed := progress.value) < seeds.stop:
+        worker = multiprocessing.Process(target=work, args=(range(seed, seeds.stop), engine, progress))
+        worker.start()
+        while worker.is_alive():
+            seed = progress.value
+            worker.join(_PATIENCE)
+            print(f"seed {progress.value}", end="\r", file=sys.stderr)
+            if progress.value == seed:
+                worker.kill()
+        if progress.value < seeds.stop:
+            yield progress.value
+            progress.value += 1
 
 
 def main():
@@ -137,12 +168,10 @@ def main():
     os.environ["WEBNN_VERIFY"] = "1"
     if os.name == "posix":
         os.environ["WEBNN_GUARD_PAGES"] = "1"
-    failures, isolated = 0, Isolated()
-    for seed in range(arguments.first, arguments.first + arguments.count):
-        print(f"seed {seed}", end="\r", file=sys.stderr)
-        if found := report(seed, ENGINES[arguments.engine], isolated):
-            failures += 1
-            print(found, flush=True)
+    failures, isolated, engine = 0, Isolated(), ENGINES[arguments.engine]
+    for seed in failing_seeds(range(arguments.first, arguments.first + arguments.count), engine):
+        failures += 1
+        print(report(seed, engine, isolated) or f"seed {seed} failed, but not a second time", flush=True)
     print(f"{failures} of {arguments.count} graphs failed")
     return bool(failures)
 

@@ -1,13 +1,16 @@
 """Random graphs, and the inputs to run them on. A seed decides everything."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from support.random_motifs import MOTIFS
 from support.random_nodes import add_node
 from webnn import ops
-from webnn.ir import OPERATORS, Builder, Constant, DataType, Graph, Input, TensorType, dims
+from webnn.backends import Options
+from webnn.backends.cpu.target import available_instruction_sets
+from webnn.ir import OPERATORS, Builder, Constant, DataType, Graph, Input, TensorType, Value, dims
 
 FAVOURITES = [
     *[ops.add, ops.mul] * 3, ops.sub, ops.div, ops.max, ops.relu, ops.clamp, ops.sigmoid, ops.gelu, ops.cast,
@@ -15,7 +18,8 @@ FAVOURITES = [
     ops.reduce_sum, ops.reduce_max, ops.softmax, ops.layer_normalization,
 ]  # fmt: skip
 _DTYPE_ODDS = {DataType.float32: 30, DataType.float16: 3, DataType.int32: 2, DataType.int64: 2}
-_MAX_ELEMENTS = 30_000
+FEATURED = [*(OPERATORS[name] for name in sorted(OPERATORS) if hasattr(ops, name)), *MOTIFS * 3]
+_MAX_ELEMENTS, _MAX_MOTIF_ELEMENTS = 30_000, 120_000
 _ATTEMPTS = 30
 
 
@@ -24,6 +28,7 @@ class Case:
     graph: Graph
     runs: list
     """The feeds of each run."""
+    options: Options = field(default_factory=Options)
 
 
 class Draft(random.Random):
@@ -33,10 +38,11 @@ class Draft(random.Random):
         super().__init__(seed)
         self.builder, self.values, self.numbers = Builder(share=False), [], np.random.default_rng(seed)
         self.named_odds, self.special_odds = self.pick(0, 0.3), self.pick(0, 0, 0.02)
+        self.kept, self.most_elements = [], _MAX_ELEMENTS
         self.sizes = [
-            {"n": self.pick(2, 5, 17), "m": self.pick(3, 16, 33), "wide": self.pick(8, 13)},
-            {"n": 1, "m": self.pick(1, 7), "wide": 5},
-            {"n": 0, "m": 2, "wide": 6},
+            {"n": self.pick(2, 5, 17), "m": self.pick(3, 16, 33), "wide": self.pick(8, 13), "past": self.pick(9, 300)},
+            {"n": 1, "m": self.pick(1, 7), "wide": 5, "past": 0},
+            {"n": 0, "m": 2, "wide": 6, "past": 3},
         ]
 
     def pick(self, *choices):
@@ -81,7 +87,7 @@ class Draft(random.Random):
     def is_small(self, shape):
         """Only sizes that an input decides are known, so a value with any other is not used again."""
         bound = [dims.substitute(dims.product(shape), sizes) for sizes in self.sizes]
-        return all(isinstance(size, int) and size <= _MAX_ELEMENTS for size in bound)
+        return all(isinstance(size, int) and size <= self.most_elements for size in bound)
 
     def input(self, dtype, shape):
         if not self.is_small(shape):
@@ -114,17 +120,20 @@ class Draft(random.Random):
             return all(dims.substitute(node["zero"], sizes) == 0 for sizes in self.sizes[:2])
         return node.defines or all(self.is_small(value.shape) for value in node.outputs)
 
-    def grow(self, operator):
+    def grow(self, part):
+        """Adds an operator or a motif, and gives its results."""
+        self.most_elements = _MAX_MOTIF_ELEMENTS if part in MOTIFS else self.most_elements
         for _ in range(_ATTEMPTS):
-            count = len(self.builder.nodes)
+            count, values, kept = len(self.builder.nodes), len(self.values), len(self.kept)
             try:
-                results = add_node(self, operator)
+                results = part(self) if part in MOTIFS else add_node(self, part)
+                results = [results] if isinstance(results, Value) else results
                 if all(map(self._suits, self.builder.nodes[count:])):
                     self.values += [value for value in results if self.is_small(value.shape)]
                     return results
             except TypeError:
                 pass
-            del self.builder.nodes[count:]
+            del self.builder.nodes[count:], self.values[values:], self.kept[kept:]
         return ()
 
 
@@ -139,17 +148,25 @@ def trimmed(graph):
 
 
 def random_case(seed):
-    """Successive seeds feature each operator in turn, among others that fuse with it."""
-    draft, everything = Draft(seed), [OPERATORS[name] for name in sorted(OPERATORS) if hasattr(ops, name)]
-    operators = [draft.choice(FAVOURITES if draft.chance(0.75) else everything) for _ in range(draft.randint(1, 7))]
-    operators.insert(draft.randrange(len(operators)), everything[seed % len(everything)])
+    """Successive seeds feature each operator and motif in turn, among others that fuse with it."""
+    draft, featured = Draft(seed), FEATURED[seed % len(FEATURED)]
+    count = draft.randint(0, 2) if featured in MOTIFS else draft.randint(1, 6)
+    parts = [draft.choice(FAVOURITES if draft.chance(0.8) else FEATURED) for _ in range(count)]
+    parts.insert(draft.randrange(max(count, 1)), featured)
     with draft.builder:
-        made = [value for operator in operators for value in draft.grow(operator)]
-    read = {value for node in draft.builder.nodes for value in node.inputs}
-    graph = trimmed(draft.builder.finish([value for value in made if value not in read or draft.chance(0.1)]))
+        made = [value for part in parts for value in draft.grow(part)]
+    read = {value for node in draft.builder.finish(made).nodes for value in node.inputs}
+    outputs = [value for value in made if value not in read or draft.chance(0.1)]
+    graph = trimmed(draft.builder.finish(outputs + draft.kept))
 
     def feed(value, sizes):
         return draft.array(value.dtype, [dims.evaluate(size, sizes) for size in value.shape], draft.special_odds)
 
     runs = draft.sizes if graph.dimension_names & draft.sizes[0].keys() else draft.sizes[:1]
-    return Case(graph, [{value.name: feed(value, sizes) for value in graph.inputs} for sizes in runs])
+    options = Options(
+        threads=draft.randint(1, 3),
+        precision="bfloat16" if draft.chance(0.2) else "model",
+        cache_in_place=draft.chance(0.6),
+        instruction_set=draft.choice(available_instruction_sets()),
+    )
+    return Case(graph, [{value.name: feed(value, sizes) for value in graph.inputs} for sizes in runs], options)

@@ -73,9 +73,9 @@ def recipe(names):
     return register
 
 
-def _finite(x):
+def finite(x, fill=0):
     """For operands that may meet a weight of 0, through which an engine is free to spread NaN."""
-    return ops.select(ops.abs(x) < math.inf, x, x.like(0)) if x.dtype.is_float and not isinstance(x, Constant) else x
+    return ops.select(ops.abs(x) < math.inf, x, x.like(fill)) if x.dtype.is_float and not isinstance(x, Constant) else x
 
 
 @recipe("reshape")
@@ -104,6 +104,12 @@ def _concat(d, x, given):
     return {"inputs": [x, *(d.tensor(x.dtype, shape) for shape in shapes)]}
 
 
+@recipe("reduce_product")
+def _reduce_product(d, x, given):
+    # Otherwise the order of the factors decides whether a partial product overflows.
+    return {"input": ops.clamp(x, min_value=-1, max_value=1) if x.dtype.is_float else x}
+
+
 @recipe("bit_cast")
 def _bit_cast(d, x, given):
     # The bits of a computed NaN or zero are not specified.
@@ -124,18 +130,18 @@ def _gemm(d, a, given):
     return {"b": d.weights(a.dtype, shape[:: -1 if given["b_transpose"] else 1]), "c": d.maybe(a.dtype, [width])}
 
 
-def _geometry(d, count):
+def geometry(d, count):
     side, stride = d.pick(1, 2, 3, 3), d.pick(1, 1, 2)
     window = d.pick([side] * count, [d.randint(1, 3) for _ in range(count)])
     padding = [d.pick((size // 2, size // 2), (size // 2, size // 2), (0, 0), (0, 1), (2, 1)) for size in window]
     return window, {"strides": [stride] * count, "dilations": [d.pick(1, 1, 1, 2) for _ in window], "padding": padding}
 
 
-def _flat(geometry):
-    return geometry | {"padding": [width for pair in geometry["padding"] for width in pair]}
+def _flat(options):
+    return options | {"padding": [width for pair in options["padding"] for width in pair]}
 
 
-def _convolution(d, x, given, transposed):
+def convolution_operands(d, x, given, transposed):
     last = given.get("channels_last") or given.get("input_layout") == "nhwc"
     _, channels, spatial = split_layout(x.shape, last)
     if not isinstance(channels, int) or d.chance(0.4):
@@ -143,29 +149,31 @@ def _convolution(d, x, given, transposed):
         x = d.input(x.dtype, join_layout(d.pick(1, 2), channels, spatial, last))
     groups = d.pick(1, 1, max(channels, 1), math.gcd(channels, 2))
     features = d.pick(1, 1, 2) if groups > 2 else d.width()
-    window, geometry = _geometry(d, len(spatial))
+    window, options = geometry(d, len(spatial))
+    # Winograd's method, and merging narrow groups, multiply by zeros that the reference does not.
+    spreads = (window == [3, 3] and min(channels, features) >= 16) or 1 < groups < channels * features
     shape = [channels, features, *window] if transposed else [features * groups, channels // groups, *window]
     if layout := given.get("filter_layout"):
-        shape, geometry = [shape[("iohw" if transposed else "oihw").index(axis)] for axis in layout], _flat(geometry)
-    return geometry | {
-        "input": _finite(x) if transposed else x,
-        "filter": _finite(d.weights(x.dtype, shape)),
+        shape, options = [shape[("iohw" if transposed else "oihw").index(axis)] for axis in layout], _flat(options)
+    return options | {
+        "input": finite(x) if transposed or spreads else x,
+        "filter": finite(d.weights(x.dtype, shape)),
         "bias": d.maybe(x.dtype, [features * groups]),
         "groups": groups,
-        "output_padding": [d.randrange(stride) for stride in geometry["strides"]],
+        "output_padding": [d.randrange(stride) for stride in options["strides"]],
         "input_zero_point": d.maybe(x.dtype, []),
         "filter_zero_point": d.maybe(x.dtype, d.pick([], [features * groups])),
     }
 
 
-recipe("convolution convolution_integer conv2d")(lambda d, x, given: _convolution(d, x, given, False))
-recipe("transposed_convolution conv_transpose2d")(lambda d, x, given: _convolution(d, x, given, True))
+recipe("convolution convolution_integer conv2d")(lambda d, x, given: convolution_operands(d, x, given, False))
+recipe("transposed_convolution conv_transpose2d")(lambda d, x, given: convolution_operands(d, x, given, True))
 
 
 @recipe("pool average_pool2d l2_pool2d max_pool2d")
 def _pool(d, x, given):
-    window, geometry = _geometry(d, x.rank - 2)
-    return geometry | {"window": window} if "kind" in given else _flat(geometry) | {"window_dimensions": window}
+    window, options = geometry(d, x.rank - 2)
+    return options | {"window": window} if "kind" in given else _flat(options) | {"window_dimensions": window}
 
 
 def _indices(d, shape, size, rule):
@@ -235,7 +243,7 @@ def _resize(d, x, given):
     sizes = [d.pick(2 * x.shape[axis], (x.shape[axis] + 1) // 2, 3 * x.shape[axis]) for axis in axes]
     cropping = given.get("coordinates") == "tf_crop_and_resize"
     region = Constant.of([0.125] * len(axes) + [0.75] * len(axes), float32) if cropping else None
-    return {"input": _finite(x), "axes": axes, "sizes": sizes, "region": region}
+    return {"input": finite(x), "axes": axes, "sizes": sizes, "region": region}
 
 
 def _recurrent(gates):
@@ -267,7 +275,7 @@ def _attention(d, query, given):
     leading = batch, d.pick(heads, 1), d.pick(queries, d.size(), d.width())
     return {
         "key": d.tensor(query.dtype, [*leading, features]),
-        "value": _finite(d.tensor(query.dtype, [*leading, d.pick(features, d.width())])),
+        "value": finite(d.tensor(query.dtype, [*leading, d.pick(features, d.width())])),
         "mask": d.maybe(query.dtype, d.narrowed((batch, heads, queries, leading[2]))),
         "key_counts": d.pick(None, None, d.tensor(int64, [batch])),
         "sinks": d.pick(None, d.maybe(query.dtype, [heads])),
@@ -297,6 +305,10 @@ recipe("read_dimension")(lambda d, x, given: {"input": ops.abs(ops.remainder(x, 
 
 def _step(d, x):
     """Something of the same type as `x`, for the body of a region."""
+    if x.dtype is float32 and x.rank > 1 and d.chance(0.5):
+        x = d.pick(x, ops.relu(x)) @ d.weights(x.dtype, x.shape[-1:] * 2)
+    if x.dtype.is_float and x.rank == 4 and d.chance(0.5):
+        x = ops.attention(x, x, finite(x))
     return d.pick(ops.add, ops.max, ops.mul)(d.pick(x, x * x), d.tensor(x.dtype, d.narrowed(x.shape)))
 
 
@@ -306,7 +318,7 @@ def _if_else(d, _, given):
     for name in "then", "otherwise":
         with d.builder.region() as region:
             branches[name] = region.finish([_step(d, x)])
-    return branches
+    return branches | d.pick({}, {}, {"condition": Constant(np.array(d.chance(0.5)))})
 
 
 @recipe("loop")

@@ -1,0 +1,214 @@
+"""Groups of nodes that chance alone would never draw: those that a rewrite or a tuned kernel waits for."""
+
+import math
+
+import numpy as np
+
+from support.random_nodes import convolution_operands, finite, geometry
+from webnn import ops
+from webnn.ir import Constant, DataType, Operand, dims, ranks
+from webnn.ir.types import FLOATS, bfloat16, boolean, float16, float32, int8, int32, int64, uint8
+
+MOTIFS = []
+
+
+def motif(function):
+    MOTIFS.append(function)
+    return function
+
+
+def _real(d, least_rank=1):
+    return d.operand(Operand(FLOATS, ranks(least_rank)))
+
+
+def _stored(d, dtype, shape):
+    """Weights that may lose nothing in a narrower type, or are kept in one."""
+    narrow = d.pick(dtype, dtype, float16, bfloat16)
+    array = d.array(narrow, shape)
+    return d.pick(Constant(array.astype(dtype.numpy)), ops.cast(Constant(array), dtype))
+
+
+def _perhaps_rectified(d, x):
+    return d.pick(x, ops.relu(x), ops.clamp(x, min_value=0, max_value=6))
+
+
+def _epilogue(d, x):
+    biased = x + d.weights(x.dtype, x.shape[-1:])
+    return d.pick(x, biased, ops.gelu(biased), ops.relu(biased + d.tensor(x.dtype, x.shape)))
+
+
+@motif
+def large_product(d):
+    rows = d.pick([1], [d.size()], [d.randint(2, 300)], [d.size(), d.randint(1, 40)], [dims.named("m"), 9])
+    inner, columns = d.randint(16, 140), d.pick(64, 128, d.randint(1, 200), d.randint(100, 200))
+    a = _perhaps_rectified(d, d.input(d.pick(float32, float32, float32, float16), [*rows, inner]))
+    b = d.pick(_stored, _stored, _stored, type(d).input)(
+        d, a.dtype, shape := d.pick([inner, columns], [columns, inner])
+    )
+    return _epilogue(d, a @ (b if shape[0] == inner else ops.transpose(b)))
+
+
+@motif
+def large_convolution(d):
+    channels, features = d.pick(16, 32, 35, 48, 64), d.pick(16, 32, 37, 64, 72)
+    image = [d.pick(4, 7, 8, 14, 23, 30, dims.named("wide")) for _ in range(2)]
+    x = _perhaps_rectified(d, finite(d.input(float32, [d.pick(1, 1, 2), channels, *image])))
+    window, options = d.pick(([3, 3], {"padding": [(1, 1), d.pick((1, 1), (0, 0), (2, 1))]}), geometry(d, 2))
+    options = {"strides": [1, 1], "dilations": [1, 1], **options}
+    y = ops.convolution(x, _stored(d, float32, [features, channels, *window]), d.maybe(float32, [features]), **options)
+    return d.pick(y, ops.relu(y), y + d.tensor(float32, y.shape))
+
+
+@motif
+def large_blocked_product(d):
+    bits, block, blocks, columns = d.pick(2, 4, 4, 8), d.pick(16, 32, 64, 128), d.randint(1, 4), d.randint(1, 150)
+    a = d.input(
+        d.pick(float32, float32, float16), [d.pick(1, d.size(), d.randint(1, 150)), blocks * block - d.pick(0, 5)]
+    )
+    b, scales = Constant(d.array(uint8, [columns, blocks, block * bits // 8])), _stored(d, a.dtype, [columns, blocks])
+    points = d.pick(None, d.weights(uint8, [columns, dims.ceildiv(blocks * bits, 8)]), d.weights(a.dtype, scales.shape))
+    options = {"bits": bits, "block_size": block, "accuracy_level": d.pick(0, 4)}
+    return _epilogue(d, ops.matmul_n_bits(finite(a), b, scales, points, **options))
+
+
+@motif
+def convolution_with_neighbours(d):
+    x = d.input(d.pick(float32, float32, float32, float16), [d.pick(1, 2), d.width(), 9, d.pick(7, dims.named("wide"))])
+    x = d.pick(x, ops.pad(x, [0, 0, 1, 0], [0, 0, 2, 1]))
+    options = convolution_operands(d, x, {}, transposed=False)
+    y = ops.convolution(**{name: options[name] for name in ops.convolution.parameters if name in options})
+    channel = [y.shape[1], 1, 1]
+    statistics = d.weights(y.dtype, channel[:1]), ops.abs(d.weights(y.dtype, channel[:1]))
+    y = d.pick(y, y * d.weights(y.dtype, channel), y - 2, ops.batch_normalization(y, *statistics, axis=1))
+    d.values.append(y)
+    followers = ops.concat, ops.transpose, ops.pool, ops.pad, ops.slice, ops.gather, ops.reduce_max, ops.add, ops.resize
+    return d.grow(d.choice(followers))
+
+
+def _quantization(d, rank, dtype, axis=None, size=1):
+    shape = [size if each == axis else 1 for each in range(rank)]
+    scale = (0.01 + d.numbers.random(shape) / 20).astype(np.float32)
+    return Constant(scale), Constant(d.pick(d.array(dtype, shape), np.zeros(shape, dtype.numpy)))
+
+
+def _dequantized(d, shape, make, axis=None, types=(int8, uint8)):
+    dtype = d.choice(types)
+    size = 1 if axis is None else d.pick(1, shape[axis])
+    return ops.dequantize_linear(make(dtype, shape), *_quantization(d, len(shape), dtype, axis, size))
+
+
+def _perhaps_quantized(d, x):
+    return d.pick(x, ops.quantize_linear(x, *_quantization(d, x.rank, d.pick(int8, uint8))))
+
+
+@motif
+def quantized_product(d):
+    inner, columns, rows = d.pick(d.width(), 96), d.pick(d.width(), 130), d.pick(d.size(), d.randint(1, 200))
+    if d.chance(0.6):
+        a, b = _dequantized(d, [rows, inner], d.input), _dequantized(d, [inner, columns], d.weights, 1)
+    else:
+        a, types = finite(d.input(float32, [rows, inner])), (int8, uint8, DataType.int4, DataType.uint4)
+        b = _dequantized(d, [inner, columns], d.weights, 1, types)
+    bias = _dequantized(d, [columns], d.weights, types=[int32])
+    return _perhaps_quantized(d, d.pick(a @ b + bias, ops.gemm(a, b, c=bias)))
+
+
+@motif
+def quantized_convolution(d):
+    channels, (window, options) = d.width(), geometry(d, 2)
+    groups, features = d.pick((1, d.width()), (1, d.width()), (channels, channels))
+    x = _dequantized(d, [d.pick(1, 2), channels, d.pick(7, 14), d.pick(9, dims.named("wide"))], d.input)
+    filter = _dequantized(d, [features, channels // groups, *window], d.weights, 0)
+    return _perhaps_quantized(d, ops.convolution(x, filter, d.maybe(float32, [features]), groups=groups, **options))
+
+
+@motif
+def quantized_movement(d):
+    levels = d.input(d.pick(int8, uint8), d.shape(d.randint(2, 4)))
+    parameters = _quantization(d, levels.rank, levels.dtype)
+    x, other = (ops.dequantize_linear(each, *parameters) for each in (levels, d.input(levels.dtype, levels.shape)))
+    d.values.append(d.pick(x, ops.concat([x, other], d.axis(x))))
+    moved = d.grow(d.pick(ops.transpose, ops.reshape, ops.slice, ops.reverse, ops.pool, ops.resize, ops.gather))
+    return [ops.quantize_linear(y, *(ops.reshape(each, [1] * y.rank) for each in parameters)) for y in moved]
+
+
+def _standardized(d, x):
+    axes = range(x.rank - d.pick(1, 1, min(x.rank, 2)), x.rank)
+    x = d.pick(x, x - ops.reduce_mean(x, axes=axes, keep_dimensions=True))
+    power = ops.reduce_mean(d.pick(x * x, ops.pow(x, x.like(2))), axes=axes, keep_dimensions=True)
+    shape = x.shape[axes[0] :]
+    return x / ops.sqrt(power + 1e-5) * d.weights(x.dtype, shape) + d.weights(x.dtype, shape)
+
+
+def _normalized(d, x):
+    along = {"axes": [d.axis(x)], "keep_dimensions": True}
+    powers = ops.exp(shifted := x - ops.reduce_max(x, **along))
+    total = ops.reduce_sum(powers, **along)
+    return d.pick(powers / total, shifted - ops.log(total))
+
+
+@motif
+def spelled_out_activation(d):
+    x = _real(d)
+    return d.pick(
+        x * (ops.erf(x / math.sqrt(2)) + 1) * 0.5,
+        x * 0.5 * (ops.tanh((x + ops.pow(x, x.like(3)) * 0.044715) * math.sqrt(2 / math.pi)) + 1),
+        x * ops.clamp(x + 3, min_value=0, max_value=6) / 6,
+        ops.pow(x, x.like(d.pick(2, 3, -1, 0.5))),
+    )
+
+
+@motif
+def spelled_out_normalization(d):
+    return d.pick(_standardized, _normalized)(d, _real(d))
+
+
+def _heads(d):
+    dtype, key_heads, features = d.pick(float32, float32, float32, float16), d.pick(1, 2, 3), d.pick(8, 16, 20, 64)
+    return dtype, d.pick(1, 2, dims.named("n")), key_heads * d.pick(1, 1, 3), key_heads, features
+
+
+@motif
+def spelled_out_attention(d):
+    dtype, batch, heads, _, features = _heads(d)
+    queries, keys = (d.pick(1, d.size(), d.randint(1, 70)) for _ in range(2))
+    query, key = (d.input(dtype, [batch, heads, length, features]) for length in (queries, keys))
+    is_guarded = d.chance(0.3)
+    # A row of scores that are all minus infinity gives zeros once it is recognised.
+    key = finite(key, 0 if is_guarded else math.nan)
+    scores = finite(query) @ ops.transpose(key, permutation=[0, 1, 3, 2]) / math.sqrt(features)
+    for _ in range(d.randint(0, 2)):
+        shape, fill = d.narrowed(scores.shape), scores.like(d.pick(-math.inf, -3e38, -65504, -10))
+        scores = d.pick(ops.select(d.input(boolean, shape), scores, fill), scores + finite(d.input(dtype, shape)))
+    weights = ops.softmax(scores, 3)
+    weights = ops.select(weights.equals(weights), weights, weights.like(0)) if is_guarded else weights
+    return weights @ finite(d.input(dtype, key.shape))
+
+
+@motif
+def generation_step(d):
+    dtype, batch, heads, key_heads, features = _heads(d)
+    tokens, past, caches = d.pick(1, 2, 5, 40, dims.named("m")), dims.named("past"), []
+    starts = d.pick(None, ops.dimensions([d.pick(past, past // 2)], [1]))
+    for _ in range(2):
+        old, new = (d.input(dtype, [batch, key_heads, rows, features]) for rows in (past, tokens))
+        new = finite(new)
+        caches.append(ops.extend_cache(old, new, starts, length=past + tokens) if starts else ops.concat([old, new], 2))
+    query = finite(d.input(dtype, [batch, heads, tokens, features]))
+    d.kept += caches
+    return ops.attention(query, *map(finite, caches), causal=d.chance(0.7), window=d.pick(None, None, 9))
+
+
+@motif
+def needless_work(d):
+    x = _real(d)
+    flag, nothing = x > 0, [0] * x.rank
+    return d.pick(
+        -(-x) * 1,  # noqa: B002
+        ops.select(~flag, x, x * x),
+        ops.cast(flag, uint8).equals(0) & Constant(np.array(d.chance(0.5))),
+        ops.concat([ops.pad(x, nothing, nothing), ops.slice_axis(x, 0, 0, 0)], 0),
+        ops.slice_axis(ops.concat([x, x * x], 0), 0, x.shape[0], x.shape[0]),
+        ops.transpose(ops.reshape(ops.transpose(x), [dims.product(x.shape[1:]), x.shape[0]])),
+        ops.cast(ops.dimensions(x.shape, [x.rank]) * 3 + 1, d.pick(int32, int64, float32)),
+    )
