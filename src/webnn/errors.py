@@ -1,5 +1,8 @@
 """The exceptions that the WebNN specification names, besides `TypeError`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InvalidStateError(RuntimeError):
     """An object was used after it was built, destroyed or lost."""
@@ -15,3 +18,14 @@ class OperationError(RuntimeError):
 
 class FallbackWarning(UserWarning):
     """Some nodes run on the CPU, not on the chosen back end."""
+
+
+@contextmanager
+def within_resources(doing: str) -> Iterator[None]:
+    """Says what was being done when memory or Python's stack ran out."""
+    try:
+        yield
+    except MemoryError as error:
+        raise OperationError(f"there is not enough memory for {doing}. {error}".strip()) from None
+    except RecursionError as error:
+        raise NotSupportedError(f"something is nested too deeply for {doing}") from error

@@ -135,7 +135,7 @@ def test_arithmetic_on_complex_numbers_is_refused():
 
 
 def test_a_subgraph_that_calls_itself_is_refused():
-    with pytest.raises(webnn.NotSupportedError, match="call themselves"):
+    with pytest.raises(webnn.NotSupportedError, match="recurses"):
         read_model(write(Subgraph([Op("IF", [fed([True])], [Tensor()], ("If", {}))])))
 
 
@@ -150,7 +150,7 @@ def test_calls_that_multiply_are_refused_without_following_them():
         options = "If", {"ThenSubgraphIndex": callee, "ElseSubgraphIndex": callee}
         return Subgraph([Op("IF", [fed([True])], [Tensor()], options)])
 
-    with pytest.raises(webnn.NotSupportedError, match=r"more than \d+ operations"):
+    with pytest.raises(webnn.NotSupportedError, match="the limit is 1000000"):
         read_model(write(*map(level, range(1, 30)), negation()))
 
 

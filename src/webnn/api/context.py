@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, get_type_hints
 from weakref import WeakSet
 
@@ -19,7 +19,7 @@ from webnn.api.resource import Resource
 from webnn.api.tensor import MLTensor
 from webnn.backends import BackendName, Executable, Options
 from webnn.backends.base import MAX_THREADS, DeviceMemory
-from webnn.errors import InvalidStateError
+from webnn.errors import InvalidStateError, within_resources
 from webnn.ir import Array, DataType, Graph, TensorType
 
 PowerPreference = Literal["default", "high-performance", "low-power"]
@@ -50,15 +50,14 @@ def create_context(
         accelerated: False asks for the CPU device, as `device="cpu"` does.
     """
     given = dict(locals())
-    for name, annotation in get_type_hints(create_context).items():
-        if name in given:
-            convert(given[name], annotation, name)
+    annotations = get_type_hints(create_context)
+    checked = {name: convert(item, annotations[name], name) for name, item in given.items()}
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise TypeError(f"threads is {threads}, but must be at least 1 and at most {MAX_THREADS}")
     if not accelerated and device not in (None, "cpu"):
         raise TypeError(f'accelerated=False asks for the CPU, but device is "{device}"')
-    device = device if accelerated else "cpu"
-    options = Options(device, threads and int(threads), fallback, precision, instruction_set, cache_in_place)
+    checked["device"] = device if accelerated else "cpu"
+    options = Options(**{field.name: checked[field.name] for field in fields(Options)})
     return MLContext(backend, options, power_preference)
 
 
@@ -188,6 +187,7 @@ class MLContext(Resource):
         for resource in list(self._resources):
             resource.destroy()
 
+    @within_resources("compiling the graph")
     def _compile(self, graph: Graph) -> Executable:
         return self._backend.compile(graph)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import xxhash
 
+from webnn.errors import within_resources
 from webnn.importers.files import HUB_PREFIX, HubFile, LocalFile, nothing_beside
 from webnn.importers.model import ImportedModel, NeedsInputs, Variants
 from webnn.ir.mapping import map_file
@@ -46,6 +47,7 @@ class Origin:
         else:
             self._content = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else source
 
+    @within_resources("reading the model")
     def read(self, sizes: Mapping[str, int] | None = None) -> ImportedModel:
         if not isinstance(self._content, Path | bytes):
             from webnn.importers.onnx import read_proto

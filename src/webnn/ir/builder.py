@@ -53,6 +53,8 @@ class Builder:
         self.readers: Counter[Value] = Counter()
         self.required: set[dims.Dim] = set()
         """What earlier `require` nodes have shown to be 0, for a rule to keep."""
+        self.spent: Counter[str] = Counter()
+        """How much of each budget the rules have used, here and in regions."""
         self._rules_for: dict[Operator[..., Any], list[Rewrite]] = {}
         self._made: dict[Hashable, tuple[Value, ...]] = {}
         self._tokens: list[Token[NodeSink]] = []
@@ -73,7 +75,7 @@ class Builder:
     def region(self) -> Builder:
         """A builder for a nested graph, which may read this one's values."""
         inner = Builder(self.rules, share=self.share, label=self.label)
-        inner.readers = self.readers
+        inner.readers, inner.spent = self.readers, self.spent
         return inner
 
     @contextmanager

@@ -12,6 +12,7 @@ from webnn.ir.types import NUMBERS
 
 Padding = Sequence[tuple[Dim, Dim]]
 InputLayout = Literal["nchw", "nhwc"]
+MAX_WINDOW_OPTION = 2**32 - 1
 
 
 def split_layout(shape: Shape, channels_last: bool) -> tuple[Dim, Dim, Shape]:
@@ -39,6 +40,10 @@ def check_window_options(
     for name, option in ("window", window), ("strides", strides), ("dilations", dilations), ("padding", padding):
         check.length(name, option, count)
     check.that(min(*strides, *dilations) > 0, "strides and dilations must be positive")
+    largest = max(map(dims.low, (*window, *strides, *dilations, *(width for pair in padding for width in pair))))
+    check.that(
+        largest <= MAX_WINDOW_OPTION, f"a window, stride, dilation or padding is {largest}; the limit is 2**32 - 1"
+    )
     for taps, widths in zip(window, padding):
         check.at_most(1, taps, "a window needs at least {} element, not {}")
         check.at_most(0, dims.minimum(*widths), "padding must be at least {}, not {}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
-from webnn.ir import Constant, Declined, Node, Results, Rule, Value, copy, dims, rule
+from webnn.ir import Builder, Constant, Declined, Node, Results, Rule, Value, copy, dims, rule
 from webnn.passes.identities import IDENTITIES
 from webnn.passes.shape_arithmetic import fold_shape_arithmetic, known_dimensions
 from webnn.reference import evaluate_node
@@ -18,6 +18,9 @@ MAX_GROWN_BYTES = 2**20
 """The largest constant that folding makes from smaller ones."""
 MAX_WIDENED_BYTES = 2**15
 """The same for a cast or an expansion, which a back end does for free as it loads."""
+MAX_TOTAL_BYTES = 2**30
+"""After a pass has made this much, it folds only views and tensors of sizes."""
+
 _ALWAYS_FOLDED_ELEMENTS = 16
 
 _VIEWS = (ops.reshape, ops.transpose, ops.slice, ops.reverse)
@@ -38,6 +41,8 @@ def _reason_to_wait(node: Node) -> str | None:
         return None
     before = _bytes(node.operands)
     after = before if node.defines else _bytes(node.outputs)
+    if Builder.active().spent["folding"] + after > MAX_TOTAL_BYTES and after > 8 * _ALWAYS_FOLDED_ELEMENTS:
+        return f"folding would have made over {MAX_TOTAL_BYTES} bytes in all"
     grown = MAX_WIDENED_BYTES if node.operator in (ops.cast, ops.expand) else MAX_GROWN_BYTES
     return f"the result would take {after} bytes" if after > min(max(before, grown), MAX_BYTES) else None
 
@@ -54,8 +59,9 @@ def fold_constants(node: Node) -> Results | Declined | None:
         return Declined(reason)
     try:
         results = evaluate_node(node)
-    except (OperationError, NotSupportedError) as error:
+    except (OperationError, NotSupportedError, MemoryError) as error:
         return Declined(f"it fails only if it runs: {error}")
+    Builder.active().spent["folding"] += 0 if node.operator in _VIEWS else sum(result.nbytes for result in results)
     name = next((operand.name for operand in node.operands if isinstance(operand, Constant)), "")
     return [Constant(result, name if node.operator in _VIEWS else "") for result in results]
 

@@ -7,6 +7,7 @@ from webnn.ir import Builder, Constant, DataType, Node, Replay, Results, Value, 
 from webnn.ir.types import bfloat16, float16, float32, float64
 
 _LARGEST_INSPECTED = 4096
+_MOST_PARTS_SEARCHED = 64
 
 
 def uniform_value(value: Value) -> float | None:
@@ -92,7 +93,7 @@ def merge_slices(node: Node) -> Value | None:
 @rule(ops.slice)
 def slice_one_part(node: Node) -> Value | None:
     """A slice that lies within one input of a concatenation reads that input."""
-    if not (joined := node["input"].made_by(ops.concat)):
+    if not (joined := node["input"].made_by(ops.concat)) or len(joined["inputs"]) > _MOST_PARTS_SEARCHED:
         return None
     axis, starts = joined["axis"], list(node["starts"])
     for part in joined["inputs"]:

@@ -39,7 +39,7 @@ def assign_slots(
             fitting = [slot for slot in recent if needed <= 2 * sizes[slot] <= 32 * needed + 8192]
         if share and fitting:
             slot = min(fitting, key=lambda slot: max(needed - sizes[slot], 0))
-            free.remove(slot)
+            del free[-1 - recent.index(slot)]
             sizes[slot] = max(sizes[slot], needed)
         else:
             slot = len(sizes)

@@ -11,10 +11,10 @@ from onnx import ModelProto, ValueInfoProto
 
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers.files import nothing_beside
+from webnn.importers.limits import MALFORMED
 from webnn.importers.model import ImportedModel, NeedsInputs
 from webnn.importers.onnx import operators, structure  # noqa: F401 (registers the converters)
 from webnn.importers.onnx.placeholders import loose_axes
-from webnn.importers.onnx.scope import MALFORMED
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.onnx.variants import OnnxVariants, Unbound, declared_type
 from webnn.importers.onnx.wire import parse_model

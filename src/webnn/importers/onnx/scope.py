@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +11,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
 from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.limits import MALFORMED, check_limits, is_from_shape_rule
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.node import OnnxNode
@@ -19,14 +19,9 @@ from webnn.importers.onnx.regions import RanksDiffer, choose
 from webnn.importers.onnx.registry import find_converter
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.static import NotStatic
-from webnn.ir import Builder, Constant, Value, dims
-from webnn.ir.operator import MAX_RANK
+from webnn.ir import Builder, Constant, Value
 
-MAX_ELEMENTS = 1 << 40
 MAX_FORKS = 4
-
-# What Python raises when a converter meets attributes or inputs that its operator's schema forbids.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass
@@ -149,7 +144,10 @@ class Scope:
         node = OnnxNode(proto, self.opsets.get(domain, 1), label, inputs, self._attributes(proto), self)
         if function := self.functions.get(key):
             return self._apply(function, node, {attribute.name: attribute for attribute in function.attribute_proto})
-        results = (find_converter(domain, op_type, node.opset) or self.expand)(node)
+        try:
+            results = (find_converter(domain, op_type, node.opset) or self.expand)(node)
+        except MALFORMED as error:
+            raise OperationError(str(error) if is_from_shape_rule(error) else _cause(error, node)) from error
         return results if isinstance(results, list | tuple) else [results]  # type: ignore[list-item]
 
     def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
@@ -168,11 +166,17 @@ def _checked(item: Item | None, position: int) -> Item:
     return item
 
 
-def check_limits(value: Value) -> None:
-    if value.rank > MAX_RANK:
-        raise NotSupportedError(f"a tensor has {value.rank} axes; the limit is {MAX_RANK}")
-    if math.prod(max(dims.low(size), 1) for size in value.shape) > MAX_ELEMENTS:
-        raise NotSupportedError(f"{value.type} is over the limit of 2**40 elements")
+def _cause(error: Exception, node: OnnxNode) -> str:
+    """Python's own words for a converter's failure say little, so the operator's schema is asked first."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.proto.domain: node.opset}
+    try:
+        if not any(structure.subgraphs(node.proto)):  # The checker would miss the names that they read from outside.
+            onnx.checker.check_node(node.proto, context)
+    except (onnx.checker.ValidationError, ValueError) as complaint:
+        return str(complaint).partition("\n")[0]
+    inputs = ", ".join(str(item.type) if isinstance(item, Value) else "-" for item in node.inputs)
+    return f"its inputs ({inputs}) or attributes ({', '.join(node.attributes)}) do not fit the operator: {error}"
 
 
 def _body_of(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> FunctionProto:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import graphlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.limits import expanded_length
 from webnn.importers.onnx.registry import find_converter
 
 NEWEST_OPSET = 29
-MAX_NODES = 1_000_000
-MAX_NESTING = 32
 
 Opsets: TypeAlias = Mapping[str, int]
 FunctionKey: TypeAlias = tuple[str, str, str]
@@ -85,28 +85,32 @@ def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
         raise OperationError(f'the node "{label_of(nodes[cycle.args[1][0]])}" depends on its own output') from None
 
 
+@dataclass(frozen=True, eq=False)
+class _Body:
+    nodes: Sequence[NodeProto]
+    opsets: Opsets
+
+
 def survey(model: ModelProto) -> int:
     """Counts the nodes, with functions expanded. Refuses all the operators that have no converter at once."""
     functions = functions_of(model)
-    function_sizes: dict[FunctionKey, int] = {}
+    bodies: dict[FunctionKey, _Body] = {}
     unsupported: defaultdict[str, list[str]] = defaultdict(list)
 
-    def count(nodes: Iterable[NodeProto], opsets: Opsets, depth: int) -> int:
-        if depth > MAX_NESTING:
-            raise NotSupportedError(f"graphs and functions are nested over {MAX_NESTING} deep, or a function recurses")
-        total = 0
-        for node in nodes:
-            total += 1 + sum(count(graph.node, opsets, depth + 1) for graph in subgraphs(node))
+    def contents(body: _Body) -> tuple[int, list[_Body]]:
+        called, opsets = [], body.opsets
+        for node in body.nodes:
+            called += [_Body(graph.node, opsets) for graph in subgraphs(node)]
             domain, op_type, _ = key = called_by(node)
+            if not all(isinstance(part, str) for part in key):  # Protobuf gives bytes for what is not UTF-8.
+                raise OperationError(f'the operator of the node "{label_of(node)}" has a name that is not text')
             if function := functions.get(key):
-                if key not in function_sizes:
-                    function_sizes[key] = count(function.node, {**opsets, **opsets_of(function)}, depth + 1)
-                total += function_sizes[key]
+                called.append(bodies.setdefault(key, _Body(function.node, {**opsets, **opsets_of(function)})))
             elif not (find_converter(domain, op_type, opset := opsets.get(domain, 1)) or schema_with_body(node, opset)):
                 unsupported[f"{op_type} ({domain or 'ai.onnx'}, opset {opset})"].append(label_of(node))
-        return total
+        return len(body.nodes), called
 
-    total = count(model.graph.node, opsets_of(model), 0)
+    total = expanded_length(_Body(model.graph.node, opsets_of(model)), contents)
     if unsupported:
         lines = [
             f'  {name}: "{labels[0]}"' + (f" and {len(labels) - 1} more" if labels[1:] else "")
@@ -114,6 +118,4 @@ def survey(model: ModelProto) -> int:
         ]
         advice = f"Export the model without them, for an opset from 7 to {NEWEST_OPSET}, or define them as functions."
         raise NotSupportedError("\n".join(["the model uses operators that are not supported:", *lines, advice]))
-    if total > MAX_NODES:
-        raise NotSupportedError(f"the model expands to {total} nodes; the limit is {MAX_NODES}")
     return total

@@ -13,11 +13,12 @@ from onnx import ModelProto, ValueInfoProto
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers.entropy import with_keys
+from webnn.importers.limits import check_limits
 from webnn.importers.model import KEPT_VARIANTS
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import only_tensors
 from webnn.importers.onnx.placeholders import LooseAxis, loose_axes, tied
-from webnn.importers.onnx.scope import Budget, Scope, check_limits
+from webnn.importers.onnx.scope import Budget, Scope
 from webnn.importers.onnx.tensors import TensorReader, data_type_of
 from webnn.importers.selection import MAX_BOUND_ELEMENTS, UNKNOWN_RANK, Needs, Selector, Variant
 from webnn.importers.static import NotStatic

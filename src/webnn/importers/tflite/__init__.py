@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.limits import MALFORMED, check_limits, expanded_length, is_from_shape_rule
 from webnn.importers.model import ImportedModel
 from webnn.importers.tflite import operators
 from webnn.importers.tflite.file import File, Operation, Subgraph
@@ -20,10 +22,6 @@ from webnn.importers.tflite.tensors import Tensor
 from webnn.ir import Builder, Constant, Dim, TensorType, Value, checkpoint, dims
 from webnn.ir.mapping import map_file
 from webnn.passes.folding import FOLDING
-
-MAX_DEPTH = 32
-MAX_OPERATIONS = 500_000
-"""Each call of a subgraph counts its operations again."""
 
 
 def read(source: Path | bytes, sizes: Mapping[str, int] | None = None) -> ImportedModel:
@@ -43,7 +41,8 @@ def read(source: Path | bytes, sizes: Mapping[str, int] | None = None) -> Import
             inputs = [builder.input(name, type) for name, type in types.items()]
             results = dict(zip(main.outputs, _Translator(file).inline(entry.subgraph, inputs)))
         outputs = entry.output_names or [(index, main.tensor(index).name or "output") for index in main.outputs]
-        outputs = sorted(outputs, key=lambda output: main.outputs.index(output[0]))
+        places = {index: place for place, index in reversed(list(enumerate(main.outputs)))}
+        outputs = sorted(outputs, key=lambda output: places[output[0]])
         graph = builder.finish(dict(zip(_distinct(name for _, name in outputs), (results[i] for i, _ in outputs))))
         metadata = file.metadata() | _quantization_notes(zip(names, main.inputs), main)
         metadata |= _quantization_notes(zip(graph.outputs, (index for index, _ in outputs)), main)
@@ -56,9 +55,12 @@ def read(source: Path | bytes, sizes: Mapping[str, int] | None = None) -> Import
 def _blaming_the_file(name: str) -> Iterator[None]:
     try:
         yield
-    except (struct.error, ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (struct.error, *MALFORMED) as error:
         place = "".join(getattr(error, "__notes__", [])[:1])
-        raise OperationError(f"{name} is not a valid TensorFlow Lite model: {place}{error}") from error
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        is_stray = frame.f_globals["__name__"].startswith("flatbuffers")
+        cause = f"an offset leads outside the file, which is cut short or damaged ({error})" if is_stray else error
+        raise OperationError(f"{name} is not a valid TensorFlow Lite model: {place}{cause}") from error
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -94,20 +96,13 @@ def _quantization_notes(boundary: Iterable[tuple[str, int]], subgraph: Subgraph)
 def _check_supported(file: File, main: int) -> None:
     """Names all unsupported operators at once, and refuses calls that would not end."""
     missing: Counter[str] = Counter()
-    lengths: dict[int, int] = {}
 
-    def length(index: int, depth: int) -> int:
-        if depth > MAX_DEPTH:
-            raise NotSupportedError(f"subgraphs call themselves, or are nested more than {MAX_DEPTH} deep")
-        if index not in lengths:
-            operations = file.subgraph(index).operations
-            missing.update(operation.kind for operation in operations if operation.kind not in CONVERTERS)
-            called = [callee for operation in operations for callee in operators.called_subgraphs(operation)]
-            lengths[index] = len(operations) + sum(length(callee, depth + 1) for callee in called)
-        return lengths[index]
+    def contents(index: int) -> tuple[int, list[int]]:
+        operations = file.subgraph(index).operations
+        missing.update(operation.kind for operation in operations if operation.kind not in CONVERTERS)
+        return len(operations), [callee for each in operations for callee in operators.called_subgraphs(each)]
 
-    if length(main, 0) > MAX_OPERATIONS:
-        raise NotSupportedError(f"the model has more than {MAX_OPERATIONS} operations")
+    expanded_length(main, contents)
     if missing:
         listed = ", ".join(kind if count == 1 else f"{kind} ({count} times)" for kind, count in sorted(missing.items()))
         raise NotSupportedError(
@@ -148,7 +143,13 @@ class _Translator:
         return [self._operand(called, index, values).value for index in called.outputs]
 
     def _convert(self, operation: Operation, operands: list[Operand | None], results: list[Tensor]) -> list[Value]:
-        converted = CONVERTERS[operation.kind](TfliteNode(operation, operands, results, self))
+        try:
+            converted = CONVERTERS[operation.kind](TfliteNode(operation, operands, results, self))
+        except MALFORMED as error:
+            if hasattr(error, "__notes__") or is_from_shape_rule(error):  # A subgraph's operation has left a note.
+                raise
+            inputs = ", ".join(str(operand.value.type) if operand else "-" for operand in operands)
+            raise ValueError(f"{error}; its inputs ({inputs}), outputs or options do not fit the operator") from error
         values = [converted] if isinstance(converted, Value) else converted
         if len(values) != len(results):
             raise ValueError(f"it has {len(results)} outputs, but must have {len(values)}")
@@ -179,6 +180,7 @@ def _initial_value(tensor: Tensor) -> Value:
 
 
 def _stored(value: Value, tensor: Tensor) -> Value:
+    check_limits(value)
     if value.dtype.is_float and (quantization := tensor.quantization):
         value = quantized(value, quantization)
     if value.dtype != tensor.dtype:

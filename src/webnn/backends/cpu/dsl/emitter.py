@@ -17,12 +17,15 @@ import numpy as np
 import xxhash
 
 from webnn.backends.cpu.dsl.values import Index, Number, Pointer, Reg, type_name, type_suffix
+from webnn.errors import NotSupportedError
 from webnn.ir.types import DataType, bfloat16, boolean, float16, int64, uint8
 
 if TYPE_CHECKING:
     from webnn.backends.cpu.target import Target
 
 Argument = Reg | Pointer | str
+MAX_INSTRUCTIONS = 200_000
+"""In one function. Beyond this, LLVM takes minutes."""
 
 
 class Routine(ABC):
@@ -91,6 +94,8 @@ class Emitter:
 
     def name(self) -> str:
         self._count += 1
+        if self._count > MAX_INSTRUCTIONS:
+            raise NotSupportedError(f"a kernel would be over the limit of {MAX_INSTRUCTIONS} instructions")
         return f"v{self._count}"
 
     def line(self, text: str) -> None:

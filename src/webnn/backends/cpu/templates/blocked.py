@@ -23,6 +23,7 @@ from webnn.ir.types import float32, int8, int16, int32, uint8
 from webnn.ops.axiswise import lengthen
 
 _INT8_LEVEL = 4
+_LARGEST_BLOCK = 1024  # A tile unrolls one.
 _GROUP = 32  # Rows are quantised in groups of at most this many, each followed by its scale and its sum.
 _TRAILER_BYTES = 8
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a rounded integer in the low bits.
@@ -30,7 +31,8 @@ _ROUNDER = 1.5 * 2**23  # Adding it leaves a rounded integer in the low bits.
 
 def takes(node: Node) -> bool:
     weights = [node[name] for name in ("b", "scales", "zero_points") if node[name] is not None]
-    return isinstance(node["a"].shape[-1], int) and all(known_array(w) is not None and w.type.size for w in weights)
+    fits = isinstance(node["a"].shape[-1], int) and node["block_size"] <= _LARGEST_BLOCK
+    return fits and all(known_array(w) is not None and w.type.size for w in weights)
 
 
 @rule(ops.matmul_n_bits)

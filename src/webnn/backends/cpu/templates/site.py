@@ -38,12 +38,12 @@ def typical_extent(size: Dim) -> int:
     return dims.evaluate(size, dict.fromkeys(dims.names_in([size]), 320))
 
 
-def known_array(value: Value) -> Array | None:
+def known_array(value: Value, steps: int = 8) -> Array | None:
     """The data of a constant, seen through the widening and movement that folding leaves on large ones."""
     if isinstance(value, Constant):
         return value.array
     node = value.made_by(ops.cast, ops.transpose, ops.reshape)
-    if node is None or (array := known_array(node["input"])) is None:
+    if node is None or not steps or (array := known_array(node["input"], steps - 1)) is None:
         return None
     if node.operator is ops.cast:
         return array if value.dtype is float32 and node["input"].dtype in FLOATS else None

@@ -27,19 +27,20 @@ TYPICAL_COST = 0.5
 """Beside that of multiplying everything."""
 _MOST_SLOWDOWN = 1.6  # For each term that is multiplied.
 _LEAST_TERMS = 32
+_MOST_STEPS_BACK = 8
 _CHAINS = 8  # Sums that it takes to hide the latency of a multiply-add.
 _ROWS_WORTH_PREFETCHING = 8
 
 
 def is_rectified(value: Value) -> bool:
-    if node := value.made_by(ops.reshape, ops.transpose):
-        return is_rectified(node["input"])
-    if not (node := value.made_by(ops.max, ops.min)):
-        return False
-    operand, bound = node.operands
-    if not isinstance(bound, Constant):
-        return False
-    return not bound.array.any() if node.operator is ops.max else is_rectified(operand)
+    for _ in range(_MOST_STEPS_BACK):
+        node = value.made_by(ops.reshape, ops.transpose, ops.max, ops.min)
+        if node is None or not all(isinstance(bound, Constant) for bound in node.operands[1:]):
+            break
+        if node.operator is ops.max:
+            return not node["b"].array.any()
+        value = node.operands[0]
+    return False
 
 
 def sparse_tile(
