@@ -221,7 +221,7 @@ def print_growth(activity, count):
     def resident_bytes():
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)  # Memory that was freed, but not yet handed back, is no leak.
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+        return 1024 * int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0])
 
     network, inputs = small_network(), [rows(count) for count in (1, 2, 5, 40)]
 
@@ -235,10 +235,10 @@ def print_growth(activity, count):
                 with pytest.raises(TypeError):
                     network(inputs[0][:, 1:])
 
-    repeat(count // 10)
-    before = resident_bytes()
-    repeat(count)
-    print(resident_bytes() - before)
+    for _ in range(10):
+        before = resident_bytes()
+        repeat(count // 10)
+        print(resident_bytes() - before)
 
 
 @on_linux
@@ -246,7 +246,9 @@ def print_growth(activity, count):
     ("activity", "count"), [("running", 100_000), pytest.param("building", 1000, marks=pytest.mark.full)]
 )
 def test_memory_stays_flat(activity, count):
-    assert int(processes.run(print_growth, activity, count)) < 2 << 20
+    """A leak shows in every tenth of the work, whereas warming up and a table that resizes show in one or two."""
+    growth = [int(line) for line in processes.run(print_growth, activity, count).split()]
+    assert sorted(growth)[-3] < 128 << 10, growth
 
 
 @pytest.mark.parametrize("reduced", [False, True], ids=["an output", "an intermediate"])

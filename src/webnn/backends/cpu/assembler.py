@@ -302,7 +302,7 @@ class _Assembler:
     def compile_and_pack(self, source: str, rooms: list[tuple[Buffer, Array]]) -> Image:
         """LLVM and NumPy both release the GIL. The last constants wait for LLVM, and take the memory that it had."""
         sizes = list(accumulate(room.nbytes for _, room in reversed(rooms)))
-        early = len(rooms) - bisect(sizes, _LLVM_BYTES)
+        early = max(len(rooms) - bisect(sizes, _LLVM_BYTES) - 1, 0)
         code, _ = together(lambda: compile_object(source, self.plan.target), lambda: self.pack(rooms[:early]))
         if sizes and sizes[-1] > _LLVM_BYTES // 8:
             release_llvm_pages()
