@@ -44,7 +44,7 @@ def chain(x, rng):
     return [x + 1, ops.reduce_sum(x * x, axes=axes), ops.softmax(x, int(rng.integers(x.rank)))][rng.integers(3)]
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 8)) for seed in range(80)])
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 8)) for seed in range(200)])
 def test_chains_of_movement_agree_with_the_reference(seed, monkeypatch):
     monkeypatch.setenv("WEBNN_GUARD_PAGES", "1")
     rng = np.random.default_rng(seed)

@@ -206,3 +206,26 @@ def test_each_direction_of_a_recurrent_layer_has_its_own_activation():
               (x, w, r) }"""
     )
     assert_gives(model, {"x": [[[3]], [[-4]]]}, np.reshape([3, 1, 0, -2], (2, 2, 1, 1)))
+
+
+def test_padding_to_whole_windows_keeps_its_sizes():
+    text = """g (float[N,3] x) => (float[?,?] y) <int64[1] seven = {7}, int64[3] zeros = {0, 0, 0}> {
+        n = Shape<end=1>(x)  rest = Mod(n, seven)  gap = Sub(seven, rest)  missing = Mod(gap, seven)
+        widths = Concat<axis=0>(zeros, missing)  order = Constant<value_ints=[0, 1, 3, 2]>()
+        pads = Gather(widths, order)  y = Pad(x, pads)
+    }"""
+    model = load(text)
+    assert not any(node.defines for node in model.graph.nodes)
+    for rows, missing in (0, 0), (1, 6), (7, 0), (9, 5):
+        assert_gives(model, {"x": floats(rows, 3)}, np.pad(floats(rows, 3), [(0, missing), (0, 0)]))
+
+
+def test_a_fed_width_leaves_the_other_sizes_known():
+    text = """g (float[N,3] x, int64[1] w) => (float[?,?] y) <int64[3] zeros = {0, 0, 0}, int64[2] square = {2, 2}> {
+        widths = Concat<axis=0>(w, zeros)  pairs = Reshape(widths, square)  sides = Transpose(pairs)
+        flat = Constant<value_ints=[4]>()  pads = Reshape(sides, flat)  y = Pad(x, pads)
+    }"""
+    model, x = load(text), floats(4, 3)
+    assert model.graph.outputs["y"].shape[1] == 3
+    assert_gives(model, {"x": x, "w": [2]}, np.pad(x, [(2, 0), (0, 0)]))
+    assert_gives(model, {"x": x, "w": [-1]}, x[1:])

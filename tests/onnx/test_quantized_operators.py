@@ -125,6 +125,5 @@ def test_operators_of_two_operands(dtype):
 def test_lstm(channels):
     (w, *w_parameters), (r, *r_parameters) = weight(2, 5, 12, channels=channels), weight(2, 3, 12, channels=channels)
     inputs = Fed(floats(4, 2, 5), 2), w, r, floats(2, 24), None, None, None, None, *w_parameters, *r_parameters
-    # ONNX Runtime also rounds the activations to 8 bits, which costs it about this much.
-    options = {"hidden_size": 3, "direction": "bidirectional", "outputs": 3, "tolerance": 1e-2}
+    options = {"hidden_size": 3, "direction": "bidirectional", "outputs": 3}
     assert_matches_onnx_runtime("com.microsoft.DynamicQuantizeLSTM", *inputs, **options)

@@ -1,4 +1,4 @@
-"""Operators outside today's standard that published files hold, against ONNX Runtime."""
+"""Operators that few published files hold, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -58,3 +58,10 @@ def test_quantized_windows_channels_last():
     assert_matches_onnx_runtime(
         "com.microsoft.QLinearConv", image, scale, zero, *weights, np.float32(0.2), zero, channels_last=1, tolerance=1
     )
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("size", [[1, 3, 4, 5], [2, 1, 2, 3, 4]])
+def test_affine_grid_of_any_batch(align_corners, size):
+    theta = Fed(floats(size[0], len(size) - 2, len(size) - 1), 1)
+    assert_matches_onnx_runtime("AffineGrid", theta, Fed(size), align_corners=align_corners)

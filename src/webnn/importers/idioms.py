@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from webnn import ops
 from webnn.importers import static
 from webnn.importers.shaping import filled, iota_along, widened
-from webnn.ir import Constant, Dim, Value, dims
-from webnn.ir.types import boolean, float64, int64
+from webnn.ir import Constant, Dim, Symbolic, Value, dims
+from webnn.ir.types import boolean, float64, int32, int64
+from webnn.passes.folding import known_dimensions
 
 
 def reshaped(input: Value, target: Sequence[Dim | Value]) -> Value:
@@ -106,6 +107,10 @@ def _whole(number: Value) -> Dim | None:
 
 def floored_remainder(a: Value, b: Value) -> Value:
     """The remainder that has the sign of `b`."""
+    if a.type.size == b.type.size == 1 and a.dtype in (int32, int64):
+        (size,), (divisor,) = known_dimensions(a) or [None], known_dimensions(b) or [0]
+        if isinstance(size, Symbolic) and dims.low(divisor) > 0:
+            return ops.cast(ops.dimensions([size % divisor], [1] * max(a.rank, b.rank)), a.dtype)
     rest = ops.remainder(a, b)
     if not a.dtype.is_signed:
         return rest

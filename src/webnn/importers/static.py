@@ -12,10 +12,12 @@ from webnn.ir import Array, Builder, Constant, Dim, Value, dims
 from webnn.ir.operator import escaped
 from webnn.ir.types import int64
 from webnn.passes.folding import known_dimensions
+from webnn.passes.shape_arithmetic import MAX_ELEMENTS, moved
 
 MAX_SIZES = 65536
 """The most elements that a tensor of sizes may have."""
 _REACH = 2**48
+_STEPS_TRACED = 8
 
 
 class NotStatic(NotSupportedError):
@@ -53,14 +55,19 @@ def as_scalar(size: Dim) -> Value:
     return ops.dimensions([size], [])
 
 
-def elements_of(value: Value) -> list[Dim | Value]:
+def elements_of(value: Value, steps: int = _STEPS_TRACED) -> list[Dim | Value]:
     """Each element of a small tensor: a dimension where that is known, and else an int64 scalar."""
     if (count := number_of(value.type.size)) > MAX_SIZES:
         raise NotSupportedError(f"a list of {count} sizes is not supported; the limit is {MAX_SIZES}")
     if (known := known_dimensions(value := ops.cast(value, int64))) is not None:
         return list(known)
     if value.rank == 1 and (joined := value.made_by(ops.concat)):
-        return [element for part in joined["inputs"] for element in elements_of(part)]
+        return [element for part in joined["inputs"] for element in elements_of(part, max(steps - 1, 0))]
+    # PyTorch shuffles the widths of a padding, of which most are known.
+    node = value.made_by(ops.reshape, ops.transpose, ops.slice, ops.reverse)
+    if steps and node and not node.dimension_names() and dims.at_most(node["input"].type.size, MAX_ELEMENTS):
+        source = np.array(elements_of(node["input"], steps - 1), object).reshape(node["input"].shape)
+        return list(moved(node, lambda _: source))
     flat = ops.reshape(value, [count])
     return [scalar(ops.slice(flat, [position], [1])) for position in range(count)]
 

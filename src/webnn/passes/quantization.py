@@ -89,6 +89,25 @@ def move_levels(node: Node) -> Value | Declined | None:
     return _uniformly_dequantized(copy(node, input=source["input"])[0], source)
 
 
+@rule(ops.slice, ops.reshape)
+def take_part_of_weights(node: Node) -> Value | None:
+    """As a recurrent layer does, for each direction. There is a scale for each element of an axis, or one for all."""
+    source = _byte_source(node["input"], ())
+    if not source or source["block_sizes"] or not all(isinstance(operand, Constant) for operand in source.operands):
+        return None
+    shape = node["input"].shape
+    if node.dimension_names() or (node.operator is ops.reshape and shape != (1, *node.output.shape)):
+        return None
+
+    def part(operand: Value) -> Value:
+        if node.operator is ops.reshape:
+            return ops.reshape(operand, operand.shape[1:])
+        spans = [span if own != 1 else (0, 1) for own, *span in zip(operand.shape, node["starts"], node["sizes"])]
+        return ops.slice(operand, *zip(*spans), strides=node["strides"])
+
+    return ops.dequantize_linear(*map(part, source.operands)) if 0 not in node.output.shape else None
+
+
 @rule(ops.concat)
 def join_levels(node: Node) -> Value | None:
     sources = list(filter(None, map(_dequantization, node["inputs"])))
@@ -119,7 +138,7 @@ def gather_levels(node: Node) -> Value | None:
     return ops.dequantize_linear(levels, scale, zero_point, block_sizes=blocks)
 
 
-@rule(ops.gemm, ops.conv2d)
+@rule(ops.gemm, ops.conv2d, ops.lstm, ops.gru, ops.rnn)
 def open_quantized_products(node: Node) -> Results | None:
     """Exposes the matmul or convolution inside to the rules that follow."""
     if not _dequantization(node.operands[1]) or node.operator.decomposition is None:
@@ -212,6 +231,7 @@ QUANTIZATION: tuple[Rule, ...] = (
     cancel_requantization,
     transpose_levels,
     move_levels,
+    take_part_of_weights,
     join_levels,
     gather_levels,
     open_quantized_products,

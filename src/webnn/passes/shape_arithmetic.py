@@ -181,12 +181,12 @@ _MOVEMENT: tuple[Operator[..., Any], ...] = (
 )  # fmt: skip
 
 
-def _moved(node: Node) -> Array:
-    """Runs a movement operator on the positions of the elements."""
+def moved(node: Node, elements_of: Callable[[Value], Array] = _elements) -> Array:
+    """Runs a movement operator on the positions of the elements, which may be any objects."""
     found = [Ratio(0)]
 
     def positions(value: Value) -> Array:
-        elements = _elements(value)
+        elements = elements_of(value)
         found.extend(elements.flat)
         return np.arange(len(found) - elements.size, len(found)).reshape(elements.shape)
 
@@ -250,6 +250,6 @@ def fold_shape_arithmetic(node: Node) -> Value | None:
     if all(isinstance(operand, Constant) for operand in node.operands) or node.dimension_names():
         return None
     try:
-        return _tensor(list((_moved if node.operator in _MOVEMENT else _computed)(node).flat), node.output)
+        return _tensor(list((moved if node.operator in _MOVEMENT else _computed)(node).flat), node.output)
     except (_Unknown, BadIndex):
         return None

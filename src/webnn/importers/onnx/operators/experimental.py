@@ -11,7 +11,7 @@ converts("DynamicSlice")(slice_by_inputs)
 
 @converts("Affine")
 def affine(node: OnnxNode) -> Value:
-    return node[0] * node.attribute("alpha", 1.0) + node.attribute("beta", 0.0)
+    return ops.linear(node[0], alpha=node.attribute("alpha", 1.0), beta=node.attribute("beta", 0.0))
 
 
 @converts("Scale", "ImageScaler")

@@ -11,8 +11,10 @@ from webnn.importers.onnx.operators.microsoft_fused import as_standard, biased, 
 from webnn.importers.onnx.operators.quantized import dequantized, integer_product, quantized
 from webnn.importers.onnx.registry import MICROSOFT, converts
 from webnn.importers.shaping import flattened, gathered, move_axis
-from webnn.ir import Constant, Value, dims
+from webnn.ir import Builder, Constant, Node, Replay, Value, dims, rule
 from webnn.ir.types import float32, int32, uint8
+from webnn.passes.folding import FOLDING
+from webnn.passes.quantization import QUANTIZATION
 
 
 @converts("MatMulNBits", domain=MICROSOFT)
@@ -104,6 +106,15 @@ def q_gemm(node: OnnxNode) -> Value:
     return quantized(result, node[7], node.optional(8), a.dtype) if node.has(7) else result
 
 
+@rule(ops.matmul)
+def _quantize_activations(node: Node) -> Value | None:
+    if node["a"].made_by(ops.dequantize_linear) or not node["b"].made_by(ops.dequantize_linear):
+        return None
+    levels, *parameters = ops.dynamic_quantize_linear(node["a"])
+    restored = ops.dequantize_linear(levels, *(ops.reshape(each, [1] * levels.rank) for each in parameters))
+    return ops.matmul(restored, node["b"])
+
+
 @converts("DynamicQuantizeLSTM", domain=MICROSOFT)
 def dynamic_quantize_lstm(node: OnnxNode) -> Sequence[Value]:
     def weights(levels: Value, *parameters: Value) -> Value:
@@ -111,7 +122,9 @@ def dynamic_quantize_lstm(node: OnnxNode) -> Sequence[Value]:
         return ops.dequantize_linear(ops.transpose(levels, permutation=(0, 2, 1)), scale, zero_point)
 
     matrices = weights(node[1], node[8], node[9]), weights(node[2], node[10], node[11])
-    return as_standard(node, "LSTM", node[0], *matrices, *node.inputs[3:8])
+    with Builder([*FOLDING, _quantize_activations, *QUANTIZATION], label=node.label) as layer:
+        graph = layer.finish(as_standard(node, "LSTM", node[0], *matrices, *node.inputs[3:8]))
+    return Replay().inline(graph)
 
 
 def _operand(node: OnnxNode, first: int) -> Value:

@@ -158,6 +158,13 @@ def pad(node: OnnxNode) -> Value:
     if len(pads) != 2 * len(axes):
         node.fail(f"there are {len(pads)} pads for {len(axes)} axes")
     sides = [[dict(zip(axes, side)).get(axis, 0) for axis in range(input.rank)] for side in (pads, pads[len(axes) :])]
+    # Where a width's sign is unknown, padding and cropping leave a formula that hides this simple one.
+    sizes = [static.tamed(dims.total(parts)) for parts in zip(input.shape, *sides)]
+    return ops.slice(_padded_and_cropped(node, sides), [0] * input.rank, sizes)
+
+
+def _padded_and_cropped(node: OnnxNode, sides: Sequence[Sequence[Dim]]) -> Value:
+    input = node[0]
     before, after = ([dims.maximum(width, 0) for width in side] for side in sides)
     mode = node.choice("mode", {name: name for name in ("constant", "edge", "reflect", "wrap")}, "constant")
     if mode == "constant":

@@ -219,3 +219,17 @@ def col2im(node: OnnxNode) -> Value:
     )
     starts = [0, 0, *(before for before, _ in window["padding"])]
     return ops.slice(ops.reshape(sums, (*planes, *padded)), starts, (*planes, *spatial))
+
+
+@converts("AffineGrid", since=20)
+def affine_grid(node: OnnxNode) -> Value:
+    """The standard's own function squeezes away a batch of one."""
+    theta, (_, _, *spatial), corners = _real(node[0]), node.dimensions(1), node.flag("align_corners")
+    count = len(spatial)
+    columns = ops.split(ops.reshape(theta, [theta.shape[0], *[1] * count, count, count + 1]), count + 1, axis=count + 2)
+    *gains, grid = (ops.reshape(column, column.shape[:-1]) for column in columns)
+    for axis, (size, gain) in enumerate(zip(spatial, reversed(gains)), 1):
+        doubled = ops.cast(ops.iota(size) * 2 + (not corners), theta.dtype)
+        places = doubled / ops.size_as(dims.maximum(size - corners, 1), theta.dtype) - 1
+        grid = grid + ops.along(places, axis, count + 2) * gain
+    return ops.cast(grid, node[0].dtype)
