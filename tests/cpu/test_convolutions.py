@@ -3,7 +3,7 @@ import pytest
 from support.templates import assert_agrees, every_instruction_set, graph_of, levels, weights
 
 from webnn import ops
-from webnn.ir import Constant
+from webnn.ir import Constant, DataType
 
 
 @pytest.fixture(autouse=True)
@@ -104,3 +104,32 @@ def test_integer_convolutions_are_exact(instruction_set, filter_shape, groups, l
         lambda x, zero: ops.convolution_integer(x, filter, zero, zeros, **window(2, groups=groups)), **inputs
     )
     assert_agrees(graph, uses="Depthwise" if groups == 6 else "Product", instruction_set=instruction_set)
+
+
+@every_instruction_set
+@pytest.mark.parametrize(("features", "window_shape"), [(1, (7,)), (3, (2, 9)), (2, (3, 3))])
+def test_few_features_share_a_vector_with_their_neighbours(instruction_set, features, window_shape):
+    shape = [2, 14, *[4] * (len(window_shape) - 1), "width"]
+    graph = graph_of(lambda x: ops.relu(convolved(x, features, 14, *window_shape, padding=(3, 5))), x=shape)
+    assert_agrees(graph, *({"width": width} for width in (1, 16, 37)), instruction_set=instruction_set)
+
+
+@pytest.mark.parametrize(("kind", "stride"), [("max", 1), ("max", 2), ("sum", 1)])
+def test_large_pools_take_one_axis_at_a_time(kind, stride):
+    options = {"window": [9, 7], "strides": [stride] * 2, "dilations": [1, 2], "padding": [(10, 4), (3, 14)]}
+    graph = graph_of(lambda x: ops.pool(convolved(x, 20, 3, 3, 3), kind=kind, **options), x=[1, 3, "height", "width"])
+    executable = assert_agrees(graph, {"height": 12, "width": 17}, {"height": 1, "width": 2})
+    assert sum("pool" in step.labels for step in executable.program.steps) == 2
+
+
+@pytest.mark.parametrize(("groups", "dtype"), [(1, "float32"), (6, "float32"), (24, "float32"), (4, "float16")])
+def test_group_normalization_between_convolutions(groups, dtype):
+    def network(x):
+        image = ops.cast(convolved(x, 24, 3, 3, 3), DataType(dtype))
+        grouped = ops.reshape(image, [image.shape[0], groups, 24 // groups * image.shape[2] * image.shape[3]])
+        scale, bias = (weights(groups, dtype=dtype, seed=seed) for seed in (1, 2))
+        return ops.reshape(ops.instance_normalization(grouped, scale=scale, bias=bias), image.shape)
+
+    graph = graph_of(network, x=["batch", 3, "height", "width"])
+    runs = [{"batch": batch, "height": 7, "width": 4 + batch} for batch in (0, 1, 3)]
+    assert_agrees(graph, *runs, tolerance=2e-6 if dtype == "float32" else 2e-3)

@@ -130,3 +130,19 @@ def test_a_bad_index_is_reported_though_its_slice_is_empty(function, named):
 def test_constant_exponents_keep_the_special_values():
     x = np.array([-np.inf, -2, -0.0, 0, 0.5, 3, np.inf, np.nan], np.float32)
     assert_agrees(lambda x: [ops.pow(x, Constant.of(y, x.dtype)) for y in (-1, 0, 0.5, 1, 2, 3, 4, 5)], x)
+
+
+def test_samples_from_an_axis_of_unknown_size_are_not_stored():
+    def blended(x):
+        places = ops.iota(x.shape[0])
+        return ops.gather(x, places / 2, rule=IndexRule.VALID) + ops.gather(x, places / 3, rule=IndexRule.VALID)
+
+    assert len(launches(blended, floats(20, 30), named=True)) == 1
+
+
+def test_a_pool_is_finished_before_its_layout_changes():
+    def pooled(x):
+        window = {"window": [3], "strides": [1], "dilations": [1], "padding": [(1, 1)], "channels_last": True}
+        return ops.transpose(ops.pool(x, kind="max", **window), permutation=(0, 2, 1))
+
+    assert len(launches(pooled, floats(1, 600, 64))) == 2

@@ -18,6 +18,7 @@ from webnn.backends.cpu.templates.narrow import bfloat16_rules, integer_rules, w
 from webnn.backends.cpu.templates.product import chain_prefetches
 from webnn.backends.cpu.templates.streaming import stream_into_depthwise
 from webnn.backends.cpu.widening import WIDENING, narrowed
+from webnn.backends.cpu.windows import merge_pixels, pool_axis_by_axis
 from webnn.ir import Graph, Signature, rewrite
 from webnn.passes.decomposition import decomposing
 from webnn.passes.folding import FOLDING
@@ -28,6 +29,7 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block, merge_groups(target)]
+    rules += [pool_axis_by_axis, merge_pixels(target)]
     rules += bfloat16_rules(plan) if plan.in_bfloat16 else []
     pending = (narrowed, channels_first, whole_numbers)
     expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)

@@ -1,14 +1,15 @@
 """Convolutions run channels-last. These rules put off going back, so that a whole network stays that way."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from webnn import ops
 from webnn.backends.cpu import templates
 from webnn.backends.cpu.clusters import is_elementwise
 from webnn.backends.cpu.templates.convolution import has_fixed_filter, padded_beforehand
-from webnn.ir import Checker, Node, Results, TensorType, Value, copy, operator, rule
-from webnn.ir.types import ANY
+from webnn.ir import Checker, Constant, Node, Results, TensorType, Value, copy, operator, rule
+from webnn.ir.types import ANY, float32, int32
 from webnn.ops.axiswise import repeat_each
 from webnn.ops.decomposition import decomposes
 
@@ -97,4 +98,34 @@ def stay_channels_last(node: Node) -> Results | None:
     return ops.reshape(channels_first(*copy(node, input=_last(node["input"], rank), **changes)), node.output.shape)
 
 
-CHANNELS_LAST = [convolve_channels_last, stay_channels_last]
+@rule(ops.instance_normalization)
+def normalize_groups_channels_last(node: Node) -> Results | None:
+    """Group normalisation is exported as this operator on a reshape, whose channels are the groups."""
+    regrouped = node["input"].made_by(ops.reshape)
+    if not regrouped or not regrouped["input"].made_by(channels_first) or node["layout"] != "nchw":
+        return None
+    input = _last(regrouped["input"], regrouped["input"].rank)
+    (batch, *_, channels), (samples, groups, *_) = input.shape, node.output.shape
+    if samples != batch or not (isinstance(channels, int) and isinstance(groups, int) and groups) or channels % groups:
+        return None
+    each = channels // groups
+    group_of = Constant.of([channel // each for channel in range(channels)], int32)  # A repeat would split the loop.
+
+    def over_groups(by_channel: Value) -> Value:
+        means = ops.reduce_mean(ops.reshape(by_channel, (batch, groups, each)), axes=[2])
+        return ops.reshape(ops.gather(means, group_of, axis=1, rule=ops.IndexRule.VALID), by_channel.shape)
+
+    # Each channel's moments come first, so that vectors run along whole rows of channels.
+    wide = ops.cast(input, float32) if input.dtype.bits < 32 else input
+    over_pixels = partial(ops.reduce_mean, axes=range(1, input.rank - 1), keep_dimensions=True)
+    own_mean = over_pixels(wide)
+    mean, centred = over_groups(own_mean), wide - own_mean
+    variance = over_groups(over_pixels(centred * centred) + (own_mean - mean) * (own_mean - mean))
+    result = (wide - mean) * (1 / ops.sqrt(variance + node["epsilon"]))
+    for name, combine in ("scale", ops.mul), ("bias", ops.add):
+        if node[name]:
+            result = combine(result, ops.gather(ops.cast(node[name], wide.dtype), group_of))
+    return ops.reshape(channels_first(ops.cast(result, input.dtype)), node.output.shape)
+
+
+CHANNELS_LAST = [convolve_channels_last, stay_channels_last, normalize_groups_channels_last]

@@ -50,7 +50,8 @@ class CheckIndices(Kernel):
 
 def may_index_nothing(node: Node) -> bool:
     """Whether an indexed axis may be empty, so that no position on it is safe."""
-    return "indices" in node.arguments and any(dims.low(size) < 1 for size in indexed_sizes(node))
+    is_promised = node.arguments.get("rule") is IndexRule.VALID
+    return "indices" in node.arguments and not is_promised and any(dims.low(size) < 1 for size in indexed_sizes(node))
 
 
 def check_indices_if_empty(fuser: Fuser, node: Node) -> None:

@@ -168,7 +168,7 @@ class Schedule:
 
     def wastes(self, copies: set[Expr], size: Dim) -> bool:
         """Whether a tensor of `size`, whose elements are computed by `copies`, deserves a kernel of its own."""
-        if any(map(self._starves_threads, copies)):
+        if any(self._starves_threads(node) or self._splinters_lines(node) for node in copies):
             return True
         scopes = [self.scope_of(node.names) for node in copies]
         repeats = sum(_steps(scope, {}) for scope in scopes) / max(typical(size), 1)
@@ -190,6 +190,20 @@ class Schedule:
             return False
         rest = self._weights(self.lanes)[self.loops] * _steps(self.loops, self.lanes)
         return _steps(scope, self.lanes) < 8 and rest > 8 * ITEM_WEIGHT
+
+    def _splinters_lines(self, node: Expr) -> bool:
+        """Whether this nest's loops make a large reduction come back to each cache line for another part of it."""
+        if not isinstance(node, Reduce):
+            return False
+        scope = self.scope_of(node.names)
+        if _steps(scope + node.loops, {}) < 8 * ITEM_WEIGHT:
+            return False
+        loads = [load for load in walk(node.body) if isinstance(load, Load) and node.loops[-1].name in load.names]
+        for loop in scope:
+            if loads and all(stride_of(load.offset, loop.name) == 1 for load in loads):
+                is_short = dims.high(loop.most) * node.dtype.itemsize < self.target.vector_bytes
+                return is_short or (scope == self.loops and loop is not scope[-1])
+        return False
 
     # Tiles
 

@@ -19,10 +19,13 @@ from webnn.ir import Constant, Dim, Input, Node, Results, Rule, Value, copy, dim
 from webnn.ir.types import float32
 
 _FEW_CHANNELS = 12
+_FEW_TAPS = 16
+_WIDEST_ROW = 256  # The depthwise kernel unrolls a row of its window, and keeps as long a row of zeros.
 
 
 def takes(node: Node) -> bool:
-    if is_depthwise(node) and not node["channels_last"] and isinstance(node["input"], Input):
+    is_light = dims.at_most(dims.product(node["filter"].shape[2:]), _FEW_TAPS) or node["groups"] < _FEW_CHANNELS
+    if is_depthwise(node) and is_light and not node["channels_last"] and isinstance(node["input"], Input):
         return False  # Changing the layout would take longer than the convolution.
     return node["input"].dtype in FLOATS and has_fixed_filter(node)
 
@@ -32,7 +35,8 @@ def has_fixed_filter(node: Node) -> bool:
 
 
 def is_depthwise(node: Node) -> bool:
-    return bool(node["filter"].shape[:2] == (node["groups"], 1) and node["groups"] > 1)
+    reach = node["strides"][-1] + node["filter"].shape[-1] * node["dilations"][-1]
+    return node["filter"].shape[:2] == (node["groups"], 1) and node["groups"] > 1 and dims.at_most(reach, _WIDEST_ROW)
 
 
 def padded_beforehand(node: Node, input: Value, fill: Value) -> Value | None:
