@@ -1,5 +1,7 @@
 """The exceptions that the WebNN specification names, besides `TypeError`."""
 
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +20,14 @@ class OperationError(RuntimeError):
 
 class FallbackWarning(UserWarning):
     """Some nodes run on the CPU, not on the chosen back end."""
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Points the warning at the line that called into the package, however deep the call has gone."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("webnn", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level)
 
 
 @contextmanager

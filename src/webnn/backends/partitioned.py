@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +14,7 @@ from webnn import backends
 from webnn.backends.base import Executable, Options
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.pipeline import Plan, count, listing
-from webnn.errors import FallbackWarning, NotSupportedError, OperationError
+from webnn.errors import FallbackWarning, NotSupportedError, OperationError, warn_caller
 from webnn.ir import Array, Builder, Constant, Graph, Signature, Value, dims, rewrite
 from webnn.passes.folding import FOLDING
 from webnn.passes.partition import Part, partition
@@ -132,7 +131,7 @@ class Partitioned:
         if final and not self._warned:
             self._warned = True
             advice = "explain() lists every node, and fallback=False makes this an error"
-            warnings.warn(f"{listing(f'{title}, which the CPU runs', moved, 3)}\n{advice}", FallbackWarning, 7)
+            warn_caller(f"{listing(f'{title}, which the CPU runs', moved, 3)}\n{advice}", FallbackWarning)
 
     def _diagnose(self, arrays: Sequence[Array]) -> None:
         """A device says only that something failed. Repeating the nodes that can fail finds the node and the value."""
