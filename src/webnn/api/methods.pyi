@@ -18,12 +18,13 @@ class OperatorMethods:
         """The position of the first NaN along `axis`, or else of the first largest element."""
     def arg_min(self, input: MLOperand, axis: int, *, keep_dimensions: bool = False, output_data_type: DTypeLike = 'int32', label: str = '') -> MLOperand:
         """The position of the first NaN along `axis`, or else of the first smallest element."""
-    def attention(self, query: MLOperand, key: MLOperand, value: MLOperand, mask: MLOperand | None = None, *, key_counts: MLOperand | None = None, query_offsets: MLOperand | None = None, sinks: MLOperand | None = None, scale: float | None = None, causal: bool = False, window: int | None = None, softcap: float | None = None, label: str = '') -> MLOperand:
+    def attention(self, query: MLOperand, key: MLOperand, value: MLOperand, mask: MLOperand | None = None, *, key_counts: MLOperand | None = None, query_offsets: MLOperand | None = None, sinks: MLOperand | None = None, scale: float | None = None, causal: bool = False, window: int | None = None, softcap: float | None = None, replacing: float | None = None, label: str = '') -> MLOperand:
         """Compute softmax(scale * query @ key^T + mask) @ value, on tensors of [batch, head, position, feature].
 
         With fewer key heads than query heads, each serves a run of neighbouring query heads. `scale` is 1 / sqrt(features)
-        by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one more
-        score for each head, which joins the softmax but has no value.
+        by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one
+        more score for each head, which joins the softmax but has no value. An entry of `mask` that is at most `replacing`
+        takes the place of its score, and so hides a NaN there.
 
         Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
         It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
@@ -86,8 +87,8 @@ class OperatorMethods:
         """Gather from a table that is quantised in blocks along `quantize_axis`, and dequantise only what was gathered.
 
         Negative indices count from the end, and those outside the table give zeros. An int4 or uint4 table has its logical
-        shape, and zero points that are 0 by default. A uint8 table packs values of `bits` bits along its last axis; its zero
-        points are packed alike, each row padded to whole bytes, and are 2 ** (bits - 1) by default.
+        shape, and zero points that are 0 by default. A uint8 table packs values of `bits` bits along its last axis; its
+        zero points are packed alike, each row padded to whole bytes, and are 2 ** (bits - 1) by default.
 
         An extension: WebNN does not have this operator.
         """
@@ -214,7 +215,10 @@ class OperatorMethods:
     def relu(self, input: MLOperand, *, label: str = '') -> MLOperand:
         """max(x, 0)."""
     def resample2d(self, input: MLOperand, *, mode: Literal['nearest-neighbor', 'linear'] = 'nearest-neighbor', scales: Sequence[float] = (1.0, 1.0), sizes: Sequence[int | str] | None = None, axes: Sequence[int] = (2, 3), label: str = '') -> MLOperand:
-        """Resize two axes to `sizes`, or else by `scales`, rounding down. Samples lie at the centres of elements."""
+        """Resize two axes to `sizes`, or else by `scales`, rounding down. Samples lie at the centres of elements.
+
+        An interpolated integer is rounded to the nearest, and a tie to the even one.
+        """
     def reshape(self, input: MLOperand, new_shape: Sequence[int | str], *, label: str = '') -> MLOperand:
         """Give the same elements, in the same order, another shape."""
     def reverse(self, input: MLOperand, *, axes: Sequence[int] | None = None, label: str = '') -> MLOperand:

@@ -7,7 +7,7 @@ the state stands still and the sequence holds zeros. `clip` limits what goes int
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from webnn.ir import Checker, Dim, Operand, TensorType, Value, operator, ranks, same_as
 from webnn.ir.types import FLOATS, INDICES
@@ -19,7 +19,7 @@ LstmLayout = Literal["iofg", "ifgo"]
 Activations = Sequence[Literal["relu", "sigmoid", "tanh"] | Activation]
 
 _RANK_1, _RANK_2, _RANK_3 = (same_as("input", ranks(rank, rank)) for rank in (1, 2, 3))
-_CELL = {
+_CELL: dict[str, Any] = {
     "input": Operand(FLOATS, ranks(2, 2)),
     "weight": _RANK_2,
     "recurrent_weight": _RANK_2,
@@ -27,7 +27,7 @@ _CELL = {
     "bias": _RANK_1,
     "recurrent_bias": _RANK_1,
 }
-_LAYER = {
+_LAYER: dict[str, Any] = {
     "input": Operand(FLOATS, ranks(3, 3)),
     "weight": _RANK_3,
     "recurrent_weight": _RANK_3,
@@ -69,7 +69,7 @@ def _layer_types(check: Checker, gates: int, functions: int, states: int) -> lis
     return [state] * states + [TensorType(state.dtype, (steps, *state.shape))] * given["return_sequence"]
 
 
-@operator(internal=["sequence_lengths", "clip"], effect=False, **_LAYER)
+@operator(internal=["sequence_lengths", "clip"], **_LAYER)
 def rnn(
     check: Checker,
     input: Value,
@@ -91,7 +91,7 @@ def rnn(
     return _layer_types(check, gates=1, functions=1, states=1)
 
 
-@operator(internal=["sequence_lengths", "clip"], effect=False, **_LAYER)
+@operator(internal=["sequence_lengths", "clip"], **_LAYER)
 def gru(
     check: Checker,
     input: Value,
@@ -118,7 +118,7 @@ def gru(
     return _layer_types(check, gates=3, functions=2, states=1)
 
 
-@operator(internal=(), effect=False, **_CELL)
+@operator(**_CELL)
 def gru_cell(
     check: Checker,
     input: Value,
@@ -139,7 +139,6 @@ def gru_cell(
 
 @operator(
     internal=["sequence_lengths", "clip", "coupled", "peephole_after_update"],
-    effect=False,
     **_LAYER,
     peephole_weight=_RANK_2,
     initial_cell_state=_RANK_3,
@@ -173,7 +172,7 @@ def lstm(
     return _layer_types(check, gates=4, functions=3, states=2)
 
 
-@operator(internal=(), effect=False, **_CELL, cell_state=_RANK_2, peephole_weight=_RANK_1)
+@operator(**_CELL, cell_state=_RANK_2, peephole_weight=_RANK_1)
 def lstm_cell(
     check: Checker,
     input: Value,

@@ -14,14 +14,12 @@ from webnn.backends.cpu.runtime.executable import CpuExecutable, GrowingExecutab
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import host_target
 from webnn.concurrency import COMPILING
-from webnn.errors import NotSupportedError
 from webnn.ir import Graph
 
 
 class CpuBackend:
     def __init__(self, options: Options) -> None:
-        if options.device not in (None, "cpu"):
-            raise NotSupportedError(f'the "cpu" back end has no {options.device} device; choose another back end')
+        options.check_device("cpu", "cpu")
         self.target = host_target(options.instruction_set)
         self.threads = options.threads or min(usable_cores(), MAX_THREADS)
         self.options = options
