@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from webnn.api.descriptor import as_data_type, as_shape, check_limits, is_integer
 from webnn.ir import Array, DataType, TensorType
 from webnn.ir.arrays import has_data_type, read_array
-from webnn.ir.types import NIBBLES, float16, float32, int32
+from webnn.ir.types import NIBBLES, float16, float32, int32, unpack_nibbles
 
 Buffer = bytes | bytearray | memoryview
 
@@ -52,7 +52,7 @@ def from_buffer(buffer: Buffer, type: TensorType, what: str) -> Array:
         raise TypeError(f"{what} has {view.nbytes} bytes, but {type} takes {needed}")
     raw = np.frombuffer(view.tobytes(), np.uint8)
     if type.dtype in NIBBLES:
-        raw = np.stack([raw & 15, raw >> 4], axis=1).ravel()[:count]
+        raw = unpack_nibbles(raw)[:count]
     return raw.view(type.dtype.numpy).reshape(shape)
 
 

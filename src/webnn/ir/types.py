@@ -102,6 +102,14 @@ INDICES = frozenset({int32, uint32, int64})
 WEBNN = frozenset({float32, float16, int64, uint64, int32, uint32, int8, uint8})
 
 
+def unpack_nibbles(packed: Array) -> Array:
+    """A byte for each half of each byte, the low half first. A table may be huge, so this makes no temporaries."""
+    halves = np.empty(2 * packed.size, np.uint8)
+    np.bitwise_and(packed, 15, out=halves[::2])
+    np.right_shift(packed, 4, out=halves[1::2])
+    return halves
+
+
 @dataclass(frozen=True, slots=True, init=False)
 class TensorType:
     dtype: DataType

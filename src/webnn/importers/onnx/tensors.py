@@ -11,7 +11,7 @@ from onnx import SparseTensorProto, TensorProto
 from webnn.errors import NotSupportedError, OperationError
 from webnn.ir import Array, DataType
 from webnn.ir.mapping import map_file
-from webnn.ir.types import NIBBLES
+from webnn.ir.types import NIBBLES, unpack_nibbles
 
 OWN_FILE = ""
 """The location of external data that lies in the model's own file."""
@@ -61,7 +61,7 @@ class TensorReader:
                 f'the tensor "{tensor.name}" has {data.size} bytes, but {dtype}{list(tensor.dims)} takes {length}'
             )
         if dtype in NIBBLES:
-            data = np.stack([data & 15, data >> 4], axis=-1).reshape(-1)[:count]
+            data = unpack_nibbles(data)[:count]
         elif dtype is DataType.boolean:
             data = data != 0
         return data.view(dtype.numpy).reshape(tensor.dims)

@@ -14,7 +14,7 @@ from flatbuffers.number_types import Int32Flags
 from webnn.errors import NotSupportedError
 from webnn.ir import Array, DataType, dims
 from webnn.ir.operator import MAX_RANK
-from webnn.ir.types import NIBBLES, boolean, uint64
+from webnn.ir.types import NIBBLES, boolean, uint64, unpack_nibbles
 
 TYPE_NAMES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()} | {20: "uint4"}
 
@@ -102,7 +102,7 @@ class Tensor:
 
     def _elements(self, content: Array) -> Array:
         if self.dtype in NIBBLES:
-            return np.stack([content & 15, content >> 4], -1).ravel().view(self.dtype.numpy)
+            return unpack_nibbles(content).view(self.dtype.numpy)
         if self.dtype is boolean:
             return content.astype(bool)
         return np.require(content.view(self.dtype.numpy), requirements=["A"])
