@@ -81,8 +81,15 @@ def test_dimensions_are_pinned_by_name():
 def test_strings_are_refused_only_where_a_node_reads_them():
     unused = 'g (float x, string[1] s) => (float y) <string[1] names = {"a"}> { y = Neg(x) }'
     assert_gives(load(unused), {"x": 1}, -1)
+    assert_gives(load(unused), {"x": 1, "s": np.array(["as the file declares"])}, -1)
     with pytest.raises(webnn.NotSupportedError, match=r"Identity.*string"):
         load('g (float x) => (string[1] y) <string[1] names = {"a"}> { y = Identity(names) }')
+
+
+def test_an_error_names_its_node_once():
+    with pytest.raises(webnn.OperationError, match=r"^Add \[total\]: ") as caught:
+        load("g (float[2] a, float[3] b) => (float[2] y) { [total] y = Add(a, b) }")
+    assert str(caught.value).count("[total]") == 1
 
 
 def test_the_onnx_backend_interface():

@@ -43,6 +43,14 @@ class Compiled(Resource):
             raise NotSupportedError("the model has a graph only once its inputs are known, so it compiles as it runs")
         return self._executable
 
+    def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
+        """The graph that a run on `feeds` uses. A model may have several."""
+        return self.graph
+
+    def executable_for(self, feeds: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
+        """What the back end made of `graph_for(feeds)`, and the inputs to give that."""
+        return self.executable, self._used(feeds)
+
     @cached_property
     def signature(self) -> Signature:
         return Signature.of(self.graph)
@@ -66,7 +74,7 @@ class Compiled(Resource):
             raise TypeError("output_shapes needs a dictionary from the name of an input to its shape")
         fixed = {name: type.shape for name, type in self.signature.inputs.items() if not dims.names_in(type.shape)}
         given = {name: as_shape(shape, f'the shape of "{name}"', least=0) for name, shape in input_shapes.items()}
-        shapes = _without(self._unused_inputs, fixed | given)
+        shapes = self._used(fixed | given)
         self.signature.check_names(shapes)
         sizes = self.signature.sizes(shapes)
         check_conditions(self.graph.nodes, sizes)
@@ -90,6 +98,9 @@ class Compiled(Resource):
 
     def _start(self, executable: Executable) -> None:
         self._executable, self._run = executable, executable.run
+
+    def _used(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        return _without(self._unused_inputs, feeds)
 
     def _refuse(self, *arguments: object) -> NoReturn:
         self.context._check_alive()

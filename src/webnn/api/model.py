@@ -46,6 +46,7 @@ class _Summary:
     signature: Signature
     metadata: Mapping[str, str]
     overridable: frozenset[str]
+    unused_inputs: frozenset[str]
     is_random: bool
     companions: Mapping[str, str | None]
     """The digest of each file of external data."""
@@ -63,10 +64,10 @@ class Model(Compiled):
         self._started: dict[Variant, tuple[Executable, bool]] = {}
         self._digest = self._origin.digest()
         executable, self._summary = self._recall(None, {}) or self._compile()
-        self.signature = self._summary.signature
+        self.signature, self._unused_inputs = self._summary.signature, self._summary.unused_inputs
         if executable:
             self._start(executable)
-        if not executable or self._summary.overridable or self._summary.is_random:
+        if not executable or self._summary.overridable or self._summary.is_random or self._unused_inputs:
             self._run = self._run_variant
         if isinstance(source, os.PathLike) or (isinstance(source, str) and not source.startswith(HUB_PREFIX)):
             self.source = os.path.abspath(source)
@@ -94,13 +95,17 @@ class Model(Compiled):
         if isinstance(reading, NeedsInputs):
             executable, whole, defaults = None, reading.declared, reading.declared.defaults
         else:
-            executable = self.context._compile(reading.graph)
+            try:
+                executable = self.context._compile(reading.graph)
+            except TypeError as error:  # Such as a decomposition that needs more axes than a tensor may have.
+                raise NotSupportedError(f"the model cannot be compiled: {error}") from error
             whole, defaults = Signature.of(reading.graph), reading.defaults
         required = {name: type for name, type in whole.inputs.items() if name not in defaults and name != ENTROPY}
         summary = _Summary(
             Signature(required, whole.outputs),
             reading.metadata,
             frozenset(defaults),
+            reading.unused_inputs,
             ENTROPY in whole.inputs,
             self._digests(self._origin.companions, {}),
             reading.variants.selector if reading.variants else None,
@@ -163,6 +168,21 @@ class Model(Compiled):
         results = self._run(feeds)
         return {name: results[name] for name in names}
 
+    def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
+        return self.variants.choose(self._used(feeds)) if self.variants else self.graph
+
+    def executable_for(self, feeds: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
+        if self._run == self._refuse:
+            self._refuse()
+        feeds = self._used(feeds) if self._unused_inputs else feeds
+        if self._executable and self._summary.overridable.isdisjoint(feeds):
+            executable, is_random = self._executable, self._summary.is_random
+        else:
+            assert self._summary.selector
+            started = self._started.get(self._summary.selector.select(feeds))
+            executable, is_random = started or self._start_variant(feeds)
+        return executable, {**feeds, **fresh_entropy()} if is_random else feeds
+
     def destroy(self) -> None:
         super().destroy()
         self._started.clear()
@@ -171,13 +191,8 @@ class Model(Compiled):
     def _run_variant(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):
             raise TypeError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
-        if self._executable and self._summary.overridable.isdisjoint(feeds):
-            executable, is_random = self._executable, self._summary.is_random
-        else:
-            assert self._summary.selector
-            started = self._started.get(self._summary.selector.select(feeds))
-            executable, is_random = started or self._start_variant(feeds)
-        return executable.run({**feeds, **fresh_entropy()} if is_random else feeds)
+        executable, inputs = self.executable_for(feeds)
+        return executable.run(inputs)
 
     def _start_variant(self, feeds: Mapping[str, Any]) -> tuple[Executable, bool]:
         with COMPILING:

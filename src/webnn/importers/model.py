@@ -43,11 +43,19 @@ class ImportedModel:
     """Initialisers that a run may override. `graph` has them as constants: a run that does needs one of `variants`."""
     metadata: Mapping[str, str] = field(default_factory=dict)
     variants: Variants | None = None
+    unused_inputs: frozenset[str] = frozenset()
+    """Inputs of unsupported types that no node reads. The graph lacks them, yet a run may feed them."""
 
 
+@dataclass(eq=False)
 class NeedsInputs(NotSupportedError):
     """The model has no single graph, since its inputs decide a rank or an option. It can run through `variants`."""
 
-    def __init__(self, message: str, variants: Variants, declared: Signature, metadata: Mapping[str, str]) -> None:
-        super().__init__(message)
-        self.variants, self.declared, self.metadata = variants, declared, metadata
+    reason: str
+    variants: Variants
+    declared: Signature
+    metadata: Mapping[str, str]
+    unused_inputs: frozenset[str]
+
+    def __str__(self) -> str:
+        return f"the model has a graph only once its inputs are known: {self.reason}"

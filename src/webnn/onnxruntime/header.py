@@ -39,11 +39,13 @@ def read_header(source: str | bytes) -> ModelProto:
 def describe(source: str | bytes, signature: Signature, pinned: Mapping[str, int]) -> Description:
     header = read_header(source)
     declared = [_node_arg(value, pinned) for value in header.graph.input]
+    weights = {tensor.name for tensor in header.graph.initializer}
+    weights.update(tensor.values.name for tensor in header.graph.sparse_initializer)
     return Description(
-        inputs=[arg for arg in declared if arg.name in signature.inputs],
+        inputs=[arg for arg in declared if arg.name not in weights],
         outputs=[_node_arg(value, pinned, signature.outputs[value.name]) for value in header.graph.output],
         # Before IR version 4, every weight had to be listed as an input too.
-        overridable=[arg for arg in declared if arg.name not in signature.inputs and header.ir_version >= 4],
+        overridable=[arg for arg in declared if arg.name in weights and header.ir_version >= 4],
         metadata=ModelMetadata(
             producer_name=header.producer_name,
             graph_name=header.graph.name,

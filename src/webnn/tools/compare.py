@@ -14,8 +14,6 @@ import numpy as np
 from webnn import backends
 from webnn.api.context import MLContext, create_context
 from webnn.api.graph import Compiled
-from webnn.api.model import Model
-from webnn.importers.model import ENTROPY, fresh_entropy
 from webnn.ir import Array, DataType, Graph, Output, Signature, Value
 from webnn.ir.types import NIBBLES
 
@@ -47,11 +45,8 @@ def compare(
     subject: Compiled, feeds: Mapping[str, Any], baseline: MLContext | None = None, tolerance: float = TOLERANCE
 ) -> Comparison:
     """Runs a model or a graph where it was compiled, and on `baseline`: by default, the reference back end."""
-    variants = subject.variants if isinstance(subject, Model) else None
-    graph = variants.choose(feeds) if variants else subject.graph
-    if any(value.name == ENTROPY for value in graph.inputs):
-        feeds = {**feeds, **fresh_entropy()}
-    arrays, _ = Signature.of(graph).bind(feeds)
+    graph, (_, inputs) = subject.graph_for(feeds), subject.executable_for(feeds)
+    arrays, _ = Signature.of(graph).bind(inputs)
     pair = _Pair(graph, arrays, subject.context, baseline or create_context("reference"))
     outputs = pair.run(len(graph.nodes), list(graph.outputs.values()))
     errors = {name: _error(*outputs[value]) for name, value in graph.outputs.items()}

@@ -75,7 +75,7 @@ class Profile:
 
 def profile(model: Compiled, feeds: Mapping[str, Any], runs: int = 15) -> Profile:
     """Runs `model` `runs` times, and gives the run that took the median time."""
-    executable = model.executable
+    executable, feeds = model.executable_for(feeds)
     if not isinstance(executable, CpuExecutable) or executable.program.growth:
         raise NotSupportedError('only the "cpu" back end, without cache_in_place, can be profiled')
     program, machine = executable.program, (executable.target, executable.threads)

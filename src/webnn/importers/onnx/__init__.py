@@ -76,26 +76,30 @@ def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int])
     variants = OnnxVariants(model, tensors, structure.survey(model), Selector(inputs, frozenset(defaults)))
     required = {name: type for name, type in inputs.items() if name not in defaults}
     metadata = {entry.key: entry.value for entry in model.metadata_props}
+    unused = frozenset(value.name for value in _feedable(model)).difference(inputs)
     if unranked := [name for name, type in required.items() if type.shape == UNKNOWN_RANK]:
         reason = f"the rank of {', '.join(unranked)} is not declared"
     else:
         try:
             graph = checkpoint(variants.build(required, {}, Needs()), "import")
-            return ImportedModel(graph, defaults, metadata, variants if defaults else None)
+            return ImportedModel(graph, defaults, metadata, variants if defaults else None, unused)
         except Unbound as unbound:
             reason = str(unbound)
             variants.need(unbound.needs)
     outputs = {value.name: _hinted_type(value, sizes) for value in model.graph.output}
-    message = f"the model has a graph only once its inputs are known: {reason}"
-    raise NeedsInputs(message, variants, Signature(inputs, outputs, defaults), metadata)
+    raise NeedsInputs(reason, variants, Signature(inputs, outputs, defaults), metadata, unused)
 
 
-def _inputs(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, TensorType]:
+def _feedable(model: ModelProto) -> list[ValueInfoProto]:
     # Before IR version 4, every initialiser had to be listed as an input too.
     weights = {tensor.name for tensor in model.graph.initializer if model.ir_version < 4}
     weights.update(tensor.values.name for tensor in model.graph.sparse_initializer)
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def _inputs(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, TensorType]:
     inputs, loose = {}, loose_axes(model.graph)
-    for value in (value for value in model.graph.input if value.name not in weights):
+    for value in _feedable(model):
         try:
             inputs[value.name] = declared_type(value, sizes, loose.get(value.name))
         except NotSupportedError as error:

@@ -147,7 +147,7 @@ class Scope:
         try:
             results = (find_converter(domain, op_type, node.opset) or self.expand)(node)
         except MALFORMED as error:
-            raise OperationError(str(error) if is_from_shape_rule(error) else _cause(error, node)) from error
+            raise OperationError(_cause(error, node)) from error
         return results if isinstance(results, list | tuple) else [results]  # type: ignore[list-item]
 
     def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
@@ -168,6 +168,8 @@ def _checked(item: Item | None, position: int) -> Item:
 
 def _cause(error: Exception, node: OnnxNode) -> str:
     """Python's own words for a converter's failure say little, so the operator's schema is asked first."""
+    if is_from_shape_rule(error):
+        return str(error).replace(f" [{node.label}]: ", ": ", 1)  # The caller names the node.
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.proto.domain: node.opset}
     try:
