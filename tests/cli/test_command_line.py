@@ -163,3 +163,29 @@ def test_the_package_runs_as_a_module():
     result = subprocess.run([sys.executable, "-m", "webnn", "run", "absent.onnx"], capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert result.stderr.startswith("webnn: error: there is no file at")
+
+
+def test_inspect_lists_the_initialisers_that_a_run_may_override(webnn):
+    save("m (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }")
+    assert webnn("inspect", "m.onnx", "--json")["optional_inputs"] == {"w": {"data_type": "float32", "shape": [2]}}
+    assert "8 bytes" in webnn("inspect", "m.onnx")
+
+
+def test_html_may_come_before_the_model(webnn):
+    assert webnn("inspect", "-b", "reference", "--html", "m.onnx") == "m.html\n"
+    assert "MODEL" in webnn("inspect", "--html", status=2)
+    assert "MODEL" in webnn("inspect", status=2)
+
+
+def test_explain_takes_the_options_of_run(webnn):
+    assert "0 moved" in webnn("explain", "m.onnx", "--threads", "2", "--precision", "bfloat16", "--no-fallback")
+    assert "[sum]" in webnn("explain", "m.onnx", "--backend", "qnn", "--no-fallback", status=1)
+
+
+def test_an_output_that_is_named_like_a_file_points_to_save(webnn):
+    assert "--save" in webnn("run", "m.onnx", "--output", "results.npz", status=2)
+
+
+@pytest.mark.parametrize("command", [("run", "--save"), ("profile", "--trace"), ("inspect", "--html")])
+def test_a_missing_folder_is_noticed_before_the_work(webnn, command):
+    assert 'there is no folder "absent"' in webnn(command[0], "m.onnx", command[1], "absent/out.json", status=2)

@@ -65,7 +65,8 @@ def test_the_page_holds_the_graph_its_kernels_and_their_times(write_page):
     assert [place["place"] for place in rows[HOSTILE]["places"]] == ["cpu"]
     fused = [[data["rows"][number]["label"] for number in kernel["nodes"]] for kernel in data["kernels"]]
     assert ["product", "rectify", "skip"] in fused and [HOSTILE] in fused
-    assert all(kernel["launches"] == 1 for kernel in data["kernels"])
+    # The check of indices into an empty tensor has nothing to do.
+    assert all(kernel["launches"] == (not kernel["name"].startswith("CheckIndices")) for kernel in data["kernels"])
     assert_lanes_do_not_cross_nodes(data["rows"])
 
 

@@ -35,3 +35,20 @@ def test_the_tables_name_source_nodes(model, capsys):
 def test_other_back_ends_are_refused(model, capsys):
     assert main(["profile", model, "--backend", "reference"]) == 1
     assert 'only the "cpu" back end' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [["profile", "--runs", "1"], ["inspect", "--html"]], ids=lambda command: command[0])
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        ("(float[4] x) => (float[4] y) { y = RandomNormalLike(x) }", []),
+        ("(float[4, 4] x, int64[1] axes) => (float[?, ?] y) { y = ReduceSum(x, axes) }", []),
+        ("(float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }", ["-i", "w=[3, 4]"]),
+    ],
+    ids=["random", "fed axes", "overridden"],
+)
+def test_whatever_runs_can_be_timed(command, text, inputs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(ceilings, "_SECONDS", 0)
+    monkeypatch.chdir(tmp_path)
+    assert main([command[0], str(saved_model(tmp_path / "m.onnx", f"m {text}")), *command[1:], *inputs]) == 0
+    assert "no times" not in capsys.readouterr().err

@@ -8,6 +8,7 @@ import dataclasses
 from typing import Any
 
 from webnn import backends
+from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, print_table, progress
 from webnn.errors import NotSupportedError
 from webnn.tools.self_test import self_test
@@ -15,7 +16,7 @@ from webnn.tools.self_test import self_test
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-b", "--backend", action="append", choices=backends.NAMES, help="default: all")
-    parser.add_argument("--device", choices=("cpu", "gpu", "npu"), help="for a back end that has several")
+    options.add_device(parser)
     parser.add_argument("--check", action="store_true", help="run the self-test")
 
 

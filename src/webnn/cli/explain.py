@@ -9,17 +9,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from webnn.backends import Options
 from webnn.cli import options
-from webnn.cli.reporting import Status, as_json, note, print_table, progress
+from webnn.cli.reporting import Status, as_json, note, print_table, printable, progress
 from webnn.importers import read_model
 from webnn.tools.explain import EXPLAINED, explain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    parser.add_argument("-b", "--backend", choices=EXPLAINED, default="cpu", help="default: cpu")
-    parser.add_argument("--device", choices=("cpu", "gpu", "npu"), help="for a back end that has several")
+    options.add_context(parser, EXPLAINED)
     parser.add_argument(
         "--limits", type=Path, metavar="FILE", help="for javascript: a browser's opSupportLimits(), as JSON"
     )
@@ -30,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> Status:
     limits = arguments.limits and _read_json(arguments.limits)
     with progress("Placing the nodes"):
         graph = read_model(arguments.model, dict(arguments.dim)).graph
-        explanation, absence = explain(graph, arguments.backend, Options(arguments.device), limits)
+        explanation, absence = explain(graph, arguments.backend, options.backend_options(arguments), limits)
     if absence:
         note(f"This follows from the lowering table alone, and the runtime may move more: {absence}")
     shown = explanation.moved if arguments.moved else explanation.placements
@@ -39,6 +37,9 @@ def execute(arguments: argparse.Namespace) -> Status:
     else:
         print_table([placement.node, placement.place, placement.reason] for placement in shown)
         print(explanation.summary())
+    if arguments.no_fallback and explanation.moved:
+        note(f"--no-fallback forbids moving {printable(explanation.moved[0].node)}.")
+        return Status.FAILURE
     return Status.SUCCESS
 
 

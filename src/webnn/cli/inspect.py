@@ -9,24 +9,25 @@ import math
 import timeit
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from webnn import ops
-from webnn.backends import Options
 from webnn.cli import options
-from webnn.cli.reporting import Status, as_json, note, print_table, progress
+from webnn.cli.reporting import Status, as_json, note, print_table, progress, type_of
 from webnn.errors import OperationError
 from webnn.importers import NeedsInputs, read_model
 from webnn.importers.model import ENTROPY
 from webnn.ir import Constant, Graph, Signature, dims, format_graph
 from webnn.passes import optimize
+from webnn.passes.placement import Explanation
 
 _MOST_RUNS, _SECONDS_OF_RUNS = 15, 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_model(parser, required=False)
     parser.add_argument("--graph", action="store_true", help="also list every node")
     parser.add_argument("--optimized", action="store_true", help="show the graph after the portable passes")
     parser.add_argument("--html", nargs="?", const="", metavar="FILE", help="write a page; default: MODEL's name, here")
@@ -35,8 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Status:
+    if arguments.model is None:  # In `--html MODEL`, argparse takes the model for the page's name.
+        if not arguments.html:
+            raise TypeError("inspect needs a MODEL")
+        arguments.model, arguments.html = arguments.html, ""
     if arguments.html is not None:
-        path = Path(arguments.html or f"{Path(arguments.model).stem}.html")
+        options.check_folder_of(path := Path(arguments.html or f"{Path(arguments.model).stem}.html"))
         path.write_text(_timed_page(arguments) if arguments.backend == "cpu" else _placement_page(arguments), "utf-8")
         print(as_json({"page": str(path)}) if arguments.json else path)
         return Status.SUCCESS
@@ -49,18 +54,17 @@ def execute(arguments: argparse.Namespace) -> Status:
             facts = _facts(incomplete.declared, graph, incomplete.metadata)
         else:
             graph = optimize(model.graph) if arguments.optimized else model.graph
-            facts = _facts(Signature.of(graph), graph, model.metadata)
+            facts = _facts(replace(Signature.of(graph), defaults=model.defaults), graph, model.metadata)
     if arguments.json:
         print(as_json(facts | ({"graph": format_graph(graph)} if arguments.graph else {})))
         return Status.SUCCESS
     sections = {
         "Inputs": list(facts["inputs"].items()),
+        "Optional inputs": list(facts["optional_inputs"].items()),
         "Outputs": list(facts["outputs"].items()),
         "Dimensions": [[", ".join(facts["dimensions"])]] if facts["dimensions"] else [],
         "Operators": list(facts["operators"].items()),
-        "Weights": [
-            [dtype, f"{w['elements']:,}", f"{w['bytes'] / 1e6:.1f} MB"] for dtype, w in facts["weights"].items()
-        ],
+        "Weights": [[dtype, f"{w['elements']:,}", _amount(w["bytes"])] for dtype, w in facts["weights"].items()],
         "Metadata": [[key, text if len(text) <= 80 else f"{text:.77}..."] for key, text in facts["metadata"].items()],
     }
     for title, rows in sections.items():
@@ -72,26 +76,32 @@ def execute(arguments: argparse.Namespace) -> Status:
     return Status.SUCCESS
 
 
+def _amount(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 100_000 else f"{size:,} bytes"
+
+
 def _timed_page(arguments: argparse.Namespace) -> str:
     from webnn.backends.cpu.runtime.executable import CpuExecutable
     from webnn.tools.page import render_page
     from webnn.tools.profile import profile
 
     model = options.model_from(arguments)
-    executable, feeds = model.executable, options.feeds_from(arguments, model)
+    feeds = options.feeds_from(arguments, model)
+    graph, (executable, inputs) = model.graph_for(feeds), model.executable_for(feeds)
     assert isinstance(executable, CpuExecutable)
+    _, sizes = Signature.of(graph).bind(inputs)
     try:
         with progress("Profiling"):
             first_run = timeit.timeit(lambda: model.run(feeds), number=1)
             times = profile(model, feeds, runs=min(_MOST_RUNS, math.ceil(_SECONDS_OF_RUNS / first_run)))
     except (TypeError, OperationError) as error:
         note(f"The page has no times, because the model fails on these inputs (see --input and --shape): {error}")
-        times, sizes, facts = None, {}, {"Not timed": str(error)}
+        times, facts = None, {"Not timed": str(error)}
     else:
-        sizes = model.signature.sizes({name: feeds[name].shape for name in model.inputs})
         facts = {"Timed with": ", ".join(f"{name} = {size}" for name, size in sizes.items())} if sizes else {}
     facts["Threads"] = str(executable.threads)
-    return render_page(arguments.model, model.graph, model.explain(), executable.program.steps, times, sizes, facts)
+    explanation = Explanation.whole(graph, arguments.backend)
+    return render_page(arguments.model, graph, explanation, executable.program.steps, times, sizes, facts)
 
 
 def _placement_page(arguments: argparse.Namespace) -> str:
@@ -100,7 +110,7 @@ def _placement_page(arguments: argparse.Namespace) -> str:
 
     with progress("Placing the nodes"):
         graph = read_model(arguments.model, dict(arguments.dim)).graph
-        explanation, absence = explain(graph, arguments.backend, Options(arguments.device))
+        explanation, absence = explain(graph, arguments.backend, options.backend_options(arguments))
     facts = {"Places": f"from the lowering table alone; the runtime may move more: {absence}"} if absence else {}
     return render_page(arguments.model, graph, explanation, facts=facts)
 
@@ -110,8 +120,10 @@ def _facts(signature: Signature, graph: Graph, metadata: Mapping[str, str]) -> d
     elements = Counter[Any]()
     for constant in {value for node in nodes for value in node.operands if isinstance(value, Constant)}:
         elements[constant.dtype] += constant.array.size
+    optional = {name: signature.inputs.get(name) or type_of(array) for name, array in signature.defaults.items()}
     return {
-        "inputs": {name: type for name, type in signature.inputs.items() if name != ENTROPY},
+        "inputs": {name: type for name, type in signature.inputs.items() if name not in (ENTROPY, *optional)},
+        "optional_inputs": optional,
         "outputs": dict(signature.outputs),
         "dimensions": sorted(dims.names_in(size for type in signature.inputs.values() for size in type.shape)),
         "operators": dict(Counter(node.operator.name for node in nodes).most_common()),

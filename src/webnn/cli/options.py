@@ -2,12 +2,13 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, get_args
 
 from webnn.api.context import MLContext, create_context
 from webnn.api.model import Model, load
-from webnn.backends import BackendName
+from webnn.backends import BackendName, Options
 from webnn.cli import tensor_files
 from webnn.cli.reporting import note, printable, progress, type_of
 from webnn.tools.sample_inputs import sample_inputs
@@ -38,17 +39,28 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return parts[1], tuple(map(int, re.findall(r"\d+", parts[2])))
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file, or hf://owner/repo/path")
+def check_folder_of(destination: Path | None) -> None:
+    """For a file that is written only after long work."""
+    if destination and not destination.parent.is_dir():
+        raise TypeError(f'cannot write "{destination}": there is no folder "{destination.parent}"')
+
+
+def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    model = parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file, or hf://owner/repo/path")
+    model.required = required
     parser.add_argument(
         "-d", "--dim", action="append", default=[], type=_size, metavar="NAME=SIZE", help="pin a named dimension"
     )
 
 
-def add_context(parser: argparse.ArgumentParser) -> None:
+def add_device(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--device", choices=("cpu", "gpu", "npu"), help="for a back end that has several")
+
+
+def add_context(parser: argparse.ArgumentParser, backends: Sequence[str] = BACKENDS) -> None:
     group = parser.add_argument_group("where the model runs")
-    group.add_argument("-b", "--backend", choices=BACKENDS, default="cpu", help="default: cpu")
-    group.add_argument("--device", choices=("cpu", "gpu", "npu"), help="for a back end that has several")
+    group.add_argument("-b", "--backend", choices=backends, default="cpu", help="default: cpu")
+    add_device(group)
     group.add_argument("-t", "--threads", type=at_least(1), metavar="N", help="default: one a core")
     group.add_argument("--precision", choices=PRECISIONS, default="model", help="default: the model's own")
     group.add_argument("--instruction-set", metavar="NAME", help="avx512, avx2 or neon; default: the best there is")
@@ -71,10 +83,13 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="for made-up inputs; default: 0")
 
 
+def backend_options(arguments: argparse.Namespace) -> Options:
+    given = {name: getattr(arguments, name) for name in ("device", "threads", "precision", "instruction_set")}
+    return Options(**given, fallback=not arguments.no_fallback)
+
+
 def context_from(arguments: argparse.Namespace, **changes: Any) -> MLContext:
-    names = "backend", "device", "threads", "precision", "instruction_set"
-    given = {name: getattr(arguments, name) for name in names}
-    return create_context(**{**given, "fallback": not arguments.no_fallback, **changes})
+    return create_context(**{"backend": arguments.backend, **vars(backend_options(arguments)), **changes})
 
 
 def model_from(arguments: argparse.Namespace) -> Model:

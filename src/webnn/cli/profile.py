@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Status:
     from webnn.tools.profile import profile
 
+    options.check_folder_of(arguments.trace)
     model = options.model_from(arguments)
     feeds = options.feeds_from(arguments, model)
     with progress("Profiling"):

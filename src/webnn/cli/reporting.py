@@ -20,7 +20,7 @@ class Status(IntEnum):
     MISUSE = 2
     """The command line or an input is wrong."""
     DIFFERENT = 3
-    """`compare` found a difference or a NaN."""
+    """`compare` found a difference or a NaN, or `backends --check` a wrong result."""
     INTERRUPTED = 130
 
 

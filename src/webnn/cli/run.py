@@ -28,7 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Status:
+    options.check_folder_of(arguments.save)
     model = options.model_from(arguments)
+    for name in arguments.output or ():
+        if name not in model.outputs and Path(name).suffix.lower() in WRITERS:
+            raise TypeError(f"--output chooses among the model's outputs; to write a file, use --save {name}")
     feeds = options.feeds_from(arguments, model)
     with progress("Running"):
         outputs = model.run(feeds, arguments.output)
