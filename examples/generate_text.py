@@ -1,10 +1,11 @@
 """Answer a prompt with SmolLM2, a small chat model, one token at a time.
 
+    pip install tokenizers -r benchmarks/requirements-models.txt
     python benchmarks/models.py models smollm-int4
     python examples/generate_text.py models/smollm-int4/model.onnx "Why is the sky blue?"
 
-The first command exports the model with 4-bit weights; see benchmarks/requirements-models.txt. This script needs
-tokenizers, and reads tokenizer.json from the model's folder.
+Run these in the repository's folder. The second downloads HuggingFaceTB/SmolLM2-135M-Instruct and exports it with 4-bit
+weights, which takes PyTorch. This script itself needs only tokenizers, and tokenizer.json beside the model.
 """
 
 import argparse
@@ -42,8 +43,8 @@ def main() -> None:
     arguments = parser.parse_args()
     for path in arguments.model, arguments.model.with_name("tokenizer.json"):
         if not path.is_file():
-            parser.error(f"there is no file at {path}; --help says how to make it")
-    model = webnn.load(arguments.model)
+            parser.exit(2, f"There is no file at {path}.\n\n{__doc__}")
+    model = webnn.load(arguments.model, webnn.create_context(cache_in_place=True))
     tokenizer = Tokenizer.from_file(str(arguments.model.with_name("tokenizer.json"))).compile()
     chat = f"<|im_start|>user\n{arguments.prompt}{END_OF_TURN}\n<|im_start|>assistant\n"
 

@@ -49,3 +49,11 @@ def test_ray_embeds_each_text_as_one_process_does(tmp_path, monkeypatch):
     tokenizer = local.Tokenizer.from_file(local.hf_hub_download(local.REPOSITORY, "tokenizer.json")).compile()
     model = local.webnn.load(f"hf://{local.REPOSITORY}/onnx/model.onnx")
     assert abs(local.embed(model, tokenizer, table["text"]) - table["embedding"]).max() < 1e-5
+
+
+@pytest.mark.full
+def test_generate_text_says_how_to_get_a_missing_model(tmp_path):
+    command = [sys.executable, ROOT / "examples/generate_text.py", tmp_path / "model.onnx"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 2
+    assert "python benchmarks/models.py models smollm-int4" in result.stderr
