@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import webnn
 from webnn import backends, ops, passes, reference
 from webnn.ir import Builder, DataType, TensorType, dims
 
@@ -161,3 +162,12 @@ def test_float16_sums_do_not_overflow_on_the_way():
         x = trial.given(np.full((4, 4), 4096, np.float16))
         results = ops.reduce_mean(x), ops.reduce_l2(x), ops.rms_normalization(x), ops.gemm(x, x, alpha=2**-12)
     trial.check(results)
+
+
+def test_nearest_resampling_picks_the_right_element_on_a_long_axis():
+    def resampled(backend):
+        builder = webnn.MLGraphBuilder(context := webnn.create_context(backend))
+        graph = builder.build({"y": builder.resample2d(builder.input("x", [1, 1, 1, 30011]), sizes=[1, 17989])})
+        return context.compute(graph, {"x": np.arange(30011, dtype=np.float32).reshape(1, 1, 1, -1)})["y"]
+
+    np.testing.assert_array_equal(resampled("cpu"), resampled("reference"))

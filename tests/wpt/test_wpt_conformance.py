@@ -46,6 +46,13 @@ def test_cpu(file, constants, instruction_set):
 
 
 @pytest.mark.full
+@each_file
+def test_cpu_with_constants_that_are_not_folded(file, monkeypatch):
+    monkeypatch.setenv("WEBNN_FOLD", "0")
+    wpt.check(webnn.create_context(), small(file), constants=True)
+
+
+@pytest.mark.full
 def test_large_cases_on_reference():
     wpt.check(webnn.create_context("reference"), [case for case in wpt.all_cases() if case.is_large], together=1)
 

@@ -25,6 +25,7 @@ _PER_BATCH = Operand(frozenset({int64}), ranks(1, 1))
     key_counts=_PER_BATCH,
     query_offsets=_PER_BATCH,
     sinks=same_as("query", ranks(1, 1)),
+    internal=["replacing"],
 )
 def attention(
     check: Checker,
@@ -40,14 +41,13 @@ def attention(
     causal: bool = False,
     window: int | None = None,
     softcap: float | None = None,
-    replacing: float | None = None,
+    replacing: float | None = None,  # An entry of `mask` up to this replaces its score, and so hides a NaN there.
 ) -> TensorType:
     """Compute softmax(scale * query @ key^T + mask) @ value, on tensors of [batch, head, position, feature].
 
     With fewer key heads than query heads, each serves a run of neighbouring query heads. `scale` is 1 / sqrt(features)
     by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one
-    more score for each head, which joins the softmax but has no value. An entry of `mask` that is at most `replacing`
-    takes the place of its score, and so hides a NaN there.
+    more score for each head, which joins the softmax but has no value.
 
     Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
     It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
