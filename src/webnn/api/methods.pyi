@@ -18,13 +18,12 @@ class OperatorMethods:
         """The position of the first NaN along `axis`, or else of the first largest element."""
     def arg_min(self, input: MLOperand, axis: int, *, keep_dimensions: bool = False, output_data_type: DTypeLike = 'int32', label: str = '') -> MLOperand:
         """The position of the first NaN along `axis`, or else of the first smallest element."""
-    def attention(self, query: MLOperand, key: MLOperand, value: MLOperand, mask: MLOperand | None = None, *, key_counts: MLOperand | None = None, query_offsets: MLOperand | None = None, sinks: MLOperand | None = None, scale: float | None = None, causal: bool = False, window: int | None = None, softcap: float | None = None, replacing: float | None = None, label: str = '') -> MLOperand:
+    def attention(self, query: MLOperand, key: MLOperand, value: MLOperand, mask: MLOperand | None = None, *, key_counts: MLOperand | None = None, query_offsets: MLOperand | None = None, sinks: MLOperand | None = None, scale: float | None = None, causal: bool = False, window: int | None = None, softcap: float | None = None, label: str = '') -> MLOperand:
         """Compute softmax(scale * query @ key^T + mask) @ value, on tensors of [batch, head, position, feature].
 
         With fewer key heads than query heads, each serves a run of neighbouring query heads. `scale` is 1 / sqrt(features)
         by default. `softcap` turns a score s into softcap * tanh(s / softcap) before `mask` is added. `sinks` holds one
-        more score for each head, which joins the softmax but has no value. An entry of `mask` that is at most `replacing`
-        takes the place of its score, and so hides a NaN there.
+        more score for each head, which joins the softmax but has no value.
 
         Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
         It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
