@@ -92,9 +92,23 @@ def test_a_table_is_mapped_and_outlives_its_entry(tmp_path):
     webnn.load(path)
     model = webnn.load(path)
     cache.evict(room=-1)
-    assert (model.executable.program.tables.nbytes, model.executable.program.constants.nbytes) == (table.nbytes, 0)
-    assert not model.executable.program.tables.flags.writeable
+    (mapped,) = model.executable.program.tables.values()
+    assert (mapped.nbytes, mapped.flags.writeable, model.executable.program.constants.nbytes) == (
+        table.nbytes,
+        False,
+        0,
+    )
     np.testing.assert_array_equal(model.run({"i": [-1, 5]})["y"], table[[-1, 5]])
+
+
+def test_a_huge_table_is_never_copied(tmp_path):
+    table = np.arange(1 << 24, dtype=np.int32).reshape(-1, 64)
+    path = saved_model(tmp_path / "table.onnx", "m (int64[n] i) => (int32[n, 64] y) { y = Gather(t, i) }", t=table)
+    compiled, recalled = webnn.load(path), webnn.load(path)
+    (used,) = compiled.executable.program.tables.values()
+    assert np.may_share_memory(used, compiled.graph.nodes[-1]["input"].array)
+    for model in compiled, recalled:
+        np.testing.assert_array_equal(model.run({"i": [-1, 5]})["y"], table[[-1, 5]])
 
 
 def test_options_and_the_compiler_are_part_of_the_key(model, compilations, monkeypatch):

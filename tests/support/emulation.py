@@ -234,8 +234,12 @@ class Emulated:
         kernels = memory.load(program.image)
         for register, name in program.kernels.items():
             registers[register] = kernels[name]
-        for offsets, block in (program.constant_offsets, program.constants), (program.table_offsets, program.tables):
-            registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + memory.add(block.data, _PAGE)
+        offsets = program.constant_offsets
+        registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + memory.add(
+            program.constants.data, _PAGE
+        )
+        for register, table in program.tables.items():
+            registers[register] = memory.add(table.data, _PAGE)
         registers[Fixed.INSTRUCTIONS], registers[Fixed.THREADS] = memory.add(program.instructions.data), self.threads
         registers[Fixed.POOL] = memory.words(self.threads, *[0] * (Field.SEATS + self.threads * LINE))
         registers[Fixed.JOB] = memory.words(*[0] * (Job.ARGUMENTS + 1 + program.most_arguments))

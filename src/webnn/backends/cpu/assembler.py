@@ -34,6 +34,7 @@ _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast":
 _SCRATCH_GAP = 1 << 14  # Keeps one core's prefetcher out of the next one's scratch.
 _INT64 = np.iinfo(np.int64)
 _TABLE_BYTES = 1 << 22
+_MOST_COPIED_BYTES = 60 << 20  # A larger table is read where it lies, which may be the model's file.
 _LLVM_BYTES = 48 << 20
 
 
@@ -77,10 +78,15 @@ class _Assembler:
             Path(folder, "kernels.ll").write_text(source, "utf-8")
             Path(folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
         used = [buffer for buffer in self.addresses if buffer in self.plan.constants]
-        tables = _Block([b for b in used if b not in self.weights and _bytes_of(b) >= _TABLE_BYTES])
-        constants = _Block([buffer for buffer in used if buffer not in tables.offsets])
-        image = self.compile_and_pack(source, [*tables.rooms(), *constants.rooms()])
-        tables.memory.flags.writeable = False
+        large = [buffer for buffer in used if buffer not in self.weights and _bytes_of(buffer) >= _TABLE_BYTES]
+        sources = self.plan.sources
+        tables = {b: sources[b] for b in large if b in sources and sources[b].size > _MOST_COPIED_BYTES}
+        copies = _Block([buffer for buffer in large if buffer not in tables])
+        constants = _Block([buffer for buffer in used if buffer not in large])
+        image = self.compile_and_pack(source, [*copies.rooms(), *constants.rooms()])
+        tables |= {buffer: room.view(np.uint8) for buffer, room in copies.rooms()}
+        for table in tables.values():
+            table.flags.writeable = False
         return Program(
             self.signature,
             image,
@@ -88,10 +94,9 @@ class _Assembler:
             np.array(self.registers, np.int64),
             {register: name for name, register, _ in self.generated.values()},
             {self.addresses[buffer]: offset for buffer, offset in constants.offsets.items()},
-            {self.addresses[buffer]: offset for buffer, offset in tables.offsets.items()},
+            {self.addresses[buffer]: table for buffer, table in tables.items()},
             self.objects,
             constants.memory,
-            tables.memory,
             self.complaints,
             self.sites,
             self.steps,

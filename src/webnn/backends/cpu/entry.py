@@ -16,6 +16,7 @@ import xxhash
 
 from webnn.backends.cpu.runtime.memory import CACHE_LINE, aligned_bytes
 from webnn.concurrency import together
+from webnn.ir.mapping import release_mapped_pages
 
 _HEADER = struct.Struct("<16sQ")  # The digest, and the count of parts.
 _PART = struct.Struct("<Q?")  # Its length, and whether it is to be mapped.
@@ -45,6 +46,8 @@ class Entry:
             digests.append(xxhash.xxh3_128_digest(data))
             file.seek(start)
             file.write(data)
+            if data.readonly and len(digests) % _PIECES_A_READER == 0:  # It may lie in a model's file.
+                release_mapped_pages()
         file.truncate(self.size)
         file.seek(0)
         file.write(_HEADER.pack(_digest(name, self._table, digests), len(self._table) // _PART.size) + self._table)

@@ -83,6 +83,8 @@ class Plan:
         self.outputs: dict[str, Buffer] = {}
         self.constants: dict[Buffer, Callable[[Array], None]] = {}
         """What fills each constant buffer. Those that no kernel uses are never filled."""
+        self.sources: dict[Buffer, Array] = {}
+        """For constant buffers that need no rearranging, the bytes where they already lie."""
         self.labels: tuple[str, ...] = ()
         """The source nodes that the next launches stand for, unless they say otherwise."""
 
@@ -109,7 +111,10 @@ class Plan:
                 if count > 1:
                     release_mapped_pages()
 
-        return self.packed(DataType.of(array.dtype), array.size, fill)
+        buffer = self.packed(DataType.of(array.dtype), array.size, fill)
+        if array.flags.c_contiguous and array.flags.aligned:
+            self.sources[buffer] = array.reshape(-1).view(np.uint8)
+        return buffer
 
     def packed(self, dtype: DataType, size: int, fill: Callable[[Array], None]) -> Buffer:
         """A constant that `fill` writes straight into its final place, a vector of zeros."""

@@ -52,8 +52,10 @@ class CpuExecutable:
         registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
         for register, name in program.kernels.items():
             registers[register] = self._library.address(name)
-        for offsets, block in (program.constant_offsets, program.constants), (program.table_offsets, program.tables):
-            registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + block.ctypes.data
+        offsets = program.constant_offsets
+        registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + program.constants.ctypes.data
+        for register, table in program.tables.items():
+            registers[register] = table.ctypes.data
         self._idle: list[Workspace] = []
 
     def workspace(self) -> Workspace:

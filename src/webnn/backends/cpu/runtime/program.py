@@ -90,11 +90,10 @@ class Program:
     """The registers' first values. Loading fills in those that the next four fields list."""
     kernels: dict[int, str]
     constant_offsets: dict[int, int]
-    table_offsets: dict[int, int]
+    tables: dict[int, Array]
+    """Large constants that no product reads, such as embeddings. From the cache, only the rows in use are resident."""
     objects: dict[int, Any]
     constants: Array
-    tables: Array
-    """Large constants that no product reads, such as embeddings. From the cache, only the rows in use are resident."""
     complaints: list[tuple[str, str]]
     """The exception's name and the message's template, for each `REQUIRE`."""
     sites: list[tuple[str, str]]
