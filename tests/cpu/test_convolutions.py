@@ -133,3 +133,14 @@ def test_group_normalization_between_convolutions(groups, dtype):
     graph = graph_of(network, x=["batch", 3, "height", "width"])
     runs = [{"batch": batch, "height": 7, "width": 4 + batch} for batch in (0, 1, 3)]
     assert_agrees(graph, *runs, tolerance=2e-6 if dtype == "float32" else 2e-3)
+
+
+def test_a_float16_network_stays_channels_last():
+    def network(x):
+        image = ops.convolution(x, weights(16, 16, 1, 1, dtype="float16"), **window(2, padding=(0, 0)))
+        normalized = ops.reshape(ops.instance_normalization(ops.reshape(image, [1, 4, 4 * 40 * 40])), image.shape)
+        joined = ops.pad(ops.concat([normalized, image], 1), [0, 0, 1, 1], [0, 0, 1, 1], mode="edge")
+        return ops.reduce_max(joined, axes=[2, 3])
+
+    executable = assert_agrees(graph_of(network, x=("float16", [1, 16, 40, 40])), tolerance=2e-3)
+    assert not any("transpose" in step.labels for step in executable.program.steps[2:])

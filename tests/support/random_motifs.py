@@ -85,6 +85,40 @@ def convolution_with_neighbours(d):
     return d.grow(d.choice(followers))
 
 
+@motif
+def expansion_then_depthwise(d):
+    channels, side, stride = d.pick(8, 24, 35), d.pick(3, 5), d.pick(1, 2)
+    x = d.input(float32, [d.pick(1, 2), 16, d.pick(5, 11, dims.named("wide")), d.pick(28, 41, dims.named("m"))])
+    wide = ops.relu(ops.conv2d(finite(x), _stored(d, float32, [channels, 16, 1, 1])))
+    options = {"padding": [side // 2] * 4, "strides": [stride] * 2, "groups": channels}
+    return ops.conv2d(wide, _stored(d, float32, [channels, 1, side, side]), **options)
+
+
+@motif
+def large_pool_or_group_norm(d):
+    x = d.input(d.pick(float32, float32, float16), [d.pick(1, 2), 4, 9, d.pick(7, dims.named("wide"))])
+    x, groups, side = ops.conv2d(x, d.weights(x.dtype, [24, 4, 1, 1])), d.pick(1, 3, 8), d.pick(5, 7, 9)
+    if d.chance(0.5):
+        options = {"strides": [1, 1], "dilations": [1, 1], "padding": [(side // 2, side // 2)] * 2}
+        return ops.pool(x, kind=d.pick("max", "sum"), window=[side, side], **options)
+    grouped = ops.reshape(x, [x.shape[0], groups, dims.product(x.shape[1:]) // groups, 1])
+    return ops.instance_normalization(grouped, scale=d.maybe(x.dtype, [groups]), bias=d.maybe(x.dtype, [groups]))
+
+
+@motif
+def pointwise_convolution_and_more(d):
+    groups, each = d.pick(1, 3, 8), d.pick(2, 4, 6)
+    x = finite(d.input(float32, [d.pick(1, 2), 16, d.randint(3, 9), d.pick(30, dims.named("wide"))]))
+    plain = {"strides": [1, 1], "dilations": [1, 1]}
+    y = ops.convolution(x, finite(d.weights(float32, [groups * each, 16, 1, 1])), **plain, padding=[(0, 0)] * 2)
+    if d.chance(1 / 3):
+        return ops.instance_normalization(ops.reshape(y, [y.shape[0], groups, each * dims.product(y.shape[2:])]))
+    if d.chance(1 / 2):
+        return ops.pool(y, kind=d.pick("max", "sum"), window=[5, 7], **plain, padding=[(2, 2), (3, 3)])
+    taps = d.weights(float32, [groups * each, 1, 3, 3])
+    return ops.convolution(ops.relu(y), taps, **plain, padding=[(1, 1)] * 2, groups=groups * each)
+
+
 def _quantization(d, rank, dtype, axis=None, size=1):
     shape = [size if each == axis else 1 for each in range(rank)]
     scale = (0.01 + d.numbers.random(shape) / 20).astype(np.float32)
@@ -108,7 +142,12 @@ def quantized_product(d):
         a, b = _dequantized(d, [rows, inner], d.input), _dequantized(d, [inner, columns], d.weights, 1)
     else:
         a, types = finite(d.input(float32, [rows, inner])), (int8, uint8, DataType.int4, DataType.uint4)
-        b = _dequantized(d, [inner, columns], d.weights, 1, types)
+        stack = _dequantized(d, [2, inner, columns], d.weights, 2)
+        one_of_stack = ops.reshape(ops.slice_axis(stack, 0, 1, 1), [inner, columns])
+        b = d.pick(_dequantized(d, [inner, columns], d.weights, 1, types), one_of_stack)
+    if d.chance(0.3):
+        both = _dequantized(d, [2, inner, columns], d.weights, d.pick(0, 2))
+        b = ops.reshape(ops.slice_axis(both, 0, d.pick(0, 1), 1), [inner, columns])
     bias = _dequantized(d, [columns], d.weights, types=[int32])
     return _perhaps_quantized(d, d.pick(a @ b + bias, ops.gemm(a, b, c=bias)))
 
@@ -197,6 +236,12 @@ def generation_step(d):
     query = finite(d.input(dtype, [batch, heads, tokens, features]))
     d.kept += caches
     return ops.attention(query, *map(finite, caches), causal=d.chance(0.7), window=d.pick(None, None, 9))
+
+
+@motif
+def templates_in_a_region(d):
+    d.values.append(d.input(float32, [d.pick(1, 2), 2, d.pick(1, 5, dims.named("m")), d.pick(8, 40)]))
+    return d.grow(d.pick(ops.loop, ops.if_else))
 
 
 @motif

@@ -8,6 +8,7 @@ from typing import Any
 from webnn import ops
 from webnn.backends.cpu import templates
 from webnn.backends.cpu.clusters import is_elementwise
+from webnn.backends.cpu.layout import channels_first
 from webnn.backends.cpu.templates.cache_rows import extend_in_place
 from webnn.backends.cpu.templates.narrow import narrow_convolution, narrow_matmul
 from webnn.ir import Checker, DataType, Node, Results, TensorType, Value, copy, operator, rule
@@ -16,7 +17,12 @@ from webnn.ops.decomposition import decomposes
 
 _NARROW = (float16, bfloat16)
 _KEEP_THEIR_TYPE = (ops.bit_cast, ops.extend_cache, extend_in_place, narrow_matmul, narrow_convolution)
-_PASS_THROUGH = (ops.reshape, ops.transpose, ops.slice, ops.pool, ops.reduce_sum, ops.reduce_max, ops.reduce_min)
+_PASS_THROUGH = (
+    ops.reshape, ops.transpose, ops.slice, ops.pool, ops.reduce_sum, ops.reduce_max, ops.reduce_min,
+    ops.instance_normalization,
+)  # fmt: skip
+_PASS_IMAGES_THROUGH = (ops.concat, ops.pad, ops.resize)
+"""Narrowing an image would hide that it is channels-last."""
 
 
 @operator(input=frozenset({float32}))
@@ -31,6 +37,8 @@ def _round(input: Value, data_type: DataType) -> Value:
 
 
 def _wide(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(map(_wide, argument))
     if not isinstance(argument, Value) or argument.dtype not in _NARROW:
         return argument
     node = argument.made_by(narrowed)
@@ -42,8 +50,10 @@ def compute_wide(node: Node) -> Results | None:
     narrow = [value for value in node.operands if value.dtype in _NARROW]
     if not narrow or node.operator in _KEEP_THEIR_TYPE:
         return None
-    follows = any(value.made_by(narrowed) for value in narrow)
-    if not (templates.takes(node) or (follows and (is_elementwise(node) or node.operator in _PASS_THROUGH))):
+    sources = [source["input"] for value in narrow if (source := value.made_by(narrowed))]
+    is_image = node.operator in _PASS_IMAGES_THROUGH and any(source.made_by(channels_first) for source in sources)
+    follows = is_image or (sources and (is_elementwise(node) or node.operator in _PASS_THROUGH))
+    if not (templates.takes(node) or follows):
         return None
     (result,) = copy(node, **{name: _wide(argument) for name, argument in node.arguments.items()})
     return result if result.dtype is node.output.dtype else narrowed(result, node.output.dtype)
