@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from support.samples import floats, levels
-from support.single_nodes import Fed, assert_matches_onnx_runtime
+from support.single_nodes import Fed, assert_matches_onnx_runtime, run_onnx_runtime, single_node
+
+import webnn
 
 pytestmark = pytest.mark.full
 
@@ -65,3 +67,30 @@ def test_quantized_windows_channels_last():
 def test_affine_grid_of_any_batch(align_corners, size):
     theta = Fed(floats(size[0], len(size) - 2, len(size) - 1), 1)
     assert_matches_onnx_runtime("AffineGrid", theta, Fed(size), align_corners=align_corners)
+
+
+@pytest.mark.parametrize("activation", ["none", "silu"])
+def test_causal_convolution_with_state(activation):
+    inputs = Fed(floats(2, 4, 5), 1), floats(4, 1, 3), floats(4), Fed(floats(2, 4, 2), 1)
+    assert_matches_onnx_runtime("com.microsoft.CausalConvWithState", *inputs, outputs=2, ndim=1, activation=activation)
+
+
+def test_linear_attention():
+    query, key, value = (Fed(floats(2, 3, 8, seed=seed)) for seed in range(3))
+    inputs = query, key, value, Fed(floats(2, 2, 4, 4)), Fed(-abs(floats(2, 3, 2))), Fed(abs(floats(2, 3, 2)) / 4)
+    assert_matches_onnx_runtime("com.microsoft.LinearAttention", *inputs, outputs=2, q_num_heads=2, kv_num_heads=2)
+
+
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_a_sliding_cache_may_pass_between_us_and_onnx_runtime(capacity):
+    caches, seen = [np.zeros((1, 1, capacity, 16), np.float32)] * 2, 0
+    options = {"num_heads": 2, "kv_num_heads": 1, "local_window_size": 4, "sliding_window_cache": 1, "do_rotary": 1}
+    for step, count in enumerate([3, 1, 1, 9, 1, 1, 2, 1]):
+        seen += count
+        projections = [floats(1, count, width, seed=3 * step + part) for part, width in enumerate([32, 16, 16])]
+        fed = map(Fed, [*projections, *caches, np.int32([seen - 1]), np.int32(seen)])
+        angles = np.cos(floats(32, 8)), np.sin(floats(32, 8))
+        model, feeds = single_node("com.microsoft.GroupQueryAttention", *fed, *angles, outputs=3, **options)
+        ours, theirs = [*webnn.load(model).run(feeds).values()], run_onnx_runtime(model, feeds)
+        np.testing.assert_allclose(ours[0], theirs[0], atol=1e-5)
+        caches = [ours, theirs][step % 2][1:]

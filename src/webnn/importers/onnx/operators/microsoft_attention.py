@@ -147,8 +147,6 @@ def _rotary_positions(node: OnnxNode, offsets: Value, queries: Dim, total: Dim) 
 
 @converts("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(node: OnnxNode) -> Sequence[Value | None]:
-    if node.flag("sliding_window_cache"):
-        node.refuse("sliding_window_cache")
     if {node.attribute(name, "NONE") for name in ("k_quant_type", "v_quant_type")} != {"NONE"}:
         node.refuse("a quantised key/value cache")
     query, key, value = _grouped_projections(node)
@@ -164,12 +162,16 @@ def group_query_attention(node: OnnxNode) -> Sequence[Value | None]:
     if node.flag("do_rotary"):
         angles = node[7], node[8], _rotary_positions(node, offsets, queries, total), node.flag("rotary_interleaved")
         query, key = rotated(query, *angles), key if key.shape[2] == 0 else rotated(key, *angles)
+    bias, span, evicted = node.optional(10), node.attribute("local_window_size", -1), None
     if node.has(3):
         starts, length = earlier(key.shape[2]), dims.maximum(total, node[3].shape[2])
+        if node.flag("sliding_window_cache"):  # From here on, positions count from the cache's first row.
+            gone, length = _evicted(node, starts), node[3].shape[2] + key.shape[2]
+            evicted = _evicted(node, counts) - gone
+            starts, offsets, counts = starts - gone, offsets - gone, counts - gone
         key = ops.extend_cache(node[3], key, starts, length=length)
         value = ops.extend_cache(node[4], value, starts, length=length)
 
-    bias, span = node.optional(10), node.attribute("local_window_size", -1)
     if bias:
         bias = ops.lengthen(ops.slice_axis(bias, 3, 0, total), 3, key.shape[2])
     options: dict[str, Any] = {
@@ -187,7 +189,27 @@ def group_query_attention(node: OnnxNode) -> Sequence[Value | None]:
         *_, masked, weights = attention_stages(query, key, bias, **options)
         before_softmax = ops.select(masked.equals(float("-inf")), masked.like(0), masked)
         scores = ops.slice_axis(node.choice("qk_output", {1: before_softmax, 2: weights}), 3, 0, total)
-    return merge_heads(ops.attention(query, key, value, bias, **options)), key, value, scores
+    result = merge_heads(ops.attention(query, key, value, bias, **options))
+    if evicted:
+        rows = ops.along(evicted, 0, 4) + ops.along(ops.iota(node[3].shape[2]), 2, 4)
+        rows = ops.between(rows, 0, as_scalar(key.shape[2] - 1))
+        key, value = (
+            ops.gather_elements(cache, ops.expand(rows, past.shape), axis=2, rule=ops.IndexRule.VALID)
+            for cache, past in ((key, node[3]), (value, node[4]))
+        )
+    return result, key, value, scores
+
+
+def _evicted(node: OnnxNode, tokens: Value) -> Value:
+    """How many of `tokens` have left a sliding cache. When it overflows, it keeps only the window."""
+    capacity, span = node[3].shape[2], node.attribute("local_window_size")
+    if node.has(10) or node.wants(3):
+        node.refuse("a bias or an output of scores beside sliding_window_cache")
+    if span <= 0:
+        node.fail("sliding_window_cache needs a positive local_window_size")
+    node.require(dims.maximum(span - capacity, 0), f"a sliding cache has {{}} rows, but needs {span}", capacity)
+    at_once = as_scalar(capacity - span + 1)
+    return ops.max(tokens - span, tokens.like(0)) / at_once * at_once
 
 
 @converts("RotaryEmbedding", domain=MICROSOFT)

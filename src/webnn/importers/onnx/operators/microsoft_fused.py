@@ -31,6 +31,21 @@ def later_standardized(node: OnnxNode) -> Sequence[Value]:
     return as_standard(node, node.op_type, *node.inputs)
 
 
+_LATER_DEFAULTS = {"ndim": 1, "state_window": 0, "channels_last": 0, "state_channels_last": 0}
+
+
+@converts("CausalConvWithState", "LinearAttention", domain=MICROSOFT)
+def by_standard_function(node: OnnxNode) -> Sequence[Item | None]:
+    """Opset 29 took these over, without the options for other layouts and for rolling a state back."""
+    standard = onnx.defs.get_schema(node.op_type).attributes
+    for name in node.attributes.keys() - standard.keys():
+        if node.attribute(name) != _LATER_DEFAULTS.get(name):
+            node.refuse(f"{name}={node.attribute(name)}")
+    proto = onnx.NodeProto(op_type=node.op_type, input=node.proto.input, output=node.proto.output)
+    attributes = {name: attribute for name, attribute in node.attributes.items() if name in standard}
+    return node.scope.expand(replace(node, proto=proto, opset=29, attributes=attributes))
+
+
 @converts("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def gelu(node: OnnxNode) -> Value:
     return ops.gelu(biased(node[0], node.optional(1)), approximate=node.op_type == "FastGelu")
