@@ -20,10 +20,14 @@ from tokenizers import Tokenizer
 import webnn
 
 END_OF_TURN = "<|im_end|>"
+SYSTEM_PROMPT = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"  # From its chat template.
+REPETITION_PENALTY = 1.0
+"""Taken off a token's logit each time that it is written. Without it, so small a model soon goes round in circles."""
 
 
 def continuation(model: webnn.Model, prompt: list[int]) -> Iterator[int]:
     """The likeliest next token, again and again. The key/value cache spares the model from rereading the others."""
+    penalties = np.zeros(model.outputs["logits"].shape[-1], np.float32)
     _, heads, _, head_size = model.outputs["present.0.key"].shape
     empty = np.zeros((1, heads, 0, head_size), np.float32)
     cache = {name: empty for name in model.inputs if name.startswith("past_key_values.")}
@@ -31,14 +35,16 @@ def continuation(model: webnn.Model, prompt: list[int]) -> Iterator[int]:
     while True:
         outputs = model.run({"input_ids": [unread], "attention_mask": np.ones((1, length), np.int64), **cache})
         cache = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
-        unread, length = [int(outputs["logits"][0, -1].argmax())], length + 1
-        yield unread[0]
+        token = int((outputs["logits"][0, -1] - penalties).argmax())
+        penalties[token] += REPETITION_PENALTY
+        unread, length = [token], length + 1
+        yield token
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
-    parser.add_argument("prompt", nargs="?", default="What is the capital of France, and what is it known for?")
+    parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
     parser.add_argument("--tokens", type=int, default=100, help="the most to write; default: 100")
     arguments = parser.parse_args()
     for path in arguments.model, arguments.model.with_name("tokenizer.json"):
@@ -46,7 +52,9 @@ def main() -> None:
             parser.exit(2, f"There is no file at {path}.\n\n{__doc__}")
     model = webnn.load(arguments.model, webnn.create_context(cache_in_place=True))
     tokenizer = Tokenizer.from_file(str(arguments.model.with_name("tokenizer.json"))).compile()
-    chat = f"<|im_start|>user\n{arguments.prompt}{END_OF_TURN}\n<|im_start|>assistant\n"
+    turns = {"system": SYSTEM_PROMPT, "user": arguments.prompt}
+    chat = "".join(f"<|im_start|>{role}\n{text}{END_OF_TURN}\n" for role, text in turns.items())
+    chat += "<|im_start|>assistant\n"
 
     written: list[int] = []
     shown, start = "", time.perf_counter()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+SMOLLM = Path(os.environ.get("WEBNN_MODELS", ROOT / "models"), "smollm-int4", "model.onnx")
 
 
 def output_of(script, *arguments):
@@ -22,8 +23,7 @@ def test_similar_sentences_ranks_by_meaning():
 
 @pytest.mark.manual
 def test_generate_text_knows_a_capital():
-    model = Path(os.environ.get("WEBNN_MODELS", ROOT / "models"), "smollm-int4", "model.onnx")
-    assert "Paris" in output_of("examples/generate_text.py", model, "What is the capital of France?", "--tokens", "20")
+    assert "Paris" in output_of("examples/generate_text.py", SMOLLM, "What is the capital of France?", "--tokens", "20")
 
 
 @pytest.mark.full
@@ -57,3 +57,9 @@ def test_generate_text_says_how_to_get_a_missing_model(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 2
     assert "python benchmarks/models.py models smollm-int4" in result.stderr
+
+
+@pytest.mark.manual
+def test_generate_text_does_not_go_round_in_circles():
+    text = output_of("examples/generate_text.py", SMOLLM, "What is the capital of France, and what is it known for?")
+    assert len(set(text.split())) > len(text.split()) / 2
