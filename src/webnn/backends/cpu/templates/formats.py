@@ -60,6 +60,10 @@ class Truncated(Format):
 
     stored = bfloat16
 
+    def pack(self, matrix: Array, panels: Array) -> None:
+        upper_halves = matrix[..., None].view(np.uint16)[..., -1]  # Far quicker than rounding what is exact.
+        super().pack(upper_halves, panels.view(np.uint16))
+
 
 @dataclass(frozen=True)
 class BfloatPairs(Format):
