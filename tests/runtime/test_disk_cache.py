@@ -101,8 +101,16 @@ def test_a_table_is_mapped_and_outlives_its_entry(tmp_path):
     np.testing.assert_array_equal(model.run({"i": [-1, 5]})["y"], table[[-1, 5]])
 
 
-def test_a_huge_table_is_never_copied(tmp_path):
-    table = np.arange(1 << 24, dtype=np.int32).reshape(-1, 64)
+def test_saving_over_a_loaded_model_changes_nothing(tmp_path):
+    table, text = np.ones((1 << 18, 64), np.int32), "m (int64[n] i) => (int32[n, 64] y) { y = Gather(t, i) }"
+    model = webnn.load(saved_model(tmp_path / "table.onnx", text, t=table))
+    saved_model(tmp_path / "table.onnx", text, t=-table)
+    np.testing.assert_array_equal(model.run({"i": [-1, 5]})["y"], table[:2])
+
+
+def test_a_huge_table_is_never_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr("webnn.backends.cpu.assembler._MOST_COPIED_BYTES", 1 << 22)
+    table = np.arange(1 << 21, dtype=np.int32).reshape(-1, 64)
     path = saved_model(tmp_path / "table.onnx", "m (int64[n] i) => (int32[n, 64] y) { y = Gather(t, i) }", t=table)
     compiled, recalled = webnn.load(path), webnn.load(path)
     (used,) = compiled.executable.program.tables.values()

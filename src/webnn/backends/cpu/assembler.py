@@ -34,7 +34,7 @@ _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast":
 _SCRATCH_GAP = 1 << 14  # Keeps one core's prefetcher out of the next one's scratch.
 _INT64 = np.iinfo(np.int64)
 _TABLE_BYTES = 1 << 22
-_MOST_COPIED_BYTES = 60 << 20  # A larger table is read where it lies, which may be the model's file.
+_MOST_COPIED_BYTES = 1 << 31  # A larger table is external data, and is read where it lies.
 _LLVM_BYTES = 48 << 20
 
 
