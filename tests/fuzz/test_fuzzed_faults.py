@@ -22,6 +22,11 @@ def test_a_transposed_convolution_of_an_empty_axis_gives_its_bias():
     assert_agrees(graph, {"width": 0})
 
 
+def test_interpolated_integers_saturate():
+    graph = graph_of(lambda x: ops.resize(x, axes=[0], sizes=[4], mode="linear"), x=("int64", [2]))
+    assert_agrees(graph, feeds={"x": np.full(2, 2**63 - 1)})
+
+
 def test_wide_integers_are_interpolated_exactly():
     graph = graph_of(lambda x: ops.resize(x, axes=[0], sizes=[4], mode="linear"), x=("int32", [2]))
     assert_agrees(graph, feeds={"x": np.int32([2**30 + 1, 2**30 + 5])})

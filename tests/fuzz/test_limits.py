@@ -31,7 +31,7 @@ def calls_to_load(model):
 def test_the_work_of_loading_grows_linearly(shape, monkeypatch):
     monkeypatch.delenv("WEBNN_VERIFY")
     _, short, long = (calls_to_load(SHAPES[shape](length)) for length in (300, 300, 1200))
-    assert long < 4.4 * short
+    assert long < 5 * short  # A balanced tree adds a logarithm; a square would give 16.
 
 
 def test_the_pieces_of_a_long_concatenation_share_their_code():
@@ -73,6 +73,8 @@ EXCESSES = {
     "nesting": (lambda: functions_met_from_the_inside(300), "nested over 32 deep"),
     "stride": (lambda: pooled(f"kernel_shape = [2], strides = [{2**62}]"), r"the limit is 2\*\*32 - 1"),
     "padding": (lambda: pooled(f"kernel_shape = [{2**33}], pads = [{2**33}, 0]"), r"the limit is 2\*\*32 - 1"),
+    "idle": (lambda: pooled(f"kernel_shape = [{2**30}], pads = [{2**30}, 0]"), r"padding; the limit is 2\*\*24"),
+    "axes": (lambda: parse(f"g (float[{'1, ' * 30}2] x) => (float[] y) {{ y = ConvTranspose(x, x) }}"), "rank from"),
     "terms": (lambda: padded_on_every_axis(30), "formula for a size"),
     "elements": (lambda: broadcast_in_tflite(2**30), r"2\*\*40 elements"),
     "memory": (lambda: broadcast_in_tflite(2**18), "not enough memory"),

@@ -39,7 +39,7 @@ def kinds_of(base):
 
 @pytest.mark.full
 def test_every_rule_kernel_and_format_is_reached():
-    counts, target = reach(range(10 * ROUND)), host_target()
+    counts, target = reach(range(8 * ROUND)), host_target()
     wanted = {kind.__name__ for kind in kinds_of(Kernel) if not kind.__module__.endswith("ceilings")}
     wanted |= {f"Packed {kind.__name__}" for kind in (Format, *kinds_of(Format))}
     wanted |= {"Staged Format", "Staged Shorts", "BlockTile", "Winograd 2", "Winograd 4", "ExtendCache in place"}

@@ -251,6 +251,7 @@ def needless_work(d):
     return d.pick(
         -(-x) * 1,  # noqa: B002
         ops.select(~flag, x, x * x),
+        ops.transpose(ops.cast(Constant(d.array(float16, [90, 100])), float32)),
         ops.cast(flag, uint8).equals(0) & Constant(np.array(d.chance(0.5))),
         ops.concat([ops.pad(x, nothing, nothing), ops.slice_axis(x, 0, 0, 0)], 0),
         ops.slice_axis(ops.concat([x, x * x], 0), 0, x.shape[0], x.shape[0]),

@@ -150,8 +150,9 @@ def convolution_operands(d, x, given, transposed):
     groups = d.pick(1, 1, max(channels, 1), math.gcd(channels, 2))
     features = d.pick(1, 1, 2) if groups > 2 else d.width()
     window, options = geometry(d, len(spatial))
-    # Winograd's method, and merging narrow groups, multiply by zeros that the reference does not.
-    spreads = (window == [3, 3] and min(channels, features) >= 16) or 1 < groups < channels * features
+    # Winograd's method, and merging narrow groups or pixels, multiply by zeros that the reference does not.
+    is_narrow = features < 16 and not channels * features == groups > 1
+    spreads = is_narrow or (window == [3, 3] and min(channels, features) >= 16)
     shape = [channels, features, *window] if transposed else [features * groups, channels // groups, *window]
     if layout := given.get("filter_layout"):
         shape, options = [shape[("iohw" if transposed else "oihw").index(axis)] for axis in layout], _flat(options)
@@ -304,12 +305,13 @@ recipe("read_dimension")(lambda d, x, given: {"input": ops.abs(ops.remainder(x, 
 
 
 def _step(d, x):
-    """Something of the same type as `x`, for the body of a region."""
+    """Something of the same type as `x`, for the body of a region. Noise stays outside, so 16-bit types round once."""
     if x.dtype is float32 and x.rank > 1 and d.chance(0.5):
         x = d.pick(x, ops.relu(x)) @ d.weights(x.dtype, x.shape[-1:] * 2)
     if x.dtype.is_float and x.rank == 4 and d.chance(0.5):
         x = ops.attention(x, x, finite(x))
-    return d.pick(ops.add, ops.max, ops.mul)(d.pick(x, x * x), d.tensor(x.dtype, d.narrowed(x.shape)))
+    x = x * x if x.dtype.bits != 16 and d.chance(0.5) else x
+    return d.pick(ops.add, ops.max, ops.mul)(x, d.tensor(x.dtype, d.narrowed(x.shape)))
 
 
 @recipe("if_else")

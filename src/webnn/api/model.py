@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_named_sizes, is_sequence
-from webnn.api.graph import Compiled
+from webnn.api.graph import MISFITS, Compiled, check_conditions
 from webnn.backends import Executable
 from webnn.backends.base import Caching
 from webnn.concurrency import COMPILING
@@ -159,23 +160,30 @@ class Model(Compiled):
     def run(self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, Array]:
         """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order."""
         if outputs is None:
-            return self._run(feeds)
+            try:
+                return self._run(feeds)
+            except MISFITS as error:
+                return self._recover(feeds, error)
         if not is_sequence(outputs):
             raise TypeError(f"outputs must be a list of names, not {outputs!r:.80}")
         for name in (names := list(outputs)):
             if name not in self.signature.outputs:
                 raise TypeError(f'there is no output named "{name}"; the outputs are {", ".join(self.outputs)}')
-        results = self._run(feeds)
+        results = self.run(feeds)
         return {name: results[name] for name in names}
 
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
-        return self.variants.choose(self._used(feeds)) if self.variants else self.graph
+        is_usual = self._executable and self._summary.overridable.isdisjoint(feeds) and not self._clash(feeds)
+        return self.graph if is_usual or not self.variants else self.variants.choose(self._used(feeds))
 
     def executable_for(self, feeds: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
+        return self._choose(feeds, sizes_clash=bool(self._clash(feeds)))
+
+    def _choose(self, feeds: Mapping[str, Any], sizes_clash: bool) -> tuple[Executable, Mapping[str, Any]]:
         if self._run == self._refuse:
             self._refuse()
         feeds = self._used(feeds) if self._unused_inputs else feeds
-        if self._executable and self._summary.overridable.isdisjoint(feeds):
+        if self._executable and not sizes_clash and self._summary.overridable.isdisjoint(feeds):
             executable, is_random = self._executable, self._summary.is_random
         else:
             assert self._summary.selector
@@ -191,8 +199,24 @@ class Model(Compiled):
     def _run_variant(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):
             raise TypeError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
-        executable, inputs = self.executable_for(feeds)
+        executable, inputs = self._choose(feeds, sizes_clash=False)
         return executable.run(inputs)
+
+    def _clash(self, feeds: Mapping[str, Any]) -> TypeError | None:
+        selector = self._summary.selector
+        with suppress(TypeError):  # Running says what else is wrong with them.
+            return selector.clash(self._used(feeds)) if selector and isinstance(feeds, Mapping) else None
+        return None
+
+    def _recover(self, feeds: Mapping[str, Any], error: Exception) -> dict[str, Array]:
+        """Files often give one name to sizes that may differ. If they may not, the name best explains why."""
+        if not (clash := self._clash(feeds)):
+            raise error
+        try:
+            executable, inputs = self._choose(feeds, sizes_clash=True)
+            return executable.run(inputs)
+        except MISFITS as cause:
+            raise clash from cause
 
     def _start_variant(self, feeds: Mapping[str, Any]) -> tuple[Executable, bool]:
         with COMPILING:
@@ -218,7 +242,9 @@ class Model(Compiled):
             is_random=ENTROPY in Signature.of(graph).inputs,
             companions=self._digests(self._origin.companions, self._summary.companions),
         )
-        variant, executable = selector.select(feeds), self.context._compile(graph)
+        variant = selector.select(feeds)
+        check_conditions(graph.nodes, Signature(dict(variant.types), {}).bind(feeds)[1])  # Spares a vain compilation.
+        executable = self.context._compile(graph)
         self._remember(variant, executable, summary)
         return variant, (executable, summary)
 

@@ -19,7 +19,8 @@ from webnn.errors import NotSupportedError
 MAX_SIZE = 2**31 - 1
 MAX_TERMS = 2**14
 MAX_FORMULA_LENGTH = 2**20
-MAX_FORMULA_DEPTH = 100
+MAX_FORMULA_DEPTH = MAX_FACTORS = 100
+_MOST_FLATTENED = 16  # Arguments are compared in pairs.
 _SAMPLE_RANGES = (1, 3, 7, 61, 997)
 
 AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
@@ -141,7 +142,7 @@ def _product(a: Symbolic, b: Dim) -> Dim:
     _check_formula(len(a.terms) * len(terms_of(b)) <= MAX_TERMS)
     total: dict[Monomial, int] = {}
     for (left, x), (right, y) in itertools.product(a.terms.items(), terms_of(b).items()):
-        monomial = tuple(sorted(left + right))
+        _check_formula(len(monomial := tuple(sorted(left + right))) <= MAX_FACTORS)
         total[monomial] = total.get(monomial, 0) + x * y
     return from_terms(total)
 
@@ -345,7 +346,7 @@ def _flattened(kind: AtomKind, dims: Iterable[Dim]) -> list[Dim]:
     found: set[Dim] = set()
     for dim in dims:
         atom = dim.atom if isinstance(dim, Symbolic) else None
-        found.update(atom.arguments if atom and atom.kind == kind else [dim])
+        found.update(atom.arguments if atom and atom.kind == kind and len(atom.arguments) < _MOST_FLATTENED else [dim])
     return sorted(found, key=lambda dim: dim.key if isinstance(dim, Symbolic) else str(dim))
 
 

@@ -122,6 +122,7 @@ class Checker:
         return result
 
     def axis(self, axis: int, rank: int) -> None:
+        self.that(isinstance(axis, int), f"the axis {axis} is not an integer")
         self.that(0 <= axis < rank, f"axis {axis} is outside [0, {rank - 1}]")
 
     def axes(self, axes: Sequence[int], rank: int) -> None:

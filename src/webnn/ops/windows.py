@@ -4,6 +4,7 @@ Tensors are [batch, channel, *spatial], or [batch, *spatial, channel] with `chan
 (beginning, ending) pair a spatial axis.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -13,6 +14,7 @@ from webnn.ir.types import NUMBERS
 Padding = Sequence[tuple[Dim, Dim]]
 InputLayout = Literal["nchw", "nhwc"]
 MAX_WINDOW_OPTION = 2**32 - 1
+MAX_PADDING_IN_A_WINDOW = 2**24
 
 
 def split_layout(shape: Shape, channels_last: bool) -> tuple[Dim, Dim, Shape]:
@@ -58,6 +60,9 @@ def window_counts(
     padding: Padding,
 ) -> Shape:
     check_window_options(check, len(spatial), window, strides, dilations, padding)
+    # Otherwise a tiny input could ask for years of work, in a kernel that nothing interrupts.
+    idle = math.prod(min(dims.low(taps), dims.low(dims.total(widths)) + 1) for taps, widths in zip(window, padding))
+    check.that(idle <= MAX_PADDING_IN_A_WINDOW, f"a window covers {idle} elements of padding; the limit is 2**24")
     counts = []
     for size, taps, stride, dilation, (beginning, ending) in zip(spatial, window, strides, dilations, padding):
         reach, padded = (taps - 1) * dilation + 1, beginning + size + ending

@@ -22,6 +22,7 @@ MAX_TOTAL_BYTES = 2**30
 """After a pass has made this much, it folds only views and tensors of sizes."""
 
 _ALWAYS_FOLDED_ELEMENTS = 16
+_MOST_RESIZED_ROWS = 8192
 
 _VIEWS = (ops.reshape, ops.transpose, ops.slice, ops.reverse)
 
@@ -39,6 +40,8 @@ def _reason_to_wait(node: Node) -> str | None:
         return "quantised weights stay quantised"
     if node.operator in _VIEWS:
         return None
+    if node.operator is ops.resize and sum(node["sizes"]) > _MOST_RESIZED_ROWS:
+        return "the reference resizes one row at a time"
     before = _bytes(node.operands)
     after = before if node.defines else _bytes(node.outputs)
     if Builder.active().spent["folding"] + after > MAX_TOTAL_BYTES and after > 8 * _ALWAYS_FOLDED_ELEMENTS:

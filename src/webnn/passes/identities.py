@@ -8,6 +8,7 @@ from webnn.ir.types import bfloat16, float16, float32, float64
 
 _LARGEST_INSPECTED = 4096
 _MOST_PARTS_SEARCHED = 64
+_MOST_TERMS = 8
 
 
 def uniform_value(value: Value) -> float | None:
@@ -85,6 +86,8 @@ def merge_slices(node: Node) -> Value | None:
     if input.shape == node.output.shape:
         return input
     if (inner := input.made_by(ops.slice)) and set(inner["strides"]) == {1}:
+        if any(len(dims.terms_of(start)) > _MOST_TERMS for start in inner["starts"]):
+            return None
         starts = [a + b for a, b in zip(inner["starts"], node["starts"])]
         return ops.slice(inner["input"], starts, node["sizes"], strides=node["strides"])
     return None

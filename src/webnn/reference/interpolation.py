@@ -8,6 +8,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.ir import Array, DataType
+from webnn.reference.elementwise import cast
 from webnn.reference.registry import implements
 
 
@@ -83,4 +84,4 @@ def resize(
         result = np.moveaxis(result, -1, axis)
     if nearest or input.dtype == np.float64:
         return result
-    return np.clip(np.rint(result), *DataType.of(input.dtype).limits).astype(input.dtype)
+    return cast(np.rint(result), DataType.of(input.dtype))

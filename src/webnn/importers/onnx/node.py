@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import onnx
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
     from webnn.importers.onnx.scope import Scope
 
 _REQUIRED: Any = object()
+
+
+@lru_cache(maxsize=1024)
+def _attribute_types(op_type: str, opset: int, domain: str) -> dict[str, int]:
+    known = onnx.defs.get_schema(op_type, opset, domain).attributes if onnx.defs.has(op_type, opset, domain) else {}
+    return {name: attribute.type.value for name, attribute in known.items()}
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,13 @@ class OnnxNode:
         """An attribute as an int, float, str, array or `GraphProto`, or a list of those."""
         if name not in self.attributes:
             return self.fail(f"the attribute {name} is missing") if default is _REQUIRED else default
+        given, wanted = (
+            self.attributes[name].type,
+            _attribute_types(self.op_type, self.opset, self.proto.domain).get(name),
+        )
+        if wanted not in (None, given):
+            spelled = onnx.AttributeProto.AttributeType.Name
+            self.fail(f"the attribute {name} has the type {spelled(given)}, but must have {spelled(wanted)}")
         return self._decoded(onnx.helper.get_attribute_value(self.attributes[name]))
 
     def _decoded(self, value: Any) -> Any:

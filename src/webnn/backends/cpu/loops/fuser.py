@@ -22,7 +22,7 @@ from webnn.ir import Constant, Dim, Graph, Node, Output, Value, dims
 MOST_DEPTH = 32
 """The longest chain of lazy values, which bounds both the size of a kernel and Python's recursion."""
 MOST_RENUMBERINGS = 6
-"""The most reshapes and pads in such a chain. Each may double the length of the formula for an index."""
+"""The most reshapes and pads in such a chain, since each may double the formula for an index. A window counts as 3."""
 
 _VIEWS = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse)
 _SELECTIVE = (ops.slice, ops.pad, ops.pool, ops.convolution, ops.gather, ops.gather_elements, ops.gather_nd)
@@ -74,13 +74,13 @@ class Fuser:
         if not inline and procedures.lower(self, node):
             return
         for operand in node.operands:
-            too_tangled = _renumbers(node) and self._renumberings.get(operand, 0) >= MOST_RENUMBERINGS
+            too_tangled = _renumberings(node) and self._renumberings.get(operand, 0) >= MOST_RENUMBERINGS
             too_deep = (too_tangled or self._depths.get(operand, 0) >= MOST_DEPTH) and operand not in self._inline
             if too_deep or (operand in self._checking and node.operator in _SELECTIVE):
                 self.view(operand)
         self._depths[node.output] = 1 + max((self._depths.get(operand, 0) for operand in node.operands), default=0)
         before = max((self._renumberings.get(operand, 0) for operand in node.operands), default=0)
-        self._renumberings[node.output] = before + _renumbers(node)
+        self._renumberings[node.output] = before + _renumberings(node)
         if can_fail(node) or self._checking.intersection(node.operands):
             self._checking.add(node.output)
         if inline:
@@ -215,9 +215,9 @@ class Fuser:
         self.view(next(value for value in self._lazy_among(operands) if value not in self._inline))
 
 
-def _renumbers(node: Node) -> bool:
+def _renumberings(node: Node) -> int:
     if node.operator is not ops.reshape:
-        return node.operator is ops.pad
+        return 3 if node.operator in (ops.pool, ops.convolution) else node.operator is ops.pad
     return [size for size in node["input"].shape if size != 1] != [size for size in node.output.shape if size != 1]
 
 
