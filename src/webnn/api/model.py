@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_named_sizes, is_sequence
-from webnn.api.graph import MISFITS, Compiled, check_conditions
+from webnn.api.graph import Compiled, check_conditions
 from webnn.backends import Executable
 from webnn.backends.base import Caching
 from webnn.concurrency import COMPILING
@@ -23,6 +23,9 @@ from webnn.importers.files import HUB_PREFIX
 from webnn.importers.model import ENTROPY, KEPT_VARIANTS, fresh_entropy
 from webnn.importers.selection import Selector, Variant
 from webnn.ir import Array, Graph, Signature
+
+_MISFITS = (TypeError, NotSupportedError, OperationError)
+"""What importing, compiling or running raises for inputs that a graph cannot take."""
 
 
 def load(
@@ -162,8 +165,10 @@ class Model(Compiled):
         if outputs is None:
             try:
                 return self._run(feeds)
-            except MISFITS as error:
-                return self._recover(feeds, error)
+            except _MISFITS:
+                if not (clash := self._clash(feeds)):
+                    raise
+            return self._run_despite(clash, feeds)
         if not is_sequence(outputs):
             raise TypeError(f"outputs must be a list of names, not {outputs!r:.80}")
         for name in (names := list(outputs)):
@@ -208,14 +213,12 @@ class Model(Compiled):
             return selector.clash(self._used(feeds)) if selector and isinstance(feeds, Mapping) else None
         return None
 
-    def _recover(self, feeds: Mapping[str, Any], error: Exception) -> dict[str, Array]:
+    def _run_despite(self, clash: TypeError, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Files often give one name to sizes that may differ. If they may not, the name best explains why."""
-        if not (clash := self._clash(feeds)):
-            raise error
         try:
             executable, inputs = self._choose(feeds, sizes_clash=True)
             return executable.run(inputs)
-        except MISFITS as cause:
+        except _MISFITS as cause:
             raise clash from cause
 
     def _start_variant(self, feeds: Mapping[str, Any]) -> tuple[Executable, bool]:

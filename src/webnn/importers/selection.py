@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -48,13 +49,31 @@ class Selector:
     optional: frozenset[str]
     needs: Needs = field(default_factory=Needs)
 
+    @property
+    def shares_names(self) -> bool:
+        """Whether two axes have one name, so that a run's sizes can clash."""
+        names = [name for type in self.inputs.values() for size in type.shape if (name := dims.name_of(size))]
+        return len(set(names)) < len(names)
+
+    def clash(self, feeds: Mapping[str, Any]) -> TypeError | None:
+        """If `feeds` give one name several sizes, what the declared inputs have to say against them."""
+        declared = self._declared(feeds)
+        shapes = {name: array.shape for name, array in declared.arrays(feeds).items()}
+        try:
+            declared.sizes(shapes)
+        except TypeError as error:
+            return None if _told_apart(declared.inputs, shapes) == declared.inputs else error
+        return None
+
     def select(self, feeds: Mapping[str, Any]) -> Variant:
-        types = {name: type for name, type in self.inputs.items() if name in feeds or name not in self.optional}
-        for name, type in types.items():
-            if type.shape == UNKNOWN_RANK and name in feeds:
-                shape = [dims.named(f"{name}.shape[{axis}]") for axis in range(np.ndim(feeds[name]))]
-                types[name] = TensorType(type.dtype, shape)
-        arrays, sizes = Signature(types, {}).bind(feeds)
+        declared = self._declared(feeds)
+        arrays = declared.arrays(feeds)
+        types, shapes = declared.inputs, {name: array.shape for name, array in arrays.items()}
+        try:
+            sizes = declared.sizes(shapes)
+        except TypeError:
+            types = _told_apart(types, shapes)
+            sizes = Signature(types, {}).sizes(shapes)
         known: dict[str, Dim] = {
             name: size if name in self.needs.sizes or size < 2 else dims.named(name, low=2)
             for name, size in sizes.items()
@@ -67,3 +86,32 @@ class Selector:
             ),
             tuple((name, array.shape, array.tobytes()) for name, array in bound.items()),
         )
+
+    def _declared(self, feeds: Mapping[str, Any]) -> Signature:
+        types = {name: type for name, type in self.inputs.items() if name in feeds or name not in self.optional}
+        for name, type in types.items():
+            if type.shape == UNKNOWN_RANK and name in feeds:
+                shape = [dims.named(f"{name}.shape[{axis}]") for axis in range(np.ndim(feeds[name]))]
+                types[name] = TensorType(type.dtype, shape)
+        return Signature(types, {})
+
+
+def _told_apart(types: Mapping[str, TensorType], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, TensorType]:
+    """Where one name has several sizes, each is named after its first axis."""
+    if any(type.rank != len(shapes[name]) for name, type in types.items()):
+        return dict(types)
+    places: defaultdict[Dim, dict[int, str]] = defaultdict(dict)
+    for name, type in types.items():
+        for axis, (dim, size) in enumerate(zip(type.shape, shapes[name])):
+            if isinstance(dim, Symbolic):
+                places[dim].setdefault(size, f"{name}.shape[{axis}]")
+    apart: dict[tuple[Dim, int], Dim] = {
+        (dim, size): dims.named(place)
+        for dim, by_size in places.items()
+        if len(by_size) > 1
+        for size, place in by_size.items()
+    }
+    return {
+        name: TensorType(type.dtype, [apart.get((dim, size), dim) for dim, size in zip(type.shape, shapes[name])])
+        for name, type in types.items()
+    }

@@ -30,12 +30,16 @@ class Signature:
 
     def bind(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int]]:
         """Returns the inputs as aligned, row-major arrays, and the size of each named dimension."""
+        arrays = self.arrays(feeds)
+        return arrays, self.sizes({name: array.shape for name, array in arrays.items()})
+
+    def arrays(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        """Checks names and data types, but not shapes."""
         if not isinstance(feeds, Mapping):
             raise TypeError(f"inputs must be a dictionary from name to array, not {type(feeds).__name__}")
         feeds = {**self.defaults, **feeds}
         self.check_names(feeds)
-        arrays = {name: _as_array(name, feeds[name], wanted) for name, wanted in self.inputs.items()}
-        return arrays, self.sizes({name: array.shape for name, array in arrays.items()})
+        return {name: _as_array(name, feeds[name], wanted) for name, wanted in self.inputs.items()}
 
     def sizes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
         """The sizes that inputs of these shapes give to the named dimensions."""

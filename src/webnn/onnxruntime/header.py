@@ -68,15 +68,6 @@ def pinned_sizes(source: str | bytes, options: SessionOptions) -> dict[str, int]
     }
 
 
-def without_names(source: str | bytes, pinned: Mapping[str, int]) -> ModelProto:
-    """The whole model, with each input size that is not pinned independent of the others."""
-    model = onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source, "protobuf")
-    for size in _named_sizes(model):
-        if size.dim_param not in pinned:
-            size.ClearField("dim_param")
-    return model
-
-
 def type_name(element_type: int) -> str:
     return f"tensor({TensorProto.DataType.Name(element_type).lower()})"
 

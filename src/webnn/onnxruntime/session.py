@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,6 @@ from webnn.api.model import Model, load
 from webnn.backends.cpu import cache
 from webnn.errors import NotSupportedError, OperationError
 from webnn.importers import ModelSource
-from webnn.importers.selection import UNKNOWN_RANK
 from webnn.ir import Array
 from webnn.onnxruntime import errors
 from webnn.onnxruntime.binding import IOBinding
@@ -182,27 +179,11 @@ class InferenceSession:
         for name, type in self.model.signature.inputs.items():
             if type.rank == 0 and isinstance(feeds[name], np.ndarray) and feeds[name].size == 1:
                 feeds[name] = feeds[name].reshape(())
-        model = self._model_without_names if self._names_disagree(feeds) else self.model
         try:
-            return model.run(feeds)
+            return self.model.run(feeds)
         except TypeError as error:
             is_about_an_input = str(error).startswith(('input "', "there is no input"))
             raise (errors.InvalidArgument if is_about_an_input else errors.Fail).because(error) from None
-
-    def _names_disagree(self, feeds: Mapping[str, Any]) -> bool:
-        """Whether two axes that the file gives one name have different sizes."""
-        sizes = defaultdict(set)
-        for name, type in self.model.signature.inputs.items():
-            if type.shape != UNKNOWN_RANK and len(shape := np.shape(feeds[name])) == type.rank:
-                for dim, size in zip(type.shape, shape):
-                    sizes[dim].add(size)
-        return any(len(given) > 1 for dim, given in sizes.items() if not isinstance(dim, int))
-
-    @cached_property
-    def _model_without_names(self) -> Model:
-        from webnn.onnxruntime.header import without_names
-
-        return self._load(without_names(self._source, self._pinned))
 
 
 def _unwrapped(value: Any) -> Any:

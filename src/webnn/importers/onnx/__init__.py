@@ -82,7 +82,8 @@ def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int])
     else:
         try:
             graph = checkpoint(variants.build(required, {}, Needs()), "import")
-            return ImportedModel(graph, defaults, metadata, variants if defaults else None, unused)
+            may_vary = defaults or variants.selector.shares_names
+            return ImportedModel(graph, defaults, metadata, variants if may_vary else None, unused)
         except Unbound as unbound:
             reason = str(unbound)
             variants.need(unbound.needs)

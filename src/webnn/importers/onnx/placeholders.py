@@ -67,6 +67,8 @@ def tied(name: str, axes: Mapping[int, LooseAxis], inputs: Mapping[str, Value]) 
         if loose.equal_to:
             other, other_axis = loose.equal_to
             size = inputs[other].shape[other_axis]
+            if str(size) == f"{other}.shape[{other_axis}]":
+                continue  # The run gives the shared name several sizes, so it says nothing of this one.
             problem = escaped(f'axis {axis} of "{name}" must match axis {other_axis} of "{other}"')
             static.require(shape[axis] - size, problem + ", which has size {}, not {}", size, shape[axis])
             shape[axis] = size
