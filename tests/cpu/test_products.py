@@ -39,6 +39,19 @@ def test_run_time_weights_with_named_sizes_and_broadcast_batches(instruction_set
     assert_agrees(graph, *(dict(zip("pqmkn", row)) for row in sizes), instruction_set=instruction_set)
 
 
+@pytest.mark.parametrize("terms", [4096, 4100, "k"])
+def test_a_long_sum_with_few_rows_and_columns_is_cut_into_batches(terms):
+    graph = graph_of(lambda x: x @ ops.transpose(x, permutation=[0, 2, 1]), x=[1, 20, terms])
+    executable = assert_agrees(graph, *({"k": k} for k in (0, 5, 1024, 2100)))
+    assert len(executable.program.steps) > 2
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float16", 1e-3)])
+def test_a_long_sum_broadcasts_its_batches(dtype, tolerance):
+    graph = graph_of(lambda a, b: a @ b + 1, a=(dtype, [2, 5, "k"]), b=(dtype, [2, 1, "k", 7]))
+    assert_agrees(graph, {"k": 9}, {"k": 2049}, tolerance=tolerance)
+
+
 def test_transposed_operands_and_a_residual():
     graph = graph_of(
         lambda a, b, c: ops.gelu(ops.transpose(a) @ ops.transpose(b)) + c, a=[9, 20], b=[35, 9], c=[20, 35]

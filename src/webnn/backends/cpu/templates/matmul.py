@@ -5,12 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from webnn import ops
 from webnn.backends.cpu.templates.formats import format_for
 from webnn.backends.cpu.templates.product import STEP, Packed, Product, Rows, Staged, Weights, counters
 from webnn.backends.cpu.templates.site import FLOATS, Site, flatten, known_array, unflatten
 from webnn.backends.cpu.templates.sparse import SparseProduct, sparse_tile
 from webnn.backends.cpu.templates.tile import Tile
-from webnn.ir import Dim, Node, Shape, dims
+from webnn.ir import Dim, Node, Shape, Value, dims, rule
+from webnn.ir.operator import MAX_RANK
+from webnn.ir.types import float32
+from webnn.ops.movement import slice_axis
+
+_PIECE = 1024  # Terms of a sum, few enough that a panel of them stays in the L2 cache.
+_FEW_LINES = 64
+_FEW_BATCHES = 4
 
 
 def takes(node: Node) -> bool:
@@ -18,6 +26,31 @@ def takes(node: Node) -> bool:
     # Where no element is used twice, copying it into a panel costs more than a plain loop's whole work.
     is_vector = b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_array(b) is None)
     return a.dtype in FLOATS and not is_vector
+
+
+@rule(ops.matmul)
+def split_long_sum(node: Node) -> Value | None:
+    """Few rows and columns give threads nothing to share, so pieces of the sum become a batch.
+
+    Only shapes decide, so that results do not depend on the number of threads.
+    """
+    a, b = node["a"], node["b"]
+    (rows, terms), columns, rank = a.shape[-2:], b.shape[-1], node.output.rank
+    batches = dims.product(node.output.shape[:-2])
+    is_narrow = max(dims.high(rows), dims.high(columns)) <= _FEW_LINES and dims.low(batches) <= _FEW_BATCHES
+    if not is_narrow or dims.at_most(terms, 4 * _PIECE - 1):
+        return None
+    if not takes(node) or a.dtype != float32 or known_array(b) is not None or rank == MAX_RANK:
+        return None
+    pieces, rest = terms // _PIECE, terms % _PIECE
+    whole = pieces * _PIECE
+    left = ops.reshape(slice_axis(a, a.rank - 1, 0, whole), (*a.shape[:-1], pieces, _PIECE))
+    left = ops.transpose(left, permutation=(*range(a.rank - 2), a.rank - 1, a.rank - 2, a.rank))
+    right = ops.reshape(slice_axis(b, b.rank - 2, 0, whole), (*b.shape[:-2], pieces, _PIECE, columns))
+    total = ops.reduce_sum(ops.matmul(left, right), axes=[rank - 2])
+    if rest == 0:
+        return total
+    return total + ops.matmul(slice_axis(a, a.rank - 1, whole, rest), slice_axis(b, b.rank - 2, whole, rest))
 
 
 def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> list[Dim]:
