@@ -1,6 +1,8 @@
 """Compiles and runs StableHLO with the XLA inside JAX. Only this module uses JAX, and `jax.extend` is not stable."""
 
-from collections.abc import Sequence
+import functools
+import importlib
+from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,7 +14,7 @@ from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import Loaded
 from webnn.backends.stablehlo.writer import HELD_IN, StableHloWriter, held
 from webnn.errors import NotSupportedError, OperationError
-from webnn.ir import Array, DataType, Graph
+from webnn.ir import Array, DataType, Graph, Value
 
 # A larger constant is a parameter, which XLA neither parses nor copies into each program.
 _LARGEST_INLINE = 256
@@ -21,20 +23,36 @@ _FLAGS = {"xla_allow_excess_precision": False}
 """By default XLA drops a cast to a narrow float that is followed by one back."""
 
 
+@functools.cache
+def _module_call() -> Any:
+    """A JAX primitive that calls `main` in the StableHLO module `text`."""
+    core, mlir, ir, func = (
+        importlib.import_module(f"jax.{name}")
+        for name in ("extend.core", "interpreters.mlir", "extend.mlir.ir", "extend.mlir.dialects.func")
+    )
+
+    def lower(context: Any, *operands: Any, text: str, results: Any) -> Any:
+        outer = context.module_context
+        name = mlir.merge_mlir_modules(outer.module, "webnn", ir.Module.parse(text), outer.symbol_table)
+        return func.CallOp(outer.symbol_table[name], list(operands)).results
+
+    primitive = core.Primitive("webnn")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda *operands, text, results: results)
+    mlir.register_lowering(primitive, lower)
+    return primitive
+
+
 class Runtime:
     def __init__(self, table: LoweringTable[StableHloWriter], platform: str) -> None:
         self._table = table
         self._jax = import_optional("jax", "the xla back end")
-        self._extension = import_optional("jax.extend.backend", "the xla back end", "--upgrade jax")
+        backends = import_optional("jax.extend.backend", "the xla back end", "--upgrade jax")
         try:
-            self._client = self._extension.get_backend(platform)
+            self._device = backends.get_backend(platform).local_devices()[0]
         except RuntimeError as error:
             advice = 'for an NVIDIA GPU, run: pip install "jax[cuda13]"'
             raise NotSupportedError(f"the xla back end finds no {platform.upper()} ({error}); {advice}") from error
-        self._device = self._client.local_devices()[0]
-        # A compiled identity takes all its arguments to the device at once, several times faster than `device_put`.
-        sharding = self._jax.sharding.SingleDeviceSharding(self._device)
-        self._transfer = self._jax.jit(lambda *arrays: arrays, in_shardings=sharding, out_shardings=sharding)
         self._weights: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
     def to_device(self, array: Array) -> Any:
@@ -46,22 +64,19 @@ class Runtime:
 
     def load(self, graph: Graph) -> Loaded:
         writer = StableHloWriter(self._table, graph, _LARGEST_INLINE)
-        options = self._extension.get_compile_options(1, 1, env_options_overrides=dict(_FLAGS))
-        failure, wide_types, transfer = self._jax.errors.JaxRuntimeError, self._jax.enable_x64, self._transfer
+        weights = [self._weight(array) for array in writer.weights.values()]
+        failure, wide_types = self._jax.errors.JaxRuntimeError, self._jax.enable_x64
         try:
-            program = self._client.compile_and_load("".join(writer.lines()), [self._device], options)
+            with wide_types(True):
+                program = self._compile("".join(writer.lines()), graph, weights)
         except failure as error:
             raise NotSupportedError(f"XLA cannot compile it: {error}") from error
-        weights = [self._weight(array) for array in writer.weights.values()]
         takes_nibbles = any(value.dtype in HELD_IN for value in graph.inputs)
         dtypes = [value.dtype for value in graph.outputs.values()]
 
-        def execute(arrays: Sequence[Any]) -> list[Any]:
-            if any(isinstance(array, np.ndarray | np.generic) for array in arrays):
-                with wide_types(True):
-                    arrays = transfer(*(map(held, arrays) if takes_nibbles else arrays))
-            results: list[Any] = program.execute([*arrays, *weights])
-            return results
+        def execute(arrays: Sequence[Any]) -> Any:
+            with wide_types(True):
+                return program(*(map(held, arrays) if takes_nibbles else arrays), *weights)
 
         def call(arrays: Sequence[Array]) -> list[Array]:
             try:
@@ -78,6 +93,17 @@ class Runtime:
                 raise OperationError(f"XLA failed: {error}") from error
 
         return Loaded(call, call_on_device=call_on_device)
+
+    def _compile(self, text: str, graph: Graph, weights: Sequence[Any]) -> Any:
+        """Through `jit`, whose call takes host arrays to the device and runs the program in one native step."""
+        jax, sharding = self._jax, self._jax.sharding.SingleDeviceSharding(self._device)
+
+        def described(values: Iterable[Value]) -> tuple[Any, ...]:
+            return tuple(jax.core.ShapedArray(v.shape, HELD_IN.get(v.dtype, v.dtype).numpy) for v in values)
+
+        call = functools.partial(_module_call().bind, text=text, results=described(graph.outputs.values()))
+        jitted = jax.jit(call, in_shardings=sharding, out_shardings=sharding)
+        return jitted.lower(*described(graph.inputs), *weights).compile(_FLAGS)
 
     def _weight(self, array: Array) -> Any:
         """The programs for different sizes fold their constants apart, so weights are shared by content."""
