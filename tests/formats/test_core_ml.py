@@ -3,6 +3,7 @@ import platform
 from types import SimpleNamespace
 
 import numpy as np
+import onnx.parser
 import pytest
 from support import mil
 from support.samples import floats, levels
@@ -69,6 +70,44 @@ def test_export_warns_of_wide_arithmetic(builder, path):
     with pytest.warns(UserWarning, match=r"in 32 bits.*\n  mul \[square\]") as caught:
         webnn.export(builder.build({"y": builder.mul(x, x, label="square")}), path)
     assert caught.pop(UserWarning).filename == __file__
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:Core ML computes")
+@pytest.mark.parametrize(
+    ("dtype", "compute", "fitting", "overflowing"),
+    [
+        ("int64", lambda b, x: x * x, [46340, -3], [65536, 1]),
+        ("int64", lambda b, x: b.reduce_max(x + 1) * 4, [5, -9], [2**29, 0]),
+        ("int64", lambda b, x: b.cumulative_sum(x, 0), [2**30, 2**29], [2**30, 2**30]),
+        ("int64", lambda b, x: x / b.reverse(x), [7, 0], [-(2**31), -1]),
+        ("uint32", lambda b, x: x - b.reverse(x), [4, 4], [2**30, 2**30 + 1]),
+        ("int32", lambda b, x: b.cast(x, "uint32"), [0, 7], [-1, 7]),
+        ("float32", lambda b, x: b.cast(x, "int64"), [np.nan, -7.5], [3e9, 0]),
+    ],
+)
+def test_a_package_reports_an_overflow(mlpackage, dtype, compute, fitting, overflowing):
+    def build(context):
+        builder = webnn.MLGraphBuilder(context)
+        return builder.build({"y": compute(builder, builder.input("x", [2], dtype))})
+
+    graph, expected = build(mlpackage), build(webnn.create_context("reference"))
+    feeds = {"x": np.array(fitting, dtype)}
+    np.testing.assert_equal(mlpackage.compute(graph, feeds), expected.context.compute(expected, feeds))
+    with pytest.raises(webnn.OperationError, match="32 bits"):
+        mlpackage.compute(graph, {"x": np.array(overflowing, dtype)})
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:Core ML computes")
+def test_one_status_serves_indices_and_overflows(mlpackage):
+    text = "g (int64[2] x, int64[1] i) => (int64[1] y) { a = Gather(x, i) y = Mul(a, a) }"
+    model = webnn.load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {text}'), mlpackage)
+    x = np.int64([2**20, 3])
+    assert model.run({"x": x, "i": np.int64([-1])})["y"].tolist() == [9]
+    for index, problem in (0, "32 bits"), (2, "out of range"):
+        with pytest.raises(webnn.OperationError, match=problem):
+            model.run({"x": x, "i": np.int64([index])})
 
 
 @pytest.mark.full

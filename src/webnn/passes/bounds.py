@@ -46,11 +46,14 @@ class Bounds:
         self._found = dict(known or {})
         self._depth = 0
 
+    def assume(self, value: Value, interval: Interval) -> None:
+        self._found[value] = interval
+
     def bound_iterations(self, graph: Graph) -> None:
         """Learns from their trip counts how far the loops in `graph` count."""
         for node in graph.walk():
             if node.operator is ops.loop and node["trip_count"]:
-                self._found[node["body"].inputs[0]] = Interval(0, dims.maximum(self(node["trip_count"]).high - 1, 0))
+                self.assume(node["body"].inputs[0], Interval(0, dims.maximum(self(node["trip_count"]).high - 1, 0)))
 
     def __call__(self, value: Value) -> Interval:
         if value not in self._found:

@@ -19,10 +19,11 @@ class StatusReplay(Replay):
     Conditions on sizes join them, unless the back end takes `require` or the caller has checked them.
     """
 
-    def __init__(self, abilities: Abilities, checked_names: frozenset[str]) -> None:
+    def __init__(self, abilities: Abilities, checked_names: frozenset[str], earlier: Sequence[str] = ()) -> None:
+        """With `earlier` checks, the graph's last output is already their status."""
         super().__init__()
         self.abilities, self.checked_names = abilities, checked_names
-        self.checks: list[str] = []
+        self.checks, self._has_status = list(earlier), bool(earlier)
         self._statuses: list[list[Value]] = []
         """The outcomes so far, in each graph that is open."""
         self._checked: set[Value] = set()
@@ -35,6 +36,8 @@ class StatusReplay(Replay):
         with Builder() as builder:
             results, status = self._inline(graph)
             outputs = dict(zip(graph.outputs, results))
+            if self._has_status:
+                status = ops.max(outputs.popitem()[1], status)
             name = STATUS
             while name in outputs:
                 name += "_"
