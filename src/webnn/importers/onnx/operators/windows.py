@@ -9,7 +9,7 @@ from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import filled, flattened, iota_along, widened
 from webnn.ir import Dim, Value, dims
-from webnn.ir.types import int64, uint8
+from webnn.ir.types import int64
 
 
 class Window(TypedDict):
@@ -126,9 +126,13 @@ def _places_of(node: OnnxNode, largest: Value, window: Window) -> Value:
     spatial, counts = input.shape[2:], largest.shape[2:]
     grid = [*counts, *kernel]
     places = [
-        iota_along(axis, grid) * stride + iota_along(len(counts) + axis, grid) * dilation - static.as_scalar(beginning)
-        for axis, (stride, dilation, (beginning, _)) in enumerate(
-            zip(window["strides"], window["dilations"], window["padding"])
+        _nearest_tap_inside(
+            iota_along(axis, grid) * stride + iota_along(len(counts) + axis, grid) * dilation - static.as_scalar(start),
+            size,
+            dilation,
+        )
+        for axis, (size, stride, dilation, (start, _)) in enumerate(
+            zip(spatial, window["strides"], window["dilations"], window["padding"])
         )
     ]
 
@@ -140,15 +144,18 @@ def _places_of(node: OnnxNode, largest: Value, window: Window) -> Value:
 
     planes, area = input.shape[:2], dims.product(spatial)
     taps = ops.gather(ops.reshape(input, [*planes, area]), flat(dims.strides(spatial)), axis=2)
-    hits = taps.equals(ops.reshape(largest, [*largest.shape, *[1] * len(kernel)])) | ~taps.equals(taps)
-    for place, size in zip(places, spatial):
-        hits &= (place >= 0) & (place < static.as_scalar(size))
     by_tap = [*largest.shape, dims.product(kernel)]
-    first = ops.arg_max(ops.reshape(ops.cast(hits, uint8), by_tap), largest.rank, keep_dimensions=True)
+    first = ops.arg_max(ops.reshape(taps, by_tap), largest.rank, keep_dimensions=True)
     order = dims.strides(spatial[::-1])[::-1] if node.flag("storage_order") else dims.strides(spatial)
     within = ops.gather_elements(ops.expand(ops.reshape(flat(order), by_tap[2:]), by_tap), first, axis=largest.rank)
     plane = ops.reshape(ops.iota(dims.product(planes)), [*planes, *[1] * len(counts)])
     return ops.reshape(within, largest.shape) + plane * static.as_scalar(area)
+
+
+def _nearest_tap_inside(place: Value, size: Dim, dilation: int) -> Value:
+    """A tap in the padding repeats one of its window's own, so it changes neither the largest nor which is first."""
+    before, after = (ops.relu(distance) + (dilation - 1) for distance in (-place, place - static.as_scalar(size - 1)))
+    return place + (before / dilation - after / dilation) * dilation
 
 
 @converts("MaxUnpool")
