@@ -67,6 +67,8 @@ class LoweringTable(Generic[Writer]):
     empty_tensors: bool = True
     cut_types: frozenset[DataType] = frozenset()
     """Integer types that the back end holds in an int32. It gets only those values that provably fit."""
+    loses_nan: tuple[AnyOperator, ...] = ()
+    """The searches for an extreme that pass over NaN, and so get a guard."""
     entries: dict[AnyOperator, tuple[Entry[Writer], ...]] = field(default_factory=dict)
     other_forms: dict[AnyOperator, tuple[Rewrite, ...]] = field(default_factory=dict)
 

@@ -11,6 +11,7 @@ from webnn.passes import optimize
 from webnn.passes.bounds import Bounds, Interval
 from webnn.passes.indices import Guarded, guard_indices
 from webnn.passes.legalize import Legalizer
+from webnn.passes.nan import keep_nan
 from webnn.passes.partition import Part
 from webnn.passes.placement import Explanation, Placement, place
 
@@ -26,7 +27,7 @@ class Plan:
     @staticmethod
     def of(graph: Graph, table: LoweringTable[Any]) -> "Plan":
         legalizer = Legalizer(table.abilities)
-        graph = legalizer.run(optimize(graph, keep_quantization=True))
+        graph = legalizer.run(keep_nan(optimize(graph, keep_quantization=True), table.loses_nan))
         return Plan(table, graph, place(graph, legalizer))
 
     @property

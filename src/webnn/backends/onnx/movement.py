@@ -150,4 +150,11 @@ def lower_loop(out: OnnxWriter, node: Node) -> Sequence[str]:
     # Without a first condition, ONNX ignores the body's.
     condition = node["condition"] or out.constant(True, boolean)
     body = out.region(node["body"], with_condition=True)
-    return out.ops("Loop", len(node.outputs), node["trip_count"], condition, *node["initial"], body=body)
+    results = out.ops("Loop", len(node.outputs), node["trip_count"], condition, *node["initial"], body=body)
+    defined = dims.names_in(node.defines)
+    for place, scanned in list(enumerate(node.outputs))[len(node["initial"]) :]:
+        # After no iteration, ONNX Runtime gives 0 for each size that is not a number.
+        if (names := dims.names_in(scanned.shape[1:])) and names.isdisjoint(defined):
+            shape = out.op("Concat", out.op("Shape", results[place], end=1), out.sizes(scanned.shape[1:]), axis=0)
+            results[place] = out.op("Reshape", results[place], shape, allowzero=1)
+    return results

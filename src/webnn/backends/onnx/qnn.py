@@ -45,6 +45,7 @@ QNN = ONNXRUNTIME.derive(
     sizes="fixed",
     empty_tensors=False,
     cut_types=frozenset({int64, uint64, uint32}),
+    loses_nan=(),  # The HTP has none to keep.
 )
 QNN.remove(ops.if_else, ops.loop, ops.non_zero, ops.read_dimension, ops.shift_left, ops.shift_right)
 QNN.remove(ops.log_softmax, ops.softsign, ops.triangular, ops.remainder, ops.matmul_integer, ops.convolution_integer)

@@ -8,8 +8,9 @@ from webnn import ops
 from webnn.backends.onnx.table import ONNX
 from webnn.backends.onnx.windows import window_attributes, window_objection
 from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter
-from webnn.ir import Constant, Node, Value, copy, dims
+from webnn.ir import Array, Constant, Node, Value, copy, dims
 from webnn.ir.types import NIBBLES, float16, float32, int8, int16, int32, uint8, uint16
+from webnn.reference import evaluate_node
 
 _LEVELS = NIBBLES | {int8, uint8, int16, uint16}
 
@@ -103,3 +104,32 @@ def _n_bits_objection(node: Node) -> str | None:
 def lower_matmul_n_bits(out: OnnxWriter, node: Node) -> str:
     sizes = {"K": node["a"].shape[-1], "N": node["b"].shape[0]}
     return out.op("MatMulNBits", *node.operands, domain=MICROSOFT, **sizes, **node.options)
+
+
+def _constant_scales(value: Value) -> Array | None:
+    while moved := value.made_by(ops.transpose, ops.reshape, ops.pad):
+        value = moved["input"]
+    source = value.made_by(ops.dequantize_linear)
+    return source["scale"].array.ravel() if source and isinstance(source["scale"], Constant) else None
+
+
+def misscaled_bias(node: Node) -> str | None:
+    """The name of a constant int32 bias whose scale is not known to be the product of its factors' scales."""
+    sums = [(list(node.operator.operands)[-1], node)]
+    if node.operator is ops.add:
+        sums = [(name, term) for name, other in ("ab", "ba") if (term := node[other].made_by(ops.matmul))]
+    for name, product in sums:
+        bias = node[name] and node[name].made_by(ops.dequantize_linear)
+        if not bias or bias["input"].dtype is not int32 or not all(isinstance(v, Constant) for v in bias.operands):
+            continue
+        a, b, own = map(_constant_scales, (*product.operands[:2], bias.output))
+        if a is None or b is None or own is None or len({a.size, b.size, own.size} - {1}) > 1:
+            return name
+        if not np.allclose(own, a * b, rtol=1e-6, atol=0):
+            return name
+    return None
+
+
+def dequantize_bias(node: Node) -> Value | None:
+    name = misscaled_bias(node)
+    return copy(node, **{name: Constant(evaluate_node(node[name].node)[0])})[0] if name else None

@@ -34,6 +34,7 @@ _FAULTY_OPTIMIZERS = (
     "QDQPropagationTransformer",  # On x86 it leaves int8 nodes that contradict themselves.
     "Pad_Fusion",  # It puts back padding that a table took out.
     "DivMulFusion",  # It turns 1 / a * b into b / a, for integers too.
+    "WeightBiasQuantization",  # It rounds float weights and biases that stand between quantised tensors.
 )
 _FATAL_ONLY = 4
 

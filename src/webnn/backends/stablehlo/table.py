@@ -17,7 +17,11 @@ from webnn.passes.abilities import Indexing
 _CLAMPS, _DROPS = Indexing((int32, int64), False, "clamps"), Indexing((int32, int64), False, "unsafe")
 
 STABLEHLO = LoweringTable[StableHloWriter](
-    "xla", {ops.gather: _CLAMPS, ops.gather_nd: _CLAMPS, ops.scatter_nd: _DROPS}, sizes="named"
+    "xla",
+    {ops.gather: _CLAMPS, ops.gather_nd: _CLAMPS, ops.scatter_nd: _DROPS},
+    sizes="named",
+    # XLA hands large reductions to a library that passes over NaN.
+    loses_nan=(ops.reduce_max, ops.reduce_min, ops.pool, ops.max_pool2d),
 )
 
 # Narrow floats are widened before they are summed.
@@ -229,9 +233,10 @@ def lower_cumulative_sum(out: StableHloWriter, node: Node) -> Tensor:
         low, high = (ops.with_size([0] * input.rank, axis, width) for width in (step, -step))
         shift = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": [0] * input.rank}
         terms = out.op_with_results("pad", [terms, out.scalar(0, input.dtype)], [input.type], (), **shift)[0]
-    padding = [(size - 1, 0)[::step] if other == axis else (0, 0) for other in range(input.rank)]
+    reach = (0, size - 1) if node["reversed"] else (size - 1, 0)
+    padding = [reach if other == axis else (0, 0) for other in range(input.rank)]
     window = ops.with_size([1] * input.rank, axis, size)
-    return _reduce_window(out, "add", terms, input.type, [(a, b) for a, b in padding], window_dimensions=window)
+    return _reduce_window(out, "add", terms, input.type, padding, window_dimensions=window)
 
 
 def _pool_objection(node: Node) -> str | None:
