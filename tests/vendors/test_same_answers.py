@@ -100,6 +100,16 @@ def test_qnn_finds_where_each_largest_element_is(attributes):
     np.testing.assert_array_equal(result["y1"], expected["y1"])
 
 
+@pytest.mark.parametrize("normalize", [ops.layer_normalization, ops.rms_normalization])
+@pytest.mark.parametrize("axes", [[0], [1], [2], [3], [1, 2], [0, 3]])
+@pytest.mark.parametrize("shape", [(2, 1, 4, 3), (3, 5, 4, 8)])
+def test_qnn_normalizes_each_batch_by_itself(normalize, axes, shape):
+    graph, x = graph_of(lambda x: [normalize(x, axes=axes)], shape), floats(*shape)
+    x[1] *= 5
+    results = compiled("qnn", graph).run({"x0": x})
+    np.testing.assert_allclose(results["0"], reference.evaluate(graph, {"x0": x})["0"], atol=0.1)
+
+
 @pytest.mark.parametrize("bias_scale", [0.25, 0.3, None], ids=["product", "other", "float"])
 @pytest.mark.parametrize("operator", ["gemm", "matmul", "conv2d"])
 def test_a_bias_between_quantized_tensors_keeps_its_value(operator, bias_scale):

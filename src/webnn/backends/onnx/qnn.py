@@ -135,6 +135,25 @@ def _passes_for_elementwise(node: Node) -> str | None:
 QNN.restrict(ops.matmul, ops.gemm, unless=_passes_for_elementwise)
 
 
+def _as_quotient(node: Node) -> tuple[Value, Value] | None:
+    """The dividend and divisor, if a product is one with the inverse of a square root."""
+    for factor, other in node.operands, node.operands[::-1]:
+        if inverse := factor.made_by(ops.div, ops.reciprocal):
+            *numerator, root = inverse.operands
+            is_unit = all(isinstance(one, Constant) and one.rank == 0 and one.array == 1 for one in numerator)
+            if is_unit and root.made_by(ops.sqrt):
+                return other, root
+    return None
+
+
+@QNN.rewrites(ops.mul)
+def divide_by_root(node: Node) -> Value | None:
+    return ops.div(*quotient) if (quotient := _as_quotient(node)) else None
+
+
+QNN.restrict(ops.mul, unless=lambda node: _as_quotient(node) and "the HTP mixes up batches in such a normalisation")
+
+
 def pool_from_convolution(node: Node) -> Value | None:
     """Padding ahead of an average goes wrong too, but a depthwise convolution takes any padding."""
     input: Value = node["input"]
