@@ -5,6 +5,7 @@ from support.onnx_text import assert_gives, floats, load, parse
 
 import webnn
 from webnn.importers import Origin
+from webnn.importers.selection import Selector
 
 JOINED = "g (float[batch, n] past, float[batch, n] x) => (float[batch, n] y) { y = Concat<axis=1>(past, x) }"
 ADDED = "g (float[batch, n] x, float[batch, n] mask) => (float[batch, n] y) { y = Add(x, mask) }"
@@ -33,6 +34,20 @@ def test_sizes_that_agree_keep_the_usual_graph_and_all_that_clash_alike_share_an
     )
     assert usual is model.graph
     assert others[0] is others[1] is not usual
+
+
+def test_a_clash_that_has_run_before_is_not_selected_again(monkeypatch):
+    assert_joins(model := load(JOINED), 2, 3)
+    with pytest.raises(TypeError, match='"x" is float64'):
+        model.run({"past": floats(2, 2), "x": np.ones((2, 3))})
+    monkeypatch.delattr(Selector, "select")
+    assert_joins(model, 5, 1)
+
+
+def test_sizes_that_clash_may_decide_a_rank():
+    model = load("g (float[n, n] x) => (float[] y) { y = Squeeze(x) }")
+    for shape in (1, 3), (2, 3), (3, 1), (2, 2):
+        assert_gives(model, {"x": (x := floats(*shape))}, x.squeeze())
 
 
 def test_one_input_may_use_a_name_twice():

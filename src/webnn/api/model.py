@@ -66,6 +66,7 @@ class Model(Compiled):
         self.dimensions = dimensions
         self._origin = Origin(self.source)
         self._started: dict[Variant, tuple[Executable, bool]] = {}
+        self._by_pattern: dict[tuple[int, ...] | None, Executable] = {}
         self._digest = self._origin.digest()
         executable, self._summary = self._recall(None, {}) or self._compile()
         self.signature, self._unused_inputs = self._summary.signature, self._summary.unused_inputs
@@ -166,9 +167,9 @@ class Model(Compiled):
             try:
                 return self._run(feeds)
             except _MISFITS:
-                if not (clash := self._clash(feeds)):
+                if (results := self._run_clashing(feeds)) is None:
                     raise
-            return self._run_despite(clash, feeds)
+                return results
         if not is_sequence(outputs):
             raise TypeError(f"outputs must be a list of names, not {outputs!r:.80}")
         for name in (names := list(outputs)):
@@ -199,6 +200,7 @@ class Model(Compiled):
     def destroy(self) -> None:
         super().destroy()
         self._started.clear()
+        self._by_pattern.clear()
         vars(self).pop("_reading", None)
 
     def _run_variant(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -213,13 +215,27 @@ class Model(Compiled):
             return selector.clash(self._used(feeds)) if selector and isinstance(feeds, Mapping) else None
         return None
 
-    def _run_despite(self, clash: TypeError, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """Files often give one name to sizes that may differ. If they may not, the name best explains why."""
+    def _pattern(self, feeds: Mapping[str, Any]) -> tuple[int, ...] | None:
+        return self._summary.selector.pattern(feeds) if self._executable and self._summary.selector else None
+
+    def _run_clashing(self, feeds: Mapping[str, Any]) -> dict[str, Array] | None:
+        """Files often give one name to sizes that may differ. If they may not, the name best explains why.
+
+        Gives None if no sizes clash.
+        """
+        if known := self._by_pattern.get(self._pattern(feeds)):
+            with suppress(*_MISFITS):
+                return known.run(feeds)
+        if not (clash := self._clash(feeds)):
+            return None
         try:
             executable, inputs = self._choose(feeds, sizes_clash=True)
-            return executable.run(inputs)
+            results = executable.run(inputs)
         except _MISFITS as cause:
             raise clash from cause
+        if inputs is feeds and (pattern := self._pattern(feeds)):
+            self._by_pattern[pattern] = executable
+        return results
 
     def _start_variant(self, feeds: Mapping[str, Any]) -> tuple[Executable, bool]:
         with COMPILING:
@@ -230,6 +246,7 @@ class Model(Compiled):
                 assert entry[0]
                 if len(self._started) >= KEPT_VARIANTS:
                     del self._started[next(iter(self._started))]
+                    self._by_pattern.clear()
                 self._started[variant] = entry[0], entry[1].is_random
             return self._started[variant]
 

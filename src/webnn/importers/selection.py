@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,11 +50,19 @@ class Selector:
     optional: frozenset[str]
     needs: Needs = field(default_factory=Needs)
 
+    @cached_property
+    def _named_axes(self) -> list[tuple[str, str, int]]:
+        return [
+            (name, input, axis)
+            for input, type in self.inputs.items()
+            for axis, size in enumerate(type.shape)
+            if (name := dims.name_of(size))
+        ]
+
     @property
     def shares_names(self) -> bool:
         """Whether two axes have one name, so that a run's sizes can clash."""
-        names = [name for type in self.inputs.values() for size in type.shape if (name := dims.name_of(size))]
-        return len(set(names)) < len(names)
+        return len({name for name, _, _ in self._named_axes}) < len(self._named_axes)
 
     def clash(self, feeds: Mapping[str, Any]) -> TypeError | None:
         """If `feeds` give one name several sizes, what the declared inputs have to say against them."""
@@ -64,6 +73,17 @@ class Selector:
         except TypeError as error:
             return None if _told_apart(declared.inputs, shapes) == declared.inputs else error
         return None
+
+    def pattern(self, feeds: Mapping[str, Any]) -> tuple[int, ...] | None:
+        """Which axes of one name have equal sizes, if that alone selects. Far quicker than `select`; checks nothing."""
+        if self.optional or self.needs != Needs():
+            return None
+        try:
+            axes = [(name, feeds[input].shape[axis]) for name, input, axis in self._named_axes]
+        except (AttributeError, LookupError, TypeError):
+            return None
+        first: dict[tuple[str, int], int] = {}
+        return tuple(map(first.setdefault, axes, range(len(axes))))
 
     def select(self, feeds: Mapping[str, Any]) -> Variant:
         declared = self._declared(feeds)
