@@ -104,7 +104,7 @@ def test_a_table_is_mapped_and_outlives_its_entry(tmp_path):
 def test_saving_over_a_loaded_model_changes_nothing(tmp_path):
     table, text = np.ones((1 << 18, 64), np.int32), "m (int64[n] i) => (int32[n, 64] y) { y = Gather(t, i) }"
     model = webnn.load(saved_model(tmp_path / "table.onnx", text, t=table))
-    saved_model(tmp_path / "table.onnx", text, t=-table)
+    (-table).tofile(tmp_path / "table.onnx.data")
     np.testing.assert_array_equal(model.run({"i": [-1, 5]})["y"], table[:2])
 
 
