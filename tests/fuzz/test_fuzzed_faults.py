@@ -1,6 +1,7 @@
 """Faults that random graphs and damaged files once showed."""
 
 import numpy as np
+import pytest
 from support.templates import assert_agrees, graph_of, weights
 
 from webnn import ops
@@ -25,6 +26,11 @@ def test_a_transposed_convolution_of_an_empty_axis_gives_its_bias():
 def test_interpolated_integers_saturate():
     graph = graph_of(lambda x: ops.resize(x, axes=[0], sizes=[4], mode="linear"), x=("int64", [2]))
     assert_agrees(graph, feeds={"x": np.full(2, 2**63 - 1)})
+
+
+def test_a_scatter_cannot_reduce_four_bit_integers():
+    with pytest.raises(TypeError, match="int4 has no arithmetic"):
+        graph_of(lambda x, at: ops.scatter_elements(x, at, x, reduction="min"), x=("int4", [3]), at=("int32", [3]))
 
 
 def test_wide_integers_are_interpolated_exactly():

@@ -69,12 +69,15 @@ def broadcast_in_tflite(size):
     return write(Subgraph([operation]))
 
 
+RESIZE_OF_A_LONG_AXIS = f'g (float[{2**32}] x) => (float[] y) <int64[1] s = {{3}}> {{ y = Resize(x, "", "", s) }}'
 EXCESSES = {
     "nesting": (lambda: functions_met_from_the_inside(300), "nested over 32 deep"),
     "stride": (lambda: pooled(f"kernel_shape = [2], strides = [{2**62}]"), r"the limit is 2\*\*32 - 1"),
     "padding": (lambda: pooled(f"kernel_shape = [{2**33}], pads = [{2**33}, 0]"), r"the limit is 2\*\*32 - 1"),
     "idle": (lambda: pooled(f"kernel_shape = [{2**30}], pads = [{2**30}, 0]"), r"padding; the limit is 2\*\*24"),
     "axes": (lambda: parse(f"g (float[{'1, ' * 30}2] x) => (float[] y) {{ y = ConvTranspose(x, x) }}"), "rank from"),
+    "sizes": (lambda: parse("g (float[4] x, int64[9999] k) => (float[] y) { y, i = TopK(x, k) }"), "computed sizes"),
+    "resize": (lambda: parse(RESIZE_OF_A_LONG_AXIS), "for resizing"),
     "terms": (lambda: padded_on_every_axis(30), "formula for a size"),
     "elements": (lambda: broadcast_in_tflite(2**30), r"2\*\*40 elements"),
     "memory": (lambda: broadcast_in_tflite(2**18), "not enough memory"),

@@ -16,6 +16,8 @@ from webnn.passes.shape_arithmetic import MAX_ELEMENTS, moved
 
 MAX_SIZES = 65536
 """The most elements that a tensor of sizes may have."""
+MAX_COMPUTED_SIZES = 4096
+"""The same where only a run reveals them, since each then takes nodes of its own."""
 _REACH = 2**48
 _STEPS_TRACED = 8
 
@@ -68,6 +70,8 @@ def elements_of(value: Value, steps: int = _STEPS_TRACED) -> list[Dim | Value]:
     if steps and node and not node.dimension_names() and dims.at_most(node["input"].type.size, MAX_ELEMENTS):
         source = np.array(elements_of(node["input"], steps - 1), object).reshape(node["input"].shape)
         return list(moved(node, lambda _: source))
+    if count > MAX_COMPUTED_SIZES:
+        raise NotSupportedError(f"a list of {count} computed sizes is over the limit of {MAX_COMPUTED_SIZES}")
     flat = ops.reshape(value, [count])
     return [scalar(ops.slice(flat, [position], [1])) for position in range(count)]
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from webnn.ir import Checker, Dim, Node, Operand, Shape, TensorType, Value, dims, operator, ranks, same_as
-from webnn.ir.types import ANY, INDICES
+from webnn.ir.types import ANY, INDICES, NIBBLES
 from webnn.ops.axiswise import with_size
 
 ScatterReduction = Literal["none", "add", "mul", "max", "min"]
@@ -85,6 +85,10 @@ def gather_nd(check: Checker, input: Value, indices: Value, *, rule: IndexRule =
     return TensorType(input.dtype, _addressed_shape(check, input, indices))
 
 
+def _check_reduction(check: Checker, input: Value, reduction: ScatterReduction) -> None:
+    check.that(reduction == "none" or input.dtype not in NIBBLES, f"{input.dtype} has no arithmetic to reduce with")
+
+
 @operator(input=_DATA, indices=_INDICES, updates=same_as("input", ranks(1)), internal=["rule", "reduction"])
 def scatter_elements(
     check: Checker,
@@ -99,6 +103,7 @@ def scatter_elements(
     """Copy `input`, with `updates` at the places that `gather_elements` would read. The last duplicate wins."""
     _check_elements(check, input, indices, axis)
     check.same_shape(updates.shape, indices.shape, "updates")
+    _check_reduction(check, input, reduction)
     return input.type
 
 
@@ -114,4 +119,5 @@ def scatter_nd(
 ) -> TensorType:
     """Copy `input`, with `updates` at the places that `gather_nd` would read. The last duplicate wins."""
     check.same_shape(updates.shape, _addressed_shape(check, input, indices), "updates")
+    _check_reduction(check, input, reduction)
     return input.type

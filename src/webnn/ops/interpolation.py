@@ -68,6 +68,7 @@ def resize(
     for axis, size in zip(axes, sizes):
         check.sizes(size)
         check.at_most(dims.minimum(size, 1), shape[axis], "resizing needs at least {} element, but the axis has {}")
+        check.at_most(shape[axis], dims.MAX_SIZE, "an axis of {} elements is over the limit of {} for resizing")
         shape[axis] = size
     return TensorType(input.dtype, shape)
 

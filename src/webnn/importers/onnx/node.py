@@ -23,7 +23,9 @@ _REQUIRED: Any = object()
 
 @lru_cache(maxsize=1024)
 def _attribute_types(op_type: str, opset: int, domain: str) -> dict[str, int]:
-    known = onnx.defs.get_schema(op_type, opset, domain).attributes if onnx.defs.has(op_type, opset, domain) else {}
+    known: Any = (
+        onnx.defs.get_schema(op_type, opset, domain).attributes if onnx.defs.has(op_type, opset, domain) else {}
+    )
     return {name: attribute.type.value for name, attribute in known.items()}
 
 
