@@ -108,7 +108,7 @@ def _whole(number: Value) -> Dim | None:
 def floored_remainder(a: Value, b: Value) -> Value:
     """The remainder that has the sign of `b`."""
     if a.type.size == b.type.size == 1 and a.dtype in (int32, int64):
-        (size,), (divisor,) = known_dimensions(a) or [None], known_dimensions(b) or [0]
+        (size,), (divisor,) = known_dimensions(a) or [0], known_dimensions(b) or [0]
         if isinstance(size, Symbolic) and dims.low(divisor) > 0:
             return ops.cast(ops.dimensions([size % divisor], [1] * max(a.rank, b.rank)), a.dtype)
     rest = ops.remainder(a, b)

@@ -50,7 +50,8 @@ class DataType(StrEnum):
             return np.dtype(self.value)
         import ml_dtypes  # This takes longer than all other imports together, and most models never need it.
 
-        return np.dtype(getattr(ml_dtypes, self.value))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.value)
+        return np.dtype(scalar)
 
     @cached_property
     def itemsize(self) -> int:
