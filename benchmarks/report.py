@@ -51,7 +51,7 @@ def chart(times: dict[str, dict[str, float]]) -> str:
 
     parts = [
         f'<rect width="{width}" height="{bottom + 28}" fill="#fff"/>',
-        text(12, 22, f"Speed against ONNX Runtime: {mean:.1f}x on average", 'font-size="15" font-weight="600"'),
+        text(12, 22, f"Speed against ONNX Runtime: {mean:.2f}x on average", 'font-size="15" font-weight="600"'),
     ]
     for number, (title, colour) in enumerate(BARS.values()):
         parts.append(f'<rect x="{LEFT + 90 * number}" y="36" width="10" height="10" fill="{colour}"/>')
