@@ -84,6 +84,10 @@ class Checker:
             self.fail(problem.format(*shown), hint)
         self.defer(dim, problem, *shown)
 
+    def multiple(self, size: Dim, count: Dim, problem: str) -> None:
+        """Requires `size` to be a multiple of `count`, which may be 0. `problem` has a `{}` for each."""
+        self.zero(size if count == 0 else size % count, problem, size, count)
+
     def defer(self, dim: Dim, problem: str, *shown: Dim) -> None:
         """Requires `dim == 0` of a graph that runs, without trying to decide it now."""
         self.conditions.append(Condition(dim, f"{escaped(self.where)}: {problem}", shown))

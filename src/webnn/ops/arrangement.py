@@ -21,7 +21,7 @@ def split(check: Checker, input: Value, splits: int | Sequence[Dim], *, axis: in
     extent = input.shape[axis]
     if isinstance(splits, int):
         check.that(splits > 0, f"splits is {splits}, but must be positive")
-        check.zero(extent % splits, "{} elements do not divide into {} equal parts", extent, splits)
+        check.multiple(extent, splits, "{} elements do not divide into {} equal parts")
         splits = [extent // splits] * splits
     else:
         check.equal(dims.total(splits), extent, "the parts add up to {}, but the axis has {} elements")

@@ -108,7 +108,7 @@ def transposed_convolution(
     check_window_options(check, input.rank - 2, shape[2:], strides, dilations, padding)
     check.length("output_padding", output_padding, input.rank - 2)
     result = _spread_type(check, input, shape, bias, strides, dilations, padding, output_padding, groups, channels_last)
-    check.zero(shape[0] % groups, _UNEVEN_GROUPS, shape[0], groups)
+    check.multiple(shape[0], groups, _UNEVEN_GROUPS)
     return result
 
 

@@ -26,7 +26,7 @@ def _check_blocks(
     check.same_shape(zero_point.shape, scale.shape, "zero_point")
     if block_sizes is None:
         for size, count in zip(input.shape, scale.shape):
-            check.zero(size % count, "{} elements do not divide into {} blocks", size, count)
+            check.multiple(size, count, "{} elements do not divide into {} blocks")
         return
     check.length("block_sizes", block_sizes, input.rank)
     check.that(all(block > 0 for block in block_sizes), "block sizes must be positive")

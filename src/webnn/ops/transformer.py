@@ -58,7 +58,7 @@ def attention(
     batch, heads, queries, features = query.shape
     _, key_heads, keys, _ = check.same_shape(key.shape, (batch, *key.shape[1:3], features), "key")
     check.same_shape(value.shape, (batch, key_heads, keys, value.shape[3]), "value")
-    check.zero(heads % key_heads, "{} query heads do not divide among {} key heads", heads, key_heads)
+    check.multiple(heads, key_heads, "{} query heads do not divide among {} key heads")
     for operand, shape in (mask, (batch, heads, queries, keys)), (key_counts, [batch]), (query_offsets, [batch]):
         if operand is not None:
             check.broadcasts_to(operand.shape, shape)
@@ -83,7 +83,8 @@ class AttentionStages(NamedTuple):
 def _grouped_matmul(a: Value, b: Value) -> Value:
     """The heads of `a` that share a head of `b` become rows of one matrix, so that `b` is not repeated."""
     batch, heads, rows, inner = a.shape
-    stacked = reshape(a, (batch, b.shape[1], heads // b.shape[1] * rows, inner))
+    sharing = 0 if heads == 0 else heads // b.shape[1]
+    stacked = reshape(a, (batch, b.shape[1], sharing * rows, inner))
     return reshape(stacked @ b, (batch, heads, rows, b.shape[3]))
 
 

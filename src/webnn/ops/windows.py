@@ -86,7 +86,7 @@ def convolved_type(
     features, group_channels, *window = filter_shape
     check.that(groups > 0, f"groups is {groups}, but must be positive")
     check.equal(channels, group_channels * groups, "the input has {} channels but the filter's groups take {}")
-    check.zero(features % groups, "{} output channels do not divide into {} groups", features, groups)
+    check.multiple(features, groups, "{} output channels do not divide into {} groups")
     if bias is not None:
         check.same_shape(bias.shape, [features], "bias")
     counts = window_counts(check, spatial, window, strides, dilations, padding)
