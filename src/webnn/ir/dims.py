@@ -12,7 +12,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, overload
 
 from webnn.errors import NotSupportedError
 
@@ -218,6 +218,10 @@ def strides(shape: Shape) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@overload
+def ceildiv(a: int, b: int) -> int: ...
+@overload
+def ceildiv(a: Dim, b: Dim) -> Dim: ...
 def ceildiv(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 

@@ -329,7 +329,7 @@ class _Block:
         self.offsets, end = {}, 0
         for buffer in buffers:
             self.offsets[buffer] = end
-            end += -(-max(_bytes_of(buffer), 1) // CACHE_LINE) * CACHE_LINE
+            end += dims.ceildiv(max(_bytes_of(buffer), 1), CACHE_LINE) * CACHE_LINE
         self.memory = aligned_bytes(end, zeroed=True)
 
     def rooms(self) -> Iterator[tuple[Buffer, Array]]:

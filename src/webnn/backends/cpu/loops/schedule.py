@@ -249,4 +249,4 @@ class Schedule:
 
 def _steps(scope: Scope, lanes: Lanes) -> int:
     """How often the body of a loop runs at typical sizes."""
-    return math.prod(-(-typical(loop.most) // lanes.get(loop.name, 1)) for loop in scope)
+    return math.prod(dims.ceildiv(typical(loop.most), lanes.get(loop.name, 1)) for loop in scope)

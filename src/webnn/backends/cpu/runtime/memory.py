@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from webnn.errors import OperationError
-from webnn.ir import Array
+from webnn.ir import Array, dims
 
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
@@ -36,7 +36,7 @@ def guarded_bytes(count: int) -> Array:
     if count > _MOST_GUARDED:
         return aligned_bytes(count)
     page = mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, -(-count // page) * page + 2 * page), np.uint8)
+    pages = np.frombuffer(mmap.mmap(-1, dims.ceildiv(count, page) * page + 2 * page), np.uint8)
     pages[:] = 0xFF
     for guard in pages[:page], pages[-page:]:
         ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0)

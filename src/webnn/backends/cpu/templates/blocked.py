@@ -225,7 +225,7 @@ def _packed(site: Site, tile: BlockTile, parameters: Array) -> Packed:
     levels = known_array(site.node["b"])
     assert levels is not None
     columns, blocks, _ = levels.shape
-    panels, whole = -(-columns // tile.width), columns // tile.width
+    panels, whole = dims.ceildiv(columns, tile.width), columns // tile.width
 
     def fill(room: Array) -> None:
         steps = room.reshape(panels, blocks, tile.step_bytes)

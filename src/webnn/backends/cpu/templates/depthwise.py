@@ -126,7 +126,7 @@ def _reach(strip: int, stride: int, taps: int, dilation: int) -> int:
 def _best_strip(width: Dim, longest: int) -> int:
     if not isinstance(width, int):
         return max(longest * 3 // 4, 1)
-    return min(range(1, min(longest, width) + 1), key=lambda strip: -(-width // strip) * (strip + 1))
+    return min(range(1, min(longest, width) + 1), key=lambda strip: dims.ceildiv(width, strip) * (strip + 1))
 
 
 def lower(site: Site) -> None:

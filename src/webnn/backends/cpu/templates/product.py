@@ -68,7 +68,7 @@ class Packed:
         """`matrices` is [matrix, *terms, column]; the terms are flattened only when the panels are filled."""
         count, *terms, columns = matrices.shape
         depth, format = int(dims.product(terms)), tile.format  # type: ignore[arg-type]
-        shape = (count, -(-columns // tile.width), -(-depth // format.depth), tile.width, format.depth)
+        shape = (count, dims.ceildiv(columns, tile.width), dims.ceildiv(depth, format.depth), tile.width, format.depth)
 
         def fill(room: Array) -> None:
             for source, panels in zip(matrices, room.reshape(shape)):
@@ -166,7 +166,7 @@ class Product(Kernel):
             self.tile.height * self.tile.row_bytes * (steps if isinstance(steps := self.left.steps, int) else 1024)
         )
         fitting = self.cache_bytes // 2 // max(tile_bytes, 1)
-        return max(4, min(fitting, -(-_ROWS_A_BLOCK // self.tile.height)))
+        return max(4, min(fitting, dims.ceildiv(_ROWS_A_BLOCK, self.tile.height)))
 
     @property
     def blocks(self) -> Dim:

@@ -53,7 +53,7 @@ def sparse_tile(
     needed = dims.evaluate(dims.ceildiv(columns, lanes), {})
 
     def slowdown(vectors: int) -> float:
-        return -(-needed // vectors) * max(vectors + 1, _CHAINS) / needed
+        return dims.ceildiv(needed, vectors) * max(vectors + 1, _CHAINS) / needed
 
     vectors = min(range(_CHAINS, 0, -1), key=slowdown)
     if slowdown(vectors) > _MOST_SLOWDOWN or not dims.at_most(_LEAST_TERMS, terms):
@@ -86,7 +86,7 @@ class SparseProduct(Product):
         flags = (k.scratch + k.size(super().scratch_bytes) + self._sums_bytes).of(int64)
         for run in k.loop(k.size(self.left.runs)):
             for start in k.loop(0, steps, depth):
-                number = run * -(-steps // depth) + start // depth
+                number = run * dims.ceildiv(steps, depth) + start // depth
                 yield run, start, table + run * self.table_stride, flags + number * self.table_stride
 
     def prepare(self, k: KernelEmitter, table: Pointer, batch: Index, first_row: Reg, end_row: Reg) -> None:

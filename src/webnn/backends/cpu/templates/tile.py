@@ -42,7 +42,7 @@ class Tile(Routine):
         ]
 
         def cycles_a_column(tile: Tile) -> float:
-            padding = -(-columns // tile.width) * tile.width / columns if isinstance(columns, int) else 1
+            padding = dims.ceildiv(columns, tile.width) * tile.width / columns if isinstance(columns, int) else 1
             sums, loads = tile.height * tile.vectors, tile.height + tile.vectors
             spills_cache = isinstance(steps, int) and steps * tile.step_bytes > target.l2_bytes * 0.4
             return padding * (max(sums, loads) + loads / 8) / sums * (1 + 0.05 * tile.vectors * spills_cache)
@@ -85,8 +85,8 @@ class Tile(Routine):
     def heights_for(self, rows: Dim) -> list[int]:
         """Those of the tiles that `even_split` cuts `rows` into."""
         if isinstance(rows, int):
-            tiles = -(-rows // self.height)
-            return sorted({rows // tiles, -(-rows // tiles)})
+            tiles = dims.ceildiv(rows, self.height)
+            return sorted({rows // tiles, dims.ceildiv(rows, tiles)})
         return sorted({1, *range(self.height, 0, -1 if self.height <= 8 else -2)})
 
     def emit(self, k: Emitter, *arguments: Reg) -> None:
@@ -94,8 +94,8 @@ class Tile(Routine):
         format = self.format
         sums = Sums(k, format, [[k.constant(0, format.accumulator, self.lanes)] * self.vectors] * self.height)
         weights, prefetched = k.variable(panel), k.variable(ahead)
-        lines = -(-self.step_bytes // CACHE_LINE)
-        prefetches = lines if self.height <= 3 else -(-lines // 2)
+        lines = dims.ceildiv(self.step_bytes, CACHE_LINE)
+        prefetches = lines if self.height <= 3 else dims.ceildiv(lines, 2)
 
         for run in k.loop(runs):
             rows = self.rows_at(k.pointer(table, int64) + run * table_stride, steps)

@@ -45,7 +45,7 @@ def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
 
     def cycles(size: int | None) -> float:
         points = (size + 2) ** 2 if size else 9
-        patches = max(samples * math.prod(-(-extent // (size or 1)) for extent in extents), 1)
+        patches = max(samples * math.prod(dims.ceildiv(extent, size or 1) for extent in extents), 1)
         products = patches * points * channels * features / (2 * lanes * _THREADS) * (1 if size else direct_cost)
         transforms = patches * points * (channels + features) * 4 / (lanes * _THREADS) if size else 0
         return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
@@ -155,7 +155,7 @@ class Winograd(Kernel):
 
     @property
     def _row_floats(self) -> int:
-        return -(-self.channels // self.tile.lanes) * self.tile.lanes
+        return dims.ceildiv(self.channels, self.tile.lanes) * self.tile.lanes
 
     @property
     def _input_stride(self) -> int:
@@ -252,7 +252,7 @@ def lower(site: Site, size: int) -> None:
     assert array is not None
     (features, channels, _, _), points = array.shape, (size + 2) ** 2
     tile = Tile.choose(plan.target, Format(), _patches(shape, size), features, channels)
-    panels = -(-features // tile.width)
+    panels = dims.ceildiv(features, tile.width)
 
     def fill(room: Array) -> None:
         for panel, first in zip(room.reshape(panels, points, channels, -1), itertools.count(0, tile.width)):
