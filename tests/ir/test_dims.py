@@ -69,7 +69,7 @@ def test_equal_dimensions_have_one_form(left, right):
 def test_what_can_be_proven():
     assert dims.at_most(a // 2, a)
     assert dims.at_most(dims.minimum(a, b), b)
-    assert dims.at_most(dims.counter("i", a) + 1, a)
+    assert dims.at_most(dims.counter(dims.counter_name("i"), a) + 1, a)
     assert dims.differ(a + b, a)
     assert not dims.differ(a, b)
     assert not dims.at_most(a, b)

@@ -141,7 +141,7 @@ def trimmed(graph):
     """`graph` without unread inputs, and with an empty input that binds each name."""
     read = [value for value in graph.inputs if value in graph.uses]
     bound = {dims.name_of(size) for value in read for size in value.shape}
-    defined = {str(size) for node in graph.walk() for size in node.defines}
+    defined = {size.name for node in graph.walk() for size in node.defines}
     names = Graph(read, graph.nodes, graph.outputs).dimension_names - bound - defined
     binders = [Input(name, TensorType(DataType.uint8, [0, dims.named(name)])) for name in sorted(names)]
     return Graph([*binders, *read], graph.nodes, graph.outputs)

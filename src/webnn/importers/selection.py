@@ -12,7 +12,7 @@ import numpy as np
 
 from webnn.ir import Dim, Signature, Symbolic, TensorType, dims
 
-UNKNOWN_RANK = (dims.named("..."),)
+UNKNOWN_RANK = (dims.named(dims.FreshName("...")),)
 
 MAX_BOUND_ELEMENTS = 256
 """Only inputs this small are bound to their values: a larger one is data, which differs in every run."""

@@ -118,4 +118,4 @@ def forbid(flags: Value, problem: str) -> None:
 
 
 def depends_on_data(size: Dim) -> bool:
-    return any(name.startswith("?") for name in dims.names_in([size]))
+    return dims.has_fresh_names(size)

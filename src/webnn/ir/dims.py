@@ -26,6 +26,34 @@ _SAMPLE_RANGES = (1, 3, 7, 61, 997)
 AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
 
 
+class _Coined(str):
+    """A name of the engine's own making. Its role is part of its identity, so no name from a user equals it."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return f"{str.__repr__(self)} as {type(self).__name__}"
+
+
+class _CounterName(_Coined):
+    """The name of a position that a kernel runs through or looks up."""
+
+    __slots__ = ()
+
+
+class FreshName(_Coined):
+    """The name of a size that only a run reveals."""
+
+    __slots__ = ()
+
+
 class Atom:
     """A factor that is not itself a polynomial: a name, or a function of other dimensions."""
 
@@ -76,6 +104,12 @@ class Symbolic:
         """The atom that this dimension consists of, if it is just one."""
         (monomial, coefficient), *rest = self.terms.items()
         return monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
+
+    @property
+    def name(self) -> str:
+        """For a dimension that is just a name. Unlike `str(self)`, this keeps the name's role."""
+        (name,) = self.names
+        return name
 
     def __add__(self, other: Dim) -> Dim:
         return _sum(self, other)
@@ -169,8 +203,17 @@ def named(name: str, low: int = 0, high: int = MAX_SIZE) -> Symbolic:
     return from_atom(Atom("name", name, (), low, high))
 
 
+def counter_name(text: str) -> str:
+    return _CounterName(text)
+
+
+def is_counter_name(name: str) -> bool:
+    return isinstance(name, _CounterName)
+
+
 def counter(name: str, below: Dim) -> Symbolic:
     """A name that runs from 0 to `below - 1`. Proofs use that bound even when it is symbolic."""
+    assert is_counter_name(name), "a user's dimension could have this name"
     return from_atom(Atom("name", name, (below,), 0, max(high(below) - 1, 0)))
 
 
@@ -179,7 +222,7 @@ _serial_numbers = itertools.count(1)
 
 def fresh(low: int = 0, high: int = MAX_SIZE) -> Symbolic:
     """A name that nothing else has, for a size that is unnamed or depends on data."""
-    return named(f"?{next(_serial_numbers)}", low, high)
+    return named(FreshName(f"?{next(_serial_numbers)}"), low, high)
 
 
 def name_of(dim: Dim) -> str | None:
@@ -189,6 +232,10 @@ def name_of(dim: Dim) -> str | None:
 
 def names_in(dims: Iterable[Dim]) -> frozenset[str]:
     return frozenset().union(*(dim.names for dim in dims if isinstance(dim, Symbolic)))
+
+
+def has_fresh_names(dim: Dim) -> bool:
+    return any(isinstance(name, FreshName) for name in names_in([dim]))
 
 
 def low(dim: Dim) -> int:

@@ -59,7 +59,7 @@ class Replay:
             if old_size not in renamed:
                 assert isinstance(results[0], Output), f"{node} was replaced by something that defines no size"
                 renamed[old_size] = results[0].node.defines[position]
-            self.sizes[str(old_size)] = renamed[old_size]
+            self.sizes[old_size.name] = renamed[old_size]
 
     def _argument(self, argument: Any) -> Any:
         if isinstance(argument, Value):

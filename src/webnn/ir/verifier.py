@@ -28,7 +28,7 @@ def _verify(graph: Graph, outer_values: set[Value], outer_names: set[str]) -> No
             raise AssertionError(f"{node} uses the unbound dimensions {sorted(unbound)}")
         check = Checker(node.operator, dict(node.arguments), node.label)
         inferred = node.operator.infer(check)
-        renamed = {str(new): old for new, old in zip(check.defines, node.defines)}
+        renamed = {new.name: old for new, old in zip(check.defines, node.defines)}
         for output, expected in zip(node.outputs, inferred, strict=True):
             shape = tuple(dims.substitute(dim, renamed) for dim in expected.shape)
             if (output.dtype, output.shape) != (expected.dtype, shape):

@@ -56,7 +56,7 @@ def loop(
         types.append(_either(check, what, [first.type, inside.type], frozenset()))
         for size in (b for a, b in zip(first.shape, inside.shape) if a != b):
             check.that(dims.name_of(size) is not None, f"{what} has the varying size {size}, which is not a name")
-            varying.add(str(size))
+            varying |= dims.names_in([size])
     if scanned := results[len(initial) :]:
         count = check.new_dimension()
         for value in scanned:

@@ -40,7 +40,7 @@ def partition(graph: Graph, on_host: Collection[Node]) -> Partition:
             conditions.append(Condition(**node.arguments))
         else:
             nodes.append(node)
-    named |= {str(size): size for node in nodes for size in node.defines}
+    named |= {size.name: size for node in nodes for size in node.defines}
     names = {node: sorted(node.dimension_names() & named.keys()) if named else [] for node in nodes}
     needs = _dependencies(nodes, names)
     turns = min((_turns(needs, on_host, host_first) for host_first in (True, False)), key=len)
@@ -49,7 +49,7 @@ def partition(graph: Graph, on_host: Collection[Node]) -> Partition:
     values_needed, names_needed = set(graph.outputs.values()), set[str]()
     for is_host, members in reversed(turns):
         made = [value for node in members for value in node.outputs]
-        defined = [str(size) for node in members for size in node.defines]
+        defined = [size.name for node in members for size in node.defines]
         read = dict.fromkeys(value for node in members for value in node.inputs if not isinstance(value, Constant))
         for value in made:
             read.pop(value, None)
@@ -66,7 +66,7 @@ def partition(graph: Graph, on_host: Collection[Node]) -> Partition:
 
 
 def _dependencies(nodes: Sequence[Node], names: Mapping[Node, Sequence[str]]) -> dict[Node, list[Node]]:
-    definers = {str(size): node for node in nodes for size in node.defines}
+    definers = {size.name: node for node in nodes for size in node.defines}
     return {
         node: [value.node for value in node.inputs if isinstance(value, Output)]
         + [definers[name] for name in names[node] if definers.get(name, node) is not node]

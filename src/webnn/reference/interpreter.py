@@ -58,7 +58,8 @@ class _Scope:
                 np.asarray(r).astype(v.dtype.numpy, copy=False) for v, r in zip(node.outputs, results, strict=True)
             ]
         for output, array in zip(node.outputs, arrays):
-            self.sizes.update((str(dim), size) for dim, size in zip(output.shape, array.shape) if dim in node.defines)
+            found = dict(zip(output.shape, array.shape))
+            self.sizes.update((dim.name, found[dim]) for dim in node.defines if dim in found)
             if array.shape != (expected := self._resolved(output.shape)):
                 raise AssertionError(f"the reference gives {node} the shape {array.shape}, not {expected}")
         return arrays
@@ -97,7 +98,7 @@ class _Scope:
         size = int(self[node["input"]])
         if not node["low"] <= size <= node["high"]:
             raise OperationError(f"{node}: the size {size} is outside [{node['low']}, {node['high']}]")
-        self.sizes[str(node.defines[0])] = size
+        self.sizes[node.defines[0].name] = size
         return [self[node["input"]]]
 
     def _if_else(self, node: Node) -> Sequence[Array]:

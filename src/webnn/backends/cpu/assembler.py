@@ -228,9 +228,9 @@ class _Assembler:
                     op, operand = Op.LOAD_BOOL if source.dtype is boolean else Op.LOAD_INT64, self.address(source)
                 else:
                     op, operand = Op.MOVE, self.dim(source)
-                if str(name) in self.names:
+                if name.name in self.names:
                     self.forget_dimensions()
-                self.emit(op, self.name(str(name)), operand)
+                self.emit(op, self.name(name.name), operand)
             case Branch(condition, then, otherwise):
                 to_otherwise = self.emit(Op.JUMP_UNLESS, self.dim(condition), 0)
                 self.block(then)

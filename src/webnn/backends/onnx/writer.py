@@ -242,7 +242,7 @@ def _info(name: str, type: TensorType, named: bool = True) -> onnx.ValueInfoProt
     def spelled(size: Dim) -> int | str | None:
         if isinstance(size, int):
             return size
-        return str(size) if named and not any(name.startswith("?") for name in size.names) else None
+        return str(size) if named and not dims.has_fresh_names(size) else None
 
     return helper.make_tensor_value_info(name, element_type(type.dtype), list(map(spelled, type.shape)))
 

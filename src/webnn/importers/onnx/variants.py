@@ -84,7 +84,7 @@ class OnnxVariants:
         definers: dict[str, Node] = {}
 
         def note_definitions(node: Node) -> None:
-            definers.update({str(size): node for size in node.defines})
+            definers.update({size.name: node for size in node.defines})
 
         functions, opsets = structure.functions_of(self.model), structure.opsets_of(self.model)
         scope = Scope(self.tensors, functions, opsets, Budget(10_000 + 64 * self.node_count))
@@ -104,7 +104,7 @@ class OnnxVariants:
             return with_keys(builder.finish(dict(zip((output.name for output in self.model.graph.output), results))))
 
 
-def _needs_of(error: NotStatic, builder: Builder, definers: Mapping[str, Node], known: Needs) -> Needs | None:
+def _needs_of(error: NotStatic, builder: Builder, definers: Mapping[Any, Node], known: Needs) -> Needs | None:
     """Traces what is missing back to the model's inputs, or gives `None` if it comes from a loop or from bulk data."""
     pending: list[Value | str] = [*error.values, *dims.names_in(error.sizes)]
     seen: set[Value | str] = set()
@@ -120,7 +120,7 @@ def _needs_of(error: NotStatic, builder: Builder, definers: Mapping[str, Node], 
             values.add(wanted.name)
         elif isinstance(wanted, str) and wanted in input_sizes:
             sizes.add(wanted)
-        elif node := wanted.node if isinstance(wanted, Output) else definers.get(str(wanted)):
+        elif node := wanted.node if isinstance(wanted, Output) else definers.get(wanted):
             # Once its condition is known, a branch is traced like any other nodes.
             pending += node.operands if node.operator is ops.if_else else [*node.inputs, *node.dimension_names()]
         else:

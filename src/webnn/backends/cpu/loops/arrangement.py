@@ -62,8 +62,8 @@ class _Counters:
             if found is None:
                 break
             loop, factor = found
-            outer = Loop(f"{loop.name}/", loop.extent // factor, loop.extent // factor)
-            inner = Loop(f"{loop.name}%", factor, factor)
+            outer = Loop(dims.counter_name(f"{loop.name}/"), loop.extent // factor, loop.extent // factor)
+            inner = Loop(dims.counter_name(f"{loop.name}%"), factor, factor)
             self._replace({loop.name: outer.counter * factor + inner.counter})
             result[result.index(loop) : result.index(loop) + 1] = outer, inner
         return result
@@ -88,7 +88,8 @@ class _Counters:
                 and inner.extent == inner.most
                 and all(map(_chained(outer, inner), self._sizes))
             ):
-                result[-1] = Loop(f"{outer.name}*", outer.extent * inner.extent, outer.extent * inner.extent)
+                extent = outer.extent * inner.extent
+                result[-1] = Loop(dims.counter_name(f"{outer.name}*"), extent, extent)
                 self._replace({outer.name: 0, inner.name: result[-1].counter})
             else:
                 result.append(inner)

@@ -183,7 +183,7 @@ class Tracer:
 
     def _name(self) -> str:
         self._names += 1
-        return f"\0{self._names}"  # No user's dimension has such a name.
+        return dims.counter_name(str(self._names))
 
     def loop(self, extent: Dim, most: Dim | None = None) -> Loop:
         return Loop(self._name(), extent, extent if most is None else most)
@@ -213,7 +213,7 @@ class Tracer:
             axes = [axis for axis, position in enumerate(index) if position in counters]
             others = dims.names_in(position for position in index if position not in counters)
             whole = [(index[axis], value.shape[axis]) for axis in axes] == list(zip(counters, extents))
-            if not whole or own & others or any(name[0] == "\0" for name in filler.names - others):
+            if not whole or own & others or any(dims.is_counter_name(name) for name in filler.names - others):
                 continue
             if sum(map(own_weight, walk(kept, stop=lambda node: not own & node.names))) >= WORTH_KEEPING:
                 pattern = tuple(None if axis in axes else position for axis, position in enumerate(index))

@@ -14,7 +14,7 @@ from webnn.backends.cpu.templates.site import COLUMN, Epilogue, Site, unflatten
 from webnn.ir import Dim, Shape, dims
 from webnn.ir.types import float32, uint64
 
-_LINE, _X, _TAP = "line#", "x#", "tap#"
+_LINE, _X, _TAP = map(dims.counter_name, ("line", "x", "tap"))
 _MOST_UNROLLED_TAPS = 9
 _STRIPS_AN_ITEM = 32
 _LONGEST_EPILOGUE = 20

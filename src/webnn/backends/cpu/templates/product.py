@@ -15,7 +15,7 @@ from webnn.backends.cpu.templates.tile import Tile, even_split
 from webnn.ir import Array, Dim, Shape, Symbolic, dims
 from webnn.ir.types import int64, uint8, uint64
 
-BATCH, LINE, ROW, RUN, STEP = "batch#", "line#", "row#", "run#", "step#"
+BATCH, LINE, ROW, RUN, STEP = map(dims.counter_name, ("batch", "line", "row", "run", "step"))
 _WEIGHT_BYTES_A_CYCLE = 3  # What one core can stream without waiting.
 _ROWS_A_BLOCK = 128  # Enough that fetching a panel costs little beside using it.
 

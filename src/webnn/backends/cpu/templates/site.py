@@ -15,7 +15,7 @@ from webnn.backends.cpu.runtime.memory import CACHE_LINE
 from webnn.ir import Array, Constant, Dim, Node, Shape, Value, dims
 from webnn.ir.types import bfloat16, float16, float32
 
-COLUMN = "column#"
+COLUMN = dims.counter_name("column")
 """The counter along which every template's vectors run."""
 
 FLOATS = (float32, float16, bfloat16)

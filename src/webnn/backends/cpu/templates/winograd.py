@@ -25,7 +25,7 @@ from webnn.ir import Array, Dim, Node, Shape, dims
 from webnn.ir.types import float32, int64
 
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook's 1 and 2.
-_SAMPLE, _Y, _X = "sample#", "y#", "x#"
+_SAMPLE, _Y, _X = map(dims.counter_name, ("sample", "y", "x"))
 _LEAST_CHANNELS = 16
 _MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
 _THREADS = 2  # The tile size changes the rounding, so the real count must have no say in it.
