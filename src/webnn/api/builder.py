@@ -78,7 +78,7 @@ class MLGraphBuilder(OperatorMethods):
     def load_safetensors(
         self, path: str | os.PathLike[str], data_type: DTypeLike | None = None
     ) -> Mapping[str, MLOperand]:
-        """Map a `.safetensors` file, and give its tensors as constants, by name. The file must not change while in use.
+        """Read a `.safetensors` file, and give its tensors as constants, by name. The file may change afterwards.
 
         With `data_type`, floats are converted to it. Without it only bfloat16 is, to float32, which is exact.
         """

@@ -100,7 +100,7 @@ class Compiled(Resource):
         self._executable, self._run = executable, executable.run
 
     def _used(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        return _without(self._unused_inputs, feeds)
+        return without(self._unused_inputs, feeds)
 
     def _refuse(self, *arguments: object) -> NoReturn:
         self.context._check_alive()
@@ -150,12 +150,12 @@ def _briefly(side: Mapping[str, MLOperandDescriptor]) -> str:
     return ", ".join(listed if len(listed) <= 4 else [*listed[:3], f"and {len(listed) - 3} more"])
 
 
-def _without(unused: Set[str], given: Mapping[str, Any]) -> dict[str, Any]:
+def without(unused: Set[str], given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: item for name, item in given.items() if name not in unused}
 
 
 def _run_without(unused: Set[str], executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Array]:
-    return executable.run(_without(unused, feeds) if isinstance(feeds, Mapping) else feeds)
+    return executable.run(without(unused, feeds) if isinstance(feeds, Mapping) else feeds)
 
 
 def check_conditions(nodes: Iterable[Node], sizes: Mapping[str, int]) -> None:

@@ -1,4 +1,4 @@
-"""Reads `.safetensors` files in place: a 64-bit length, a JSON header of that length, and then the data."""
+"""Reads `.safetensors` files: a 64-bit length, a JSON header of that length, and then the data."""
 
 import json
 import os
@@ -10,8 +10,8 @@ import numpy as np
 
 from webnn.api.operand import MLOperand
 from webnn.errors import NotSupportedError, OperationError
+from webnn.importers.held import hold
 from webnn.ir import Array, DataType
-from webnn.ir.mapping import map_file
 from webnn.ir.types import bfloat16, boolean, float32, uint8
 
 _DATA_TYPES = {
@@ -21,11 +21,11 @@ _DATA_TYPES = {
 
 
 class Arrays(Mapping[str, Array]):
-    """The tensors of a file, as read-only views of it."""
+    """The tensors of a file, as read-only views of a private copy of it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = path
-        content = map_file(Path(path))
+        content = hold(lambda: Path(path)).content()
         end = 8 + int.from_bytes(content[:8].tobytes(), "little")
         try:
             if end > len(content):

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import NoReturn
 
 from webnn.errors import NotSupportedError, OperationError
 
 HUB_PREFIX = "hf://"
+
+
+def file_at(address: str | os.PathLike[str]) -> LocalFile | HubFile:
+    if isinstance(address, str) and address.startswith(HUB_PREFIX):
+        return HubFile.at(address)
+    return LocalFile(Path(address).absolute())
 
 
 def _outside(location: str) -> OperationError:
@@ -85,5 +93,5 @@ class HubFile:
         return HubFile(self.repository, self.revision, name).fetch()
 
 
-def nothing_beside(location: str) -> Path:
+def nothing_beside(location: str) -> NoReturn:
     raise OperationError(f'the model keeps its weights in "{location}"; load it by its path, so that they can be found')

@@ -64,6 +64,16 @@ class Selector:
         """Whether two axes have one name, so that a run's sizes can clash."""
         return len({name for name, _, _ in self._named_axes}) < len(self._named_axes)
 
+    @property
+    def twins(self) -> tuple[tuple[str, int, str, int], ...]:
+        """Each axis of a required input whose name came before, and where it did: two pairs of input and axis."""
+        first: dict[str, tuple[str, int]] = {}
+        return tuple(
+            (input, axis, *first[name])
+            for name, input, axis in self._named_axes
+            if input not in self.optional and first.setdefault(name, (input, axis)) != (input, axis)
+        )
+
     def clash(self, feeds: Mapping[str, Any]) -> TypeError | None:
         """If `feeds` give one name several sizes, what the declared inputs have to say against them."""
         declared = self._declared(feeds)

@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto, TensorShapeProto, ValueInfoProto
 
 from webnn.importers.onnx.wire import parse_model
 from webnn.importers.selection import UNKNOWN_RANK
-from webnn.ir import Signature, TensorType
+from webnn.ir import Array, Signature, TensorType
 from webnn.ir.mapping import map_file
 from webnn.onnxruntime import errors
 from webnn.onnxruntime.description import Description, ModelMetadata, NodeArg
@@ -36,8 +36,8 @@ def read_header(source: str | bytes) -> ModelProto:
     return header
 
 
-def describe(source: str | bytes, signature: Signature, pinned: Mapping[str, int]) -> Description:
-    header = read_header(source)
+def describe(content: Array, signature: Signature, pinned: Mapping[str, int]) -> Description:
+    header = parse_model(content.data)
     declared = [_node_arg(value, pinned) for value in header.graph.input]
     weights = {tensor.name for tensor in header.graph.initializer}
     weights.update(tensor.values.name for tensor in header.graph.sparse_initializer)

@@ -52,7 +52,7 @@ class InferenceSession:
         self._pinned = self._pinned_sizes() if options._sizes_by_name or options._sizes_by_denotation else {}
         self._context = create_context(threads=max(options.intra_op_num_threads, 0) or None)
         self.model = self._load(self._source)
-        self._description: Description = cache.load(key := ("session", self.model._key(None))) or self._describe(key)
+        self._description = self._describe()
         self._output_names = [arg.name for arg in self.get_outputs()]
 
     def get_inputs(self) -> list[NodeArg]:
@@ -163,12 +163,13 @@ class InferenceSession:
 
         return pinned_sizes(self._source, self._options)
 
-    def _describe(self, cache_key: object) -> Description:
-        from webnn.onnxruntime.header import describe
+    def _describe(self) -> Description:
+        key = "session", self.model.origin.digest, sorted(self._pinned.items())
+        description: Description | None = cache.load(key)
+        if description is None:
+            from webnn.onnxruntime.header import describe
 
-        description = describe(self._source, self.model.signature, self._pinned)
-        if self.model._origin.is_untouched():
-            cache.store(cache_key, description)
+            cache.store(key, description := describe(self.model.origin.content(), self.model.signature, self._pinned))
         return description
 
     def _run_leniently(self, given: Mapping[str, Any]) -> dict[str, Array]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,6 +13,7 @@ from webnn.importers.files import nothing_beside
 from webnn.importers.limits import MALFORMED
 from webnn.importers.model import ImportedModel, NeedsInputs
 from webnn.importers.onnx import operators, structure  # noqa: F401 (registers the converters)
+from webnn.importers.onnx.external import external_locations
 from webnn.importers.onnx.placeholders import loose_axes
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.onnx.variants import OnnxVariants, Unbound, declared_type
@@ -34,7 +34,7 @@ _OTHER_FORMATS = {
 _DAMAGED = "if it should be one, download or export it again"
 
 
-def read(name: str, content: Array, beside: Callable[[str], Path], sizes: Mapping[str, int] | None) -> ImportedModel:
+def read(name: str, content: Array, beside: Callable[[str], Array], sizes: Mapping[str, int] | None) -> ImportedModel:
     """Reads the model whose file holds `content`. `beside` finds external data."""
     try:
         model = parse_model(content.data)
@@ -44,12 +44,16 @@ def read(name: str, content: Array, beside: Callable[[str], Path], sizes: Mappin
         known = (advice for start, advice in _OTHER_FORMATS.items() if re.match(start, content[:32].tobytes(), re.S))
         advice = next(known, f"{error}; {_DAMAGED}")
         raise OperationError(f"{name} is not an ONNX or TensorFlow Lite model: {advice}") from None
-    return _import(model, TensorReader(content, beside), sizes or {})
+    return _import(model, TensorReader(content, beside, external_locations(model)), sizes or {})
 
 
-def read_proto(model: object, sizes: Mapping[str, int] | None) -> ImportedModel:
+def as_proto(model: object) -> ModelProto:
     if not isinstance(model, ModelProto):
         raise TypeError(f"a model is a path, an hf:// address, bytes or an onnx.ModelProto, not {type(model).__name__}")
+    return model
+
+
+def read_proto(model: ModelProto, sizes: Mapping[str, int] | None) -> ImportedModel:
     return _import(model, TensorReader(np.empty(0, np.uint8), nothing_beside), sizes or {})
 
 

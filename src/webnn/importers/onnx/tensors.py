@@ -1,8 +1,8 @@
 """Reads a model's tensors, without copying those that lie in a file."""
 
 import math
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -10,7 +10,6 @@ from onnx import SparseTensorProto, TensorProto
 
 from webnn.errors import NotSupportedError, OperationError
 from webnn.ir import Array, DataType
-from webnn.ir.mapping import map_file
 from webnn.ir.types import NIBBLES, unpack_nibbles
 
 OWN_FILE = ""
@@ -35,10 +34,14 @@ def data_type_of(code: int) -> DataType:
 
 
 class TensorReader:
-    """`content` is the model's own file, and `locate` finds the file that an external location names."""
+    """`content` is the model's own file, and `beside` gives the bytes of the file that an external location names."""
 
-    def __init__(self, content: Array, locate: Callable[[str], Path]) -> None:
-        self._files, self._locate = {OWN_FILE: content}, locate
+    def __init__(self, content: Array, beside: Callable[[str], Array], locations: Iterable[str] = ()) -> None:
+        """The files at `locations` are taken at once, since they may be gone when a later variant reads them."""
+        self._files, self._beside = {OWN_FILE: content}, beside
+        for location in locations:
+            with suppress(OperationError):  # It is raised again if a node reads from that file.
+                self._files[location] = beside(location)
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if min(tensor.dims, default=0) < 0:
@@ -71,7 +74,7 @@ class TensorReader:
         if "location" not in place:
             raise OperationError(f'the tensor "{tensor.name}" has external data but names no file')
         if (location := place["location"]) not in self._files:
-            self._files[location] = map_file(self._locate(location))
+            self._files[location] = self._beside(location)
         start = int(place.get("offset", 0))
         end = start + (int(place.get("length", 0)) or length)
         if not 0 <= start <= end <= self._files[location].size:

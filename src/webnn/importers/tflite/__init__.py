@@ -7,7 +7,6 @@ import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
@@ -19,15 +18,13 @@ from webnn.importers.tflite.file import File, Operation, Subgraph
 from webnn.importers.tflite.node import CONVERTERS, Operand, TfliteNode, quantized
 from webnn.importers.tflite.operators.spectra import TAKE_COMPLEX
 from webnn.importers.tflite.tensors import Tensor
-from webnn.ir import Builder, Constant, Dim, TensorType, Value, checkpoint, dims
-from webnn.ir.mapping import map_file
+from webnn.ir import Array, Builder, Constant, Dim, TensorType, Value, checkpoint, dims
 from webnn.passes.folding import FOLDING
 
 
-def read(source: Path | bytes, sizes: Mapping[str, int] | None = None) -> ImportedModel:
+def read(file_name: str, content: Array, sizes: Mapping[str, int] | None = None) -> ImportedModel:
     """Reads the model's default signature. `sizes` pins dimensions, which are named INPUT.AXIS."""
-    content = map_file(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8)
-    with _blaming_the_file(str(source) if isinstance(source, Path) else "the data"):
+    with _blaming_the_file(file_name):
         file = File(content)
         entry = file.entry_point()
         _check_supported(file, entry.subgraph)

@@ -1,0 +1,160 @@
+"""Chooses what runs a model's feeds: its usual executable, or a variant that is compiled when first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from webnn.api.graph import check_conditions, without
+from webnn.api.source import Source, Summary
+from webnn.backends import Executable
+from webnn.concurrency import COMPILING
+from webnn.errors import NotSupportedError, OperationError
+from webnn.importers import NeedsInputs
+from webnn.importers.held import FileChangedError
+from webnn.importers.model import ENTROPY, KEPT_VARIANTS, fresh_entropy
+from webnn.importers.selection import Selector, Variant
+from webnn.ir import Array, Graph, Signature
+
+Feeds = Mapping[str, Any]
+
+_MISFITS = (TypeError, NotSupportedError, OperationError)
+"""What importing, compiling or running raises for inputs that a graph cannot take."""
+
+
+class _Started(NamedTuple):
+    executable: Executable
+    is_random: bool
+
+
+class Chooser:
+    """Any number of threads may use it. Its tables are replaced whole, so that only compiling takes a lock."""
+
+    def __init__(self, source: Source, compile: Callable[[Graph], Executable]) -> None:
+        self.source, self._compile = source, compile
+        self.usual, self.summary = source.recall(None) or self._compile_usual()
+        """There is no usual executable if the model has a graph only once its inputs are known."""
+        self._started: dict[Variant, _Started] = {}
+        self._by_pattern: dict[tuple[int, ...] | None, _Started] = {}
+        self._twins = self.summary.selector.twins if self.summary.selector else ()
+        self._is_plain = not (self.summary.overridable or self.summary.is_random or self.summary.unused_inputs)
+
+    def runner(self) -> Callable[[Feeds], dict[str, Array]]:
+        """The quickest function that does what `run` does."""
+        if not self.usual or not self._is_plain:
+            return self.run
+        if not self._twins:
+            return self.usual.run
+        twins, run_usual, run_any = self._twins, self.usual.run, self.run
+
+        def run(feeds: Feeds) -> dict[str, Array]:
+            return run_usual(feeds) if _agree(twins, feeds) else run_any(feeds)
+
+        return run
+
+    def run(self, feeds: Feeds) -> dict[str, Array]:
+        """Files often give one name to sizes that may differ. If they may not, the name best explains why."""
+        try:
+            executable, inputs = self.choose(feeds)
+            return executable.run(inputs)
+        except _MISFITS as cause:
+            if not isinstance(cause, FileChangedError) and (clash := self._clash(feeds)):
+                raise clash from cause
+            raise
+
+    def choose(self, feeds: Feeds) -> tuple[Executable, Feeds]:
+        """What runs `feeds`, and the inputs to give it."""
+        if not isinstance(feeds, Mapping):
+            raise TypeError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
+        feeds = self._used(feeds)
+        executable, is_random = self._find(feeds)
+        return executable, {**feeds, **fresh_entropy()} if is_random else feeds
+
+    def graph_for(self, feeds: Feeds) -> Graph:
+        if self._suits_usual(feeds) or not (variants := self.source.variants):
+            return self.source.imported.graph
+        return variants.choose(self._used(feeds))
+
+    def _find(self, feeds: Feeds) -> _Started:
+        pattern = self._selector.pattern(feeds) if self._by_pattern else None
+        if known := self._by_pattern.get(pattern):
+            return known
+        if self.usual and self._suits_usual(feeds):
+            return _Started(self.usual, self.summary.is_random)
+        variant = self._selector.select(feeds)
+        started = self._started.get(variant) or self._recall(variant) or self._compile_variant(feeds)
+        if self.usual and (pattern := self._selector.pattern(feeds)):
+            self._by_pattern = {**self._by_pattern, pattern: started}
+        return started
+
+    def _suits_usual(self, feeds: Feeds) -> bool:
+        if not self.usual or not self.summary.overridable.isdisjoint(feeds):
+            return False
+        return _agree(self._twins, feeds) or not self._clash(feeds)
+
+    def _clash(self, feeds: Feeds) -> TypeError | None:
+        if self.summary.selector and isinstance(feeds, Mapping):
+            with suppress(TypeError):  # Running says what else is wrong with them.
+                return self._selector.clash(self._used(feeds))
+        return None
+
+    def _used(self, feeds: Feeds) -> Feeds:
+        return without(self.summary.unused_inputs, feeds) if self.summary.unused_inputs else feeds
+
+    @property
+    def _selector(self) -> Selector:
+        assert self.summary.selector
+        return self.summary.selector
+
+    def _compile_usual(self) -> tuple[Executable | None, Summary]:
+        executable, reading = None, self.source.reading
+        if not isinstance(reading, NeedsInputs):
+            try:
+                executable = self._compile(reading.graph)
+            except TypeError as error:  # Such as a decomposition that needs more axes than a tensor may have.
+                raise NotSupportedError(f"the model cannot be compiled: {error}") from error
+        self.source.remember(None, executable, summary := self.source.summarize())
+        if executable:
+            self.source.release()
+        return executable, summary
+
+    def _recall(self, variant: Variant) -> _Started | None:
+        executable, summary = self.source.recall(variant) or (None, self.summary)
+        return self._keep(variant, _Started(executable, summary.is_random)) if executable else None
+
+    def _compile_variant(self, feeds: Feeds) -> _Started:
+        with COMPILING:
+            if started := self._started.get(self._selector.select(feeds)):  # Another thread was first.
+                return started
+            variants = self.source.variants
+            assert variants
+            variants.need(self._selector.needs)  # As learnt by whoever filled the cache.
+            graph = variants.choose(feeds)
+            if variants.selector != self._selector:
+                self.summary, self._by_pattern = replace(self.summary, selector=variants.selector), {}
+                self.source.remember(None, self.usual, self.summary)
+            variant = self._selector.select(feeds)
+            # This spares a vain compilation.
+            check_conditions(graph.nodes, Signature(dict(variant.types), {}).bind(feeds)[1])
+            started = _Started(self._compile(graph), ENTROPY in Signature.of(graph).inputs)
+            self.source.remember(variant, started.executable, replace(self.summary, is_random=started.is_random))
+            return self._keep(variant, started)
+
+    def _keep(self, variant: Variant, started: _Started) -> _Started:
+        if len(self._started) >= KEPT_VARIANTS:
+            self._by_pattern = {}
+        self._started = dict([*self._started.items(), (variant, started)][-KEPT_VARIANTS:])
+        return started
+
+
+def _agree(twins: tuple[tuple[str, int, str, int], ...], feeds: Feeds) -> bool:
+    """Whether it is plain at a glance that no name is given two sizes. It is not for lists, or for faulty feeds."""
+    try:
+        for input, axis, other, other_axis in twins:
+            if feeds[input].shape[axis] != feeds[other].shape[other_axis]:
+                return False
+    except (AttributeError, LookupError, TypeError):
+        return False
+    return True
