@@ -1,4 +1,4 @@
-"""The exceptions that the WebNN specification names, besides `TypeError`."""
+"""The exceptions that the WebNN specification names, and subclasses by which code can tell their causes apart."""
 
 import sys
 import warnings
@@ -16,6 +16,26 @@ class NotSupportedError(RuntimeError):
 
 class OperationError(RuntimeError):
     """A model could not be read, or a computation failed."""
+
+
+class InvalidModelError(OperationError):
+    """A model breaks the rules of its file format."""
+
+
+class BadIndexError(OperationError):
+    """An index lies outside the axis that it points into."""
+
+
+class BadFeedError(TypeError):
+    """What a run is given does not fit the names, data types or shapes of the inputs."""
+
+
+class OperatorCheckError(TypeError):
+    """An operator's operands or options break one of its rules."""
+
+
+class InternalError(RuntimeError):
+    """A bug in this package. Its `__cause__` is the exception that revealed it."""
 
 
 class FallbackWarning(UserWarning):

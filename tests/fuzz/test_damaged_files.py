@@ -25,10 +25,10 @@ ONE_NODE = "g (float[2, 3, 4] x) => (float[] y) {{ y = {} }}"
     [
         (parse(ONE_NODE.format("HardSigmoid <beta = [1.0]> (x)")).SerializeToString(), "beta has the type FLOATS"),
         (write(Subgraph([Op("MEAN", [fed(np.float32([1, 2])), [0.0]], [Tensor()])])), "axis 0.0 is not an integer"),
-        (parse(ONE_NODE.format("EyeLike (x)")).SerializeToString(), r"its inputs \(float32\[2, 3, 4\]\)"),
+        (parse(ONE_NODE.format("EyeLike (x)")).SerializeToString(), r"float32\[2, 3, 4\], but must have rank 2"),
         (parse(ONE_NODE.format("Neg (x)")).SerializeToString().replace(b"Neg", b"N\xffg"), "not text"),
         (tflite_cases.CASES["ABS"].content[:60], "cut short"),
-        (write(Subgraph([Op("MINIMUM", [fed(np.float32([1, 2]))], [Tensor()])])), r"its inputs \(float32\[2\]\)"),
+        (write(Subgraph([Op("MINIMUM", [fed(np.float32([1, 2]))], [Tensor()])])), "has 1 entries, but must have 2"),
     ],
     ids=["attribute", "axis", "rank", "name", "truncated", "operands"],
 )

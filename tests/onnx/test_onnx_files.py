@@ -110,7 +110,7 @@ def test_missing_or_short_external_data(tmp_path):
     with pytest.raises(webnn.OperationError, match="load it by its path"):
         read_model(path.read_bytes())
     WEIGHTS[:100].tofile(tmp_path / "weights.bin")
-    with pytest.raises(webnn.OperationError, match="download or export the model again"):
+    with pytest.raises(webnn.OperationError, match=r"(?s)takes bytes.*download or export it again"):
         read_model(path)
 
 

@@ -253,9 +253,8 @@ def outcome(seed, standard=True):
                 return "loaded"
             model.run(feeds)
     except (Exception, _TooSlow) as error:
-        is_stray = "cannot be compiled" in str(error) and "]: " not in str(error)
-        is_ours = isinstance(error, webnn.OperationError | webnn.NotSupportedError) and not is_stray
-        if is_ours or (model and type(error) is TypeError):
+        is_ours = isinstance(error, webnn.OperationError | webnn.NotSupportedError)
+        if is_ours or (model and isinstance(error, TypeError)):
             return "failed" if model else "refused"
         if model and isinstance(error, _TooSlow) and error.__traceback__ and _loops(model):
             return "loaded"

@@ -11,7 +11,7 @@ from webnn.api.graph import check_conditions, without
 from webnn.api.source import Source, Summary
 from webnn.backends import Executable
 from webnn.concurrency import COMPILING
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers import NeedsInputs
 from webnn.importers.held import FileChangedError
 from webnn.importers.model import ENTROPY, KEPT_VARIANTS, fresh_entropy
@@ -113,7 +113,7 @@ class Chooser:
         if not isinstance(reading, NeedsInputs):
             try:
                 executable = self._compile(reading.graph)
-            except TypeError as error:  # Such as a decomposition that needs more axes than a tensor may have.
+            except OperatorCheckError as error:  # Such as a decomposition that needs more axes than a tensor may have.
                 raise NotSupportedError(f"the model cannot be compiled: {error}") from error
         self.source.remember(None, executable, summary := self.source.summarize())
         if executable:

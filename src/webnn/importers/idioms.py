@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from webnn import ops
+from webnn.errors import InvalidModelError
 from webnn.importers import static
 from webnn.importers.shaping import filled, iota_along, widened
 from webnn.ir import Constant, Dim, Symbolic, Value, dims
@@ -13,11 +14,11 @@ from webnn.passes.folding import known_dimensions
 def reshaped(input: Value, target: Sequence[Dim | Value]) -> Value:
     """A reshape to sizes that may be computed, of which one may be -1 for whatever is left."""
     if target.count(-1) > 1:
-        raise TypeError("only one size may be -1")
+        raise InvalidModelError("only one size may be -1")
     if -1 not in target and any(isinstance(size, Value) for size in target):
         target = _with_inferred_at_run_time(target, input.type.size)
     sizes = [ops.dimension_of(size) if isinstance(size, Value) else size for size in target]
-    rest = input.type.size // dims.product(size for size in sizes if size != -1) if -1 in sizes else 0
+    rest = dims.floordiv(input.type.size, dims.product(size for size in sizes if size != -1)) if -1 in sizes else 0
     return ops.reshape(input, [rest if size == -1 else size for size in sizes])
 
 
@@ -40,7 +41,7 @@ def sliced(
 ) -> Value:
     """Negative bounds count from the end. A backward slice that starts before the axis is empty only `as_in_python`."""
     if not len(starts) == len(ends) == len(set(axes)) == len(axes) == len(steps) or 0 in steps:
-        raise TypeError("each axis needs one start, one end and one step that is not 0")
+        raise InvalidModelError("each axis needs one start, one end and one step that is not 0")
     offsets: list[Dim] = [0] * input.rank
     spans, strides = list(input.shape), [1] * input.rank
     for axis, start, end, step in zip(axes, starts, ends, steps):
@@ -65,10 +66,11 @@ def _position(bound: Dim, extent: Dim, lowest: Dim, highest: Dim) -> Dim:
 
 
 def padded_with(input: Value, before: Sequence[Dim], after: Sequence[Dim], filler: Value) -> Value:
+    filler = static.scalar(filler)
     if isinstance(filler, Constant):
         return ops.pad(input, before, after, value=filler.array.item())
     inside = ops.pad(filled(True, boolean, input.shape), before, after)
-    return ops.select(inside, ops.pad(input, before, after), static.scalar(filler))
+    return ops.select(inside, ops.pad(input, before, after), filler)
 
 
 def reversed_within(input: Value, lengths: Value, time: int, batch: int) -> Value:
@@ -84,7 +86,7 @@ def number_range(start: Value, limit: Value, delta: Value) -> Value:
     first, last, step = map(_whole, (start, limit, delta))
     if first is not None and last is not None and step is not None:
         if step == 0:
-            raise TypeError("delta is 0")
+            raise InvalidModelError("delta is 0")
         count = dims.maximum(dims.ceildiv(last - first, step) if dims.low(step) > 0 else -((first - last) // step), 0)
     else:
         static.forbid(delta.equals(0), "delta is 0")

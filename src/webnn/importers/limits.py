@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from webnn.errors import NotSupportedError
+from webnn.errors import InternalError, NotSupportedError
 from webnn.ir import Value, dims
 from webnn.ir.operator import MAX_RANK
 
@@ -12,15 +12,14 @@ MAX_ELEMENTS = 1 << 40
 MAX_NODES = 1_000_000
 MAX_NESTING = 32
 
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-"""What Python raises when a converter meets options or inputs that its operator's specification forbids."""
+STRAY = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+"""What Python raises when a converter has a bug, or lacks a check."""
 
 Body = TypeVar("Body", bound=Hashable)
 
 
-def is_from_shape_rule(error: Exception) -> bool:
-    """Whether `error` already names an operator, its operands and the rule that they break."""
-    return isinstance(error, TypeError) and "]: " in str(error)
+def converter_bug(where: str, error: Exception) -> InternalError:
+    return InternalError(f"{where}: converting it failed with {error!r}. This is a bug in webnn; please report it.")
 
 
 def check_limits(value: Value) -> None:

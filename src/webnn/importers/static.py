@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn import ops
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.ir import Array, Builder, Constant, Dim, Value, dims
 from webnn.ir.operator import escaped
 from webnn.ir.types import int64
@@ -106,7 +106,7 @@ def from_front(position: Dim, size: Dim) -> Dim:
 def require(zero: Dim, problem: str, *shown: Dim) -> None:
     """Requires `zero == 0`, now or at dispatch. `problem` has a `{}` for each of `shown`."""
     if dims.differ(zero, 0):
-        raise OperationError(problem.format(*shown))
+        raise InvalidModelError(problem.format(*shown))
     if zero != 0:
         ops.require(zero=zero, message=f"{escaped(Builder.active().label)}: {problem}", shown=shown)
 

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, Typ
 
 import numpy as np
 
+from webnn.errors import OperatorCheckError
 from webnn.ir import dims
 from webnn.ir.dims import Dim, Shape, Symbolic
 from webnn.ir.graph import OPERATORS, Value, titled
@@ -70,7 +71,8 @@ class Checker:
 
     def fail(self, problem: str, hint: str = "") -> NoReturn:
         operands = [f"  {name}: {value!r}" for name, value in self.operator.operands_in(self.arguments)]
-        raise TypeError("\n".join([f"{self.where}: {problem}", *operands[:8], *([f"  hint: {hint}"] if hint else [])]))
+        hints = [f"  hint: {hint}"] if hint else []
+        raise OperatorCheckError("\n".join([f"{self.where}: {problem}", *operands[:8], *hints]))
 
     def that(self, holds: bool, problem: str) -> None:
         if not holds:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from webnn.errors import BadFeedError
 from webnn.ir import dims
 from webnn.ir.arrays import has_data_type, read_array
 from webnn.ir.graph import Graph
@@ -36,7 +37,7 @@ class Signature:
     def arrays(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Checks names and data types, but not shapes."""
         if not isinstance(feeds, Mapping):
-            raise TypeError(f"inputs must be a dictionary from name to array, not {type(feeds).__name__}")
+            raise BadFeedError(f"inputs must be a dictionary from name to array, not {type(feeds).__name__}")
         feeds = {**self.defaults, **feeds}
         self.check_names(feeds)
         return {name: _as_array(name, feeds[name], wanted) for name, wanted in self.inputs.items()}
@@ -71,22 +72,27 @@ class Signature:
                 advice = (
                     f'did you mean "{close[0]}"?' if close else f"the inputs are {', '.join(self.inputs) or 'none'}"
                 )
-                raise TypeError(f'there is no input named "{name}"; {advice}')
+                raise BadFeedError(f'there is no input named "{name}"; {advice}')
         if missing:
-            raise TypeError("missing inputs; pass " + ", ".join(f'"{name}": {self.inputs[name]}' for name in missing))
+            raise BadFeedError(
+                "missing inputs; pass " + ", ".join(f'"{name}": {self.inputs[name]}' for name in missing)
+            )
 
 
-def _misfit(name: str, shape: tuple[int, ...], wanted: TensorType, reason: str) -> TypeError:
-    return TypeError(f'input "{name}" has the shape {list(shape)}, but must be {wanted}: {reason}')
+def _misfit(name: str, shape: tuple[int, ...], wanted: TensorType, reason: str) -> BadFeedError:
+    return BadFeedError(f'input "{name}" has the shape {list(shape)}, but must be {wanted}: {reason}')
 
 
 def _as_array(name: str, given: Any, wanted: TensorType) -> Array:
     what, dtype = f'input "{name}"', wanted.dtype
-    array = read_array(given, what, dtype)
+    try:
+        array = read_array(given, what, dtype)
+    except TypeError as error:
+        raise BadFeedError(str(error)) from None
     if not has_data_type(given):
         array = _from_numbers(what, given, array, dtype)
     if array.dtype.name != dtype:
-        raise TypeError(f'{what} is {array.dtype.name}, but must be {dtype}; convert it with .astype("{dtype}")')
+        raise BadFeedError(f'{what} is {array.dtype.name}, but must be {dtype}; convert it with .astype("{dtype}")')
     return np.require(array, dtype.numpy, ["C", "A"]).view(dtype.numpy)
 
 
@@ -96,9 +102,9 @@ def _from_numbers(what: str, given: Any, array: Array, dtype: DataType) -> Array
         for item in np.array(given, object).flat:
             if not isinstance(item, numbers.Real):
                 where = f" that holds {item!r:.40}" if isinstance(given, list | tuple) else ""
-                raise TypeError(f"{what} must be an array of {dtype}, not {type(given).__name__}{where}")
+                raise BadFeedError(f"{what} must be an array of {dtype}, not {type(given).__name__}{where}")
     with np.errstate(all="ignore"), suppress(OverflowError, ValueError):
         converted = array.astype(dtype.numpy)
         if dtype.is_float or np.array_equal(converted, array):
             return converted
-    raise TypeError(f"{what} has values that {dtype} cannot hold")
+    raise BadFeedError(f"{what} has values that {dtype} cannot hold")

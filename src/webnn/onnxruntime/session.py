@@ -13,7 +13,7 @@ import numpy as np
 from webnn.api.context import create_context
 from webnn.api.model import Model, load
 from webnn.backends.cpu import cache
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import BadFeedError, BadIndexError, NotSupportedError, OperationError
 from webnn.importers import ModelSource
 from webnn.ir import Array
 from webnn.onnxruntime import errors
@@ -103,8 +103,10 @@ class InferenceSession:
                 results = self._run_leniently(input_feed)
         except NotSupportedError as error:
             raise errors.NotImplemented.because(error) from error
+        except BadIndexError as error:
+            raise errors.InvalidArgument.because(error) from error
         except OperationError as error:
-            raise (errors.InvalidArgument if ": index " in str(error) else errors.Fail).because(error) from error
+            raise errors.Fail.because(error) from error
         try:
             return [results[name] for name in output_names or self._output_names]
         except KeyError as error:
@@ -182,9 +184,10 @@ class InferenceSession:
                 feeds[name] = feeds[name].reshape(())
         try:
             return self.model.run(feeds)
+        except BadFeedError as error:
+            raise errors.InvalidArgument.because(error) from None
         except TypeError as error:
-            is_about_an_input = str(error).startswith(('input "', "there is no input"))
-            raise (errors.InvalidArgument if is_about_an_input else errors.Fail).because(error) from None
+            raise errors.Fail.because(error) from None
 
 
 def _unwrapped(value: Any) -> Any:

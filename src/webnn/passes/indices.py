@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from webnn import ops
-from webnn.errors import OperationError
+from webnn.errors import BadIndexError
 from webnn.ir import Array, Builder, Constant, DataType, Dim, Graph, Node, Shape, Value, checkpoint, copy, dims
 from webnn.ir.types import int32
 from webnn.ops.indexing import IndexRule
@@ -132,7 +132,7 @@ class _GuardingReplay(StatusReplay):
         except BadIndex as bad:
             if self.in_region:  # It may never run.
                 return None
-            raise OperationError(ops.bad_index_message(node, *bad.args)) from None
+            raise BadIndexError(ops.bad_index_message(node, *bad.args)) from None
         array = narrowed(positions, native.types)
         assert array is not None, "the node should have moved"
         name = "indices_" + hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:16]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import BadIndexError, NotSupportedError, OperationError
 from webnn.ir import Array, Condition, Constant, Graph, Node, Operator, Signature, Symbolic, Value, dims
 from webnn.reference.indexing import BadIndex
 from webnn.reference.registry import IMPLEMENTATIONS, NOT_WIDENED
@@ -79,7 +79,7 @@ class _Scope:
         try:
             results = IMPLEMENTATIONS[node.operator](**arguments)
         except BadIndex as bad:
-            raise OperationError(ops.bad_index_message(node, *bad.args)) from None
+            raise BadIndexError(ops.bad_index_message(node, *bad.args)) from None
         return [results] if node.operator.has_one_output else list(results)
 
     def _region(self, region: Graph, inputs: Sequence[Array] = ()) -> list[Array]:

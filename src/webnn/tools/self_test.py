@@ -8,7 +8,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.backends import Backend
-from webnn.errors import FallbackWarning, NotSupportedError, OperationError
+from webnn.errors import BadIndexError, FallbackWarning, NotSupportedError, OperationError
 from webnn.ir import Array, Builder, Constant, DataType, Graph, TensorType, Value
 from webnn.ir.types import int32, int64, uint32
 from webnn.ops.indexing import IndexRule
@@ -56,14 +56,17 @@ def _compared(backend: Backend, name: str, make: Callable[[Given], list[Value]])
 
 def _problem(backend: Backend, graph: Graph, feeds: dict[str, Array]) -> str | None:
     try:
-        expected: dict[str, Array] | str = evaluate(graph, feeds)
-    except OperationError as error:
-        expected = str(error)
+        expected: dict[str, Array] | BadIndexError = evaluate(graph, feeds)
+    except BadIndexError as error:
+        expected = error
     try:
         results = backend.compile(graph).run(feeds)
+    except BadIndexError as error:
+        blames_the_same_index = isinstance(expected, BadIndexError) and error.args == expected.args
+        return None if blames_the_same_index else str(error)
     except (OperationError, NotSupportedError) as error:
-        return None if str(error) == expected else str(error)
-    if isinstance(expected, str):
+        return str(error)
+    if isinstance(expected, BadIndexError):
         return f"it should have failed with: {expected}"
     for name, wanted in expected.items():
         if results[name].shape != wanted.shape or not np.allclose(results[name], wanted, _TOLERANCE, _TOLERANCE):

@@ -8,9 +8,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers.files import nothing_beside
-from webnn.importers.limits import MALFORMED
 from webnn.importers.model import ImportedModel, NeedsInputs
 from webnn.importers.onnx import operators, structure  # noqa: F401 (registers the converters)
 from webnn.importers.onnx.external import external_locations
@@ -43,7 +42,7 @@ def read(name: str, content: Array, beside: Callable[[str], Array], sizes: Mappi
     except DecodeError as error:
         known = (advice for start, advice in _OTHER_FORMATS.items() if re.match(start, content[:32].tobytes(), re.S))
         advice = next(known, f"{error}; {_DAMAGED}")
-        raise OperationError(f"{name} is not an ONNX or TensorFlow Lite model: {advice}") from None
+        raise InvalidModelError(f"{name} is not an ONNX or TensorFlow Lite model: {advice}") from None
     return _import(model, TensorReader(content, beside, external_locations(model)), sizes or {})
 
 
@@ -65,16 +64,15 @@ def _import(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) 
         named = dims.names_in(size for type in _inputs(model, {}).values() for size in type.shape)
         if sizes.keys() <= named:
             return _convert(model, tensors, {name: int(size) for name, size in sizes.items()})
-    except (OperationError, *MALFORMED) as error:
-        advice = "" if "; " in str(error) else "\nThe model is not valid ONNX; download or export it again."
-        raise OperationError(f"{error}{advice}") from error
+    except (InvalidModelError, OperatorCheckError) as error:
+        raise InvalidModelError(f"{error}\nThe model is not valid ONNX; download or export it again.") from error
     unknown = ", ".join(map(str, sizes.keys() - named))
     raise TypeError(f"the model has no dimension named {unknown}; it has {', '.join(sorted(named)) or 'none'}")
 
 
 def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) -> ImportedModel:
     if not model.opset_import or not model.graph.output:
-        raise OperationError(f"the model names no {'outputs' if model.opset_import else 'opset'}")
+        raise InvalidModelError(f"the model names no {'outputs' if model.opset_import else 'opset'}")
     inputs = _inputs(model, sizes)
     defaults = {tensor.name: tensors.read(tensor) for tensor in model.graph.initializer if tensor.name in inputs}
     variants = OnnxVariants(model, tensors, structure.survey(model), Selector(inputs, frozenset(defaults)))

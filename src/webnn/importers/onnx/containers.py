@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from webnn import ops
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import static
 from webnn.importers.shaping import filled, flattened, gathered, move_axis, unsqueezed
 from webnn.ir import Constant, DataType, Dim, Shape, Value, dims
@@ -55,7 +55,7 @@ class Listed:
 
     def packed(self, common: PartialShape | None = None) -> Packed:
         if (common := shared_shape(common, self.common)) is None:
-            raise OperationError("the sequence is empty")
+            raise InvalidModelError("the sequence is empty")
         sizes = [size for tensor in self.tensors for size in tensor.shape]
         data = ops.concat([*map(flattened, self.tensors)], 0) if self.tensors else filled(0, self.dtype, [0])
         return Packed(data, ops.dimensions(sizes, [len(self.tensors), len(common)]), common)
@@ -175,7 +175,7 @@ class Maybe:
 
     def get(self) -> Value | TensorSequence:
         if self.content is None:
-            raise OperationError("the optional is empty")
+            raise InvalidModelError("the optional is empty")
         if self.present is not TRUE:
             static.forbid(~self.present, "the optional is empty")
         return self.content

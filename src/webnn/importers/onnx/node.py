@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import onnx
 
-from webnn.errors import NotSupportedError, OperationError
-from webnn.importers import static
+from webnn.errors import InvalidModelError, NotSupportedError
+from webnn.importers import checks, static
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.tensors import data_type_of
 from webnn.ir import Array, DataType, Dim, Value, dims
@@ -55,7 +55,7 @@ class OnnxNode:
 
     def fail(self, problem: str) -> NoReturn:
         """The node breaks its operator's specification."""
-        raise OperationError(problem)
+        raise InvalidModelError(problem)
 
     def refuse(self, feature: str) -> NoReturn:
         """The node is valid, but needs `feature`."""
@@ -95,6 +95,10 @@ class OnnxNode:
                 self.fail(f"input {index} holds {size}, but may hold nothing below {low}")
         return sizes
 
+    def dimension(self, index: int, low: int = 0) -> Dim:
+        """`dimensions`, for an input that holds just one."""
+        return checks.single(self.dimensions(index, low), f"input {index}")
+
     def fixed(self, size: Dim) -> int:
         """A size that must be a number. The model is specialised on any inputs that decide it."""
         return static.number_of(size)
@@ -117,7 +121,7 @@ class OnnxNode:
             return [self._decoded(entry) for entry in value]
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return self.scope.tensors.read(value)
-        return value.decode() if isinstance(value, bytes) else value
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(self.attribute(name, default))

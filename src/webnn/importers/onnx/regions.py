@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from webnn import ops
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError, OperationError
 from webnn.importers import static
 from webnn.importers.onnx.containers import (
     TRUE,
@@ -46,7 +46,7 @@ class Form:
 
     def __or__(self, other: Form) -> Form:
         if self.dtype and other.dtype and (self.dtype, self.sequence) != (other.dtype, other.sequence):
-            raise OperationError(f"a value is {self} in one place and {other} in another")
+            raise InvalidModelError(f"a value is {self} in one place and {other} in another")
         shape = shared_shape(self.shape, other.shape)
         return Form(self.dtype or other.dtype, shape, self.sequence or other.sequence, self.optional or other.optional)
 
@@ -112,7 +112,7 @@ def choose(condition: Value, then: Branch, otherwise: Branch) -> Sequence[Item]:
             static.forbid(flag if branch is then else ~flag, f"these inputs lead to a branch that fails: {error}")
             return other()
     if len(results[0]) != len(results[1]):
-        raise OperationError("the branches give different numbers of outputs")
+        raise InvalidModelError("the branches give different numbers of outputs")
     try:
         forms = [Form.of(a) | Form.of(b) for a, b in zip(*results)]
     except NotSupportedError:
@@ -138,7 +138,7 @@ def repeat(trip_count: Value | None, condition: Value | None, initial: Sequence[
             inputs = iter([body.input("carried", type) for form in forms for type in form.types()])
             flag, *results = step(iteration, [form.read(inputs) for form in forms])
             if len(results) < len(forms):
-                raise OperationError(f"the body gives {len(results)} values, but the loop carries {len(forms)}")
+                raise InvalidModelError(f"the body gives {len(results)} values, but the loop carries {len(forms)}")
             if (wider := [form | Form.of(item) for form, item in zip(forms, results)]) == forms:
                 flag, *scanned = only_tensors([flag, *results[len(forms) :]], "a scanned output")
                 graph = body.finish([static.scalar(flag), *_spell(forms, results[: len(forms)]), *scanned])

@@ -10,8 +10,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
-from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.limits import MALFORMED, check_limits, is_from_shape_rule
+from webnn.errors import InvalidModelError, NotSupportedError, OperationError, OperatorCheckError
+from webnn.importers.limits import STRAY, check_limits, converter_bug
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.node import OnnxNode
@@ -54,7 +54,7 @@ class Scope:
     def __getitem__(self, name: str) -> Item | None:
         if name not in self.names:
             if self.outer is None:
-                raise OperationError(f'nothing in the model produces "{name}"')
+                raise InvalidModelError(f'nothing in the model produces "{name}"')
             return self.outer[name]
         item = self.names[name]
         if isinstance(item, TensorProto | SparseTensorProto):
@@ -65,13 +65,13 @@ class Scope:
         """Converts a subgraph, which may read this scope's names."""
         initialized = {tensor.name for tensor in graph.initializer}
         if any(value.name not in initialized for value in graph.input[len(inputs) :]) or len(inputs) > len(graph.input):
-            raise OperationError(f"a subgraph takes {len(graph.input)} inputs, but is given {len(inputs)}")
+            raise InvalidModelError(f"a subgraph takes {len(graph.input)} inputs, but is given {len(inputs)}")
         return self.enter(graph, {value.name: item for value, item in zip(graph.input, inputs)})
 
     def enter(self, graph: GraphProto, inputs: Mapping[str, Item | partial[Value]]) -> Sequence[Item]:
         """An input that is a function is called wherever it is read."""
         inner = replace(self, names={tensor.name: tensor for tensor in graph.initializer}, outer=self)
-        inner.names.update({tensor.values.name: tensor for tensor in graph.sparse_initializer}, **inputs)
+        inner.names.update({tensor.values.name: tensor for tensor in graph.sparse_initializer} | dict(inputs))
         return inner._run(structure.in_order(graph.node), [output.name for output in graph.output])
 
     def expand(self, node: OnnxNode) -> list[Item | None]:
@@ -117,7 +117,7 @@ class Scope:
 
     def _output(self, name: str) -> Item:
         if (item := self[name]) is None:
-            raise OperationError(f'the output "{name}" is an input that was left out')
+            raise InvalidModelError(f'the output "{name}" is an input that was left out')
         return item
 
     def _convert(self, proto: NodeProto) -> None:
@@ -134,8 +134,8 @@ class Scope:
         except NotStatic as error:
             error.where = error.where or f"{proto.op_type} [{label}]"
             raise
-        except (NotSupportedError, OperationError, *MALFORMED) as error:
-            kind = NotSupportedError if isinstance(error, NotSupportedError) else OperationError
+        except (NotSupportedError, OperationError) as error:
+            kind = type(error)
             raise kind(str(error) if self.in_schema else f"{proto.op_type} [{label}]: {error}") from error
 
     def _results(self, proto: NodeProto, label: str) -> Sequence[Item | None]:
@@ -146,8 +146,12 @@ class Scope:
             return self._apply(function, node, {attribute.name: attribute for attribute in function.attribute_proto})
         try:
             results = (find_converter(domain, op_type, node.opset) or self.expand)(node)
-        except MALFORMED as error:
-            raise OperationError(_cause(error, node)) from error
+        except OperatorCheckError as error:
+            raise InvalidModelError(str(error).replace(f" [{label}]: ", ": ", 1)) from error  # The caller names it.
+        except STRAY as error:
+            if complaint := _schema_complaint(node):
+                raise InvalidModelError(complaint) from error
+            raise converter_bug(f"{op_type} [{label}]", error) from error
         return results if isinstance(results, list | tuple) else [results]  # type: ignore[list-item]
 
     def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
@@ -166,19 +170,28 @@ def _checked(item: Item | None, position: int) -> Item:
     return item
 
 
-def _cause(error: Exception, node: OnnxNode) -> str:
-    """Python's own words for a converter's failure say little, so the operator's schema is asked first."""
-    if is_from_shape_rule(error):
-        return str(error).replace(f" [{node.label}]: ", ": ", 1)  # The caller names the node.
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.proto.domain: node.opset}
+def _schema_complaint(node: OnnxNode) -> str | None:
+    """What ONNX's own checker and shape inference hold against a node. They are slow, so they are asked last."""
+    # The checker would miss the names that a subgraph reads from outside.
+    if not onnx.defs.has(node.op_type, node.opset, node.proto.domain) or any(structure.subgraphs(node.proto)):
+        return None
+    schema = onnx.defs.get_schema(node.op_type, node.opset, node.proto.domain)
+    given = {name: item for name, item in zip(node.proto.input, node.inputs) if name}
+    types = {name: _type_proto(item) for name, item in given.items()}
     try:
-        if not any(structure.subgraphs(node.proto)):  # The checker would miss the names that they read from outside.
-            onnx.checker.check_node(node.proto, context)
-    except (onnx.checker.ValidationError, ValueError) as complaint:
+        onnx.shape_inference.infer_node_outputs(schema, _call_of(node, node.attributes), types)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as complaint:
         return str(complaint).partition("\n")[0]
-    inputs = ", ".join(str(item.type) if isinstance(item, Value) else "-" for item in node.inputs)
-    return f"its inputs ({inputs}) or attributes ({', '.join(node.attributes)}) do not fit the operator: {error}"
+    return None
+
+
+def _call_of(node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    """The node with `attributes` in place of its own, which may refer to a function's."""
+    call = NodeProto(op_type=node.op_type, domain=node.proto.domain, input=node.proto.input, output=node.proto.output)
+    for name, attribute in attributes.items():
+        call.attribute.append(attribute)
+        call.attribute[-1].name = name
+    return call
 
 
 def _body_of(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> FunctionProto:
@@ -189,19 +202,16 @@ def _body_of(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProt
     if schema.has_function:
         function.ParseFromString(schema.get_function_with_opset_version(fitting(schema.function_opset_versions)))
         return function
-    call = NodeProto(op_type=node.op_type, domain=schema.domain, input=node.proto.input, output=node.proto.output)
-    for name, attribute in attributes.items():
-        call.attribute.append(attribute)
-        call.attribute[-1].name = name
+    call = _call_of(node, attributes)
     version = fitting(schema.context_dependent_function_opset_versions)
     types = [_type_proto(item).SerializeToString() for item in node.inputs]
     try:
         body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
     except (RuntimeError, onnx.shape_inference.InferenceError) as error:
-        raise OperationError(str(error)) from error
+        raise InvalidModelError(str(error)) from error
     function.ParseFromString(body)
     if not function.node:
-        raise OperationError("its inputs or attributes do not fit the operator")
+        raise InvalidModelError("its inputs or attributes do not fit the operator")
     return function
 
 

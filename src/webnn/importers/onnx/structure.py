@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.limits import expanded_length
 from webnn.importers.onnx.registry import find_converter
 
@@ -82,7 +82,7 @@ def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     try:
         return [nodes[position] for position in graphlib.TopologicalSorter(needs).static_order()]
     except graphlib.CycleError as cycle:
-        raise OperationError(f'the node "{label_of(nodes[cycle.args[1][0]])}" depends on its own output') from None
+        raise InvalidModelError(f'the node "{label_of(nodes[cycle.args[1][0]])}" depends on its own output') from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ def survey(model: ModelProto) -> int:
             called += [_Body(graph.node, opsets) for graph in subgraphs(node)]
             domain, op_type, _ = key = called_by(node)
             if not all(isinstance(part, str) for part in key):  # Protobuf gives bytes for what is not UTF-8.
-                raise OperationError(f'the operator of the node "{label_of(node)}" has a name that is not text')
+                raise InvalidModelError(f'the operator of the node "{label_of(node)}" has a name that is not text')
             if function := functions.get(key):
                 called.append(bodies.setdefault(key, _Body(function.node, {**opsets, **opsets_of(function)})))
             elif not (find_converter(domain, op_type, opset := opsets.get(domain, 1)) or schema_with_body(node, opset)):

@@ -1,14 +1,14 @@
 """Reads a model's tensors, without copying those that lie in a file."""
 
 import math
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError, OperationError
 from webnn.ir import Array, DataType
 from webnn.ir.types import NIBBLES, unpack_nibbles
 
@@ -29,8 +29,17 @@ def data_type_of(code: int) -> DataType:
     if code in _DATA_TYPES:
         return _DATA_TYPES[code]
     if code not in TensorProto.DataType.values() or code == TensorProto.UNDEFINED:
-        raise OperationError(f"{code} is not an ONNX data type")
+        raise InvalidModelError(f"{code} is not an ONNX data type")
     raise NotSupportedError(f"the data type {TensorProto.DataType.Name(code).lower()} is not supported")
+
+
+@contextmanager
+def _blaming(tensor: TensorProto) -> Iterator[None]:
+    """For library calls that take a tensor's fields as they stand, and check them."""
+    try:
+        yield
+    except (IndexError, TypeError, ValueError) as error:
+        raise InvalidModelError(f'the tensor "{tensor.name}" is malformed: {error}') from error
 
 
 class TensorReader:
@@ -45,7 +54,7 @@ class TensorReader:
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if min(tensor.dims, default=0) < 0:
-            raise OperationError(f"a tensor has the shape {list(tensor.dims)}")
+            raise InvalidModelError(f"a tensor has the shape {list(tensor.dims)}")
         if isinstance(tensor, SparseTensorProto):
             return self._densified(tensor)
         dtype = data_type_of(tensor.data_type)
@@ -58,29 +67,32 @@ class TensorReader:
         elif dtype in NIBBLES:
             data = np.array(tensor.int32_data).astype(np.uint8)
         else:
-            return onnx.numpy_helper.to_array(tensor)
+            with _blaming(tensor):
+                return onnx.numpy_helper.to_array(tensor)
         if data.size != length:
-            raise OperationError(
+            raise InvalidModelError(
                 f'the tensor "{tensor.name}" has {data.size} bytes, but {dtype}{list(tensor.dims)} takes {length}'
             )
         if dtype in NIBBLES:
             data = unpack_nibbles(data)[:count]
         elif dtype is DataType.boolean:
             data = data != 0
-        return data.view(dtype.numpy).reshape(tensor.dims)
+        with _blaming(tensor):
+            return data.view(dtype.numpy).reshape(tensor.dims)
 
     def _external(self, tensor: TensorProto, length: int) -> Array:
         place = {entry.key: entry.value for entry in tensor.external_data}
         if "location" not in place:
-            raise OperationError(f'the tensor "{tensor.name}" has external data but names no file')
+            raise InvalidModelError(f'the tensor "{tensor.name}" has external data but names no file')
         if (location := place["location"]) not in self._files:
             self._files[location] = self._beside(location)
-        start = int(place.get("offset", 0))
-        end = start + (int(place.get("length", 0)) or length)
+        with _blaming(tensor):
+            start = int(place.get("offset", 0))
+            end = start + (int(place.get("length", 0)) or length)
         if not 0 <= start <= end <= self._files[location].size:
-            raise OperationError(
+            raise InvalidModelError(
                 f'the tensor "{tensor.name}" takes bytes {start} to {end} of {location or "the model"}, which has only '
-                f"{self._files[location].size}; download or export the model again"
+                f"{self._files[location].size}"
             )
         return self._files[location][start:end]
 
@@ -88,6 +100,7 @@ class TensorReader:
         values, indices = self.read(tensor.values), self.read(tensor.indices)
         if math.prod(tensor.dims) * values.itemsize > MAX_SPARSE_BYTES:
             raise NotSupportedError(f"a sparse tensor of shape {list(tensor.dims)} is over the limit of 1 GiB")
-        dense = np.zeros(tensor.dims, values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        with _blaming(tensor.values):
+            dense = np.zeros(tensor.dims, values.dtype)
+            dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
         return dense

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from webnn import ops
-from webnn.errors import NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.entropy import with_keys
 from webnn.importers.limits import check_limits
 from webnn.importers.model import KEPT_VARIANTS
@@ -38,12 +38,14 @@ def declared_type(
     value: ValueInfoProto, sizes: Mapping[str, int], loose: Mapping[int, LooseAxis] | None = None
 ) -> TensorType:
     if (kind := value.type.WhichOneof("value")) is None:
-        raise OperationError(f'"{value.name}" has no type')
+        raise InvalidModelError(f'"{value.name}" has no type')
     if kind != "tensor_type":
         raise NotSupportedError(f"a value of the {kind.replace('_', ' ')} is supported only inside a graph")
     tensor = value.type.tensor_type
     shape: list[Dim] = []
     for axis, size in enumerate(tensor.shape.dim):
+        if not isinstance(size.dim_param, str):  # Protobuf gives bytes for what is not UTF-8.
+            raise InvalidModelError(f'a dimension of "{value.name}" has a name that is not text')
         unnamed = size.dim_param in _NO_NAMES or size.dim_param.startswith("?")
         name = f"{value.name}.shape[{axis}]" if unnamed else size.dim_param
         if loose and axis in loose:

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from webnn.errors import NotSupportedError, OperationError
-from webnn.importers.limits import MALFORMED, check_limits, expanded_length, is_from_shape_rule
+from webnn.errors import InvalidModelError, NotSupportedError, OperatorCheckError
+from webnn.importers import checks
+from webnn.importers.limits import STRAY, check_limits, converter_bug, expanded_length
 from webnn.importers.model import ImportedModel
 from webnn.importers.tflite import operators
 from webnn.importers.tflite.file import File, Operation, Subgraph
@@ -52,12 +53,20 @@ def read(file_name: str, content: Array, sizes: Mapping[str, int] | None = None)
 def _blaming_the_file(name: str) -> Iterator[None]:
     try:
         yield
-    except (struct.error, *MALFORMED) as error:
-        place = "".join(getattr(error, "__notes__", [])[:1])
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        is_stray = frame.f_globals["__name__"].startswith("flatbuffers")
-        cause = f"an offset leads outside the file, which is cut short or damaged ({error})" if is_stray else error
-        raise OperationError(f"{name} is not a valid TensorFlow Lite model: {place}{cause}") from error
+    except (InvalidModelError, struct.error, *STRAY) as error:
+        if isinstance(error, InvalidModelError | OperatorCheckError):
+            cause = str(error)
+        elif _is_from_flatbuffers(error):
+            cause = f"an offset leads outside the file, which is cut short or damaged ({error})"
+        else:
+            raise converter_bug(name, error) from error
+        raise InvalidModelError(f"{name} is not a valid TensorFlow Lite model: {cause}") from error
+
+
+def _is_from_flatbuffers(error: Exception) -> bool:
+    """Flatbuffers follow every offset unchecked, and fail in whatever way Python then does."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals["__name__"].partition(".")[0] == "flatbuffers" for frame, _ in frames)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -115,12 +124,15 @@ class _Translator:
 
     def unchanged(self, subgraph: int) -> list[bool]:
         called = self.file.subgraph(subgraph)
-        return [taken == given for taken, given in zip(called.inputs, called.outputs, strict=True)]
+        outputs = checks.counted(called.outputs, len(called.inputs), "the body's list of outputs")
+        return [taken == given for taken, given in zip(called.inputs, outputs)]
 
     def inline(self, subgraph: int, inputs: Sequence[Value]) -> list[Value]:
         called = self.file.subgraph(subgraph)
         if len(inputs) != len(called.inputs):
-            raise ValueError(f"subgraph {subgraph} takes {len(called.inputs)} inputs, but is given {len(inputs)}")
+            raise InvalidModelError(
+                f"subgraph {subgraph} takes {len(called.inputs)} inputs, but is given {len(inputs)}"
+            )
         values = dict(zip(called.inputs, inputs))
         for position, operation in enumerate(called.operations):
             results = [called.tensor(index) for index in operation.outputs]
@@ -134,22 +146,21 @@ class _Translator:
                     values.update(zip(operation.outputs, self._convert(operation, operands, results)))
             except NotSupportedError as error:
                 raise NotSupportedError(f"{operation.kind} [{label}]: {error}") from error
-            except Exception as error:
-                error.add_note(f"{operation.kind} [{label}]: ")
-                raise
+            except (InvalidModelError, OperatorCheckError) as error:
+                raise InvalidModelError(f"{operation.kind} [{label}]: {error}") from error
+            except (struct.error, *STRAY) as error:
+                if _is_from_flatbuffers(error):
+                    raise
+                raise converter_bug(f"{operation.kind} [{label}]", error) from error
         return [self._operand(called, index, values).value for index in called.outputs]
 
     def _convert(self, operation: Operation, operands: list[Operand | None], results: list[Tensor]) -> list[Value]:
-        try:
-            converted = CONVERTERS[operation.kind](TfliteNode(operation, operands, results, self))
-        except MALFORMED as error:
-            if hasattr(error, "__notes__") or is_from_shape_rule(error):  # A subgraph's operation has left a note.
-                raise
-            inputs = ", ".join(str(operand.value.type) if operand else "-" for operand in operands)
-            raise ValueError(f"{error}; its inputs ({inputs}), outputs or options do not fit the operator") from error
+        if not results:
+            raise InvalidModelError("it has no outputs")
+        converted = CONVERTERS[operation.kind](TfliteNode(operation, operands, results, self))
         values = [converted] if isinstance(converted, Value) else converted
         if len(values) != len(results):
-            raise ValueError(f"it has {len(results)} outputs, but must have {len(values)}")
+            raise InvalidModelError(f"it has {len(results)} outputs, but must have {len(values)}")
         return [_stored(value, tensor) for value, tensor in zip(values, results)]
 
     def _operand(self, subgraph: Subgraph, index: int, values: Mapping[int, Value]) -> Operand:
@@ -171,7 +182,7 @@ def _initial_value(tensor: Tensor) -> Value:
     if (data := tensor.data) is not None:
         return Constant(data, tensor.name)
     if not tensor.is_variable:
-        raise ValueError(f'the tensor "{tensor.name}" has no data, and no operation before has computed it')
+        raise InvalidModelError(f'the tensor "{tensor.name}" has no data, and no operation before has computed it')
     zero = Constant.of(tensor.quantization.zero_point.item() if tensor.quantization else 0, tensor.dtype)
     return Constant(np.broadcast_to(zero.array, tensor.shape), tensor.name)
 
@@ -181,5 +192,5 @@ def _stored(value: Value, tensor: Tensor) -> Value:
     if value.dtype.is_float and (quantization := tensor.quantization):
         value = quantized(value, quantization)
     if value.dtype != tensor.dtype:
-        raise TypeError(f'it computes {value.dtype}, but its output "{tensor.name}" is {tensor.dtype}')
+        raise InvalidModelError(f'it computes {value.dtype}, but its output "{tensor.name}" is {tensor.dtype}')
     return value

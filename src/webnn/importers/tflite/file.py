@@ -9,6 +9,7 @@ from typing import Any
 import flatbuffers
 import tflite
 
+from webnn.errors import InvalidModelError
 from webnn.importers.tflite.tensors import Tensor, member, tensor_at, vector
 from webnn.ir import Array
 
@@ -28,7 +29,7 @@ def _tables(owner: Any, field: str) -> list[Any]:
 def _table(owner: Any, field: str, index: int) -> Any:
     count = getattr(owner, f"{field}Length")()
     if not 0 <= index < count:
-        raise ValueError(f"it refers to entry {index} of {field}, of which there are {count}")
+        raise InvalidModelError(f"it refers to entry {index} of {field}, of which there are {count}")
     return getattr(owner, field)(index)
 
 
@@ -82,7 +83,7 @@ class File:
         self.content = content
         self.table = tflite.Model.GetRootAs(content.data, 0)
         if self.table.Version() != 3:
-            raise ValueError(f"its schema has version {self.table.Version()}, not 3")
+            raise InvalidModelError(f"its schema has version {self.table.Version()}, not 3")
         self._subgraphs: dict[int, Subgraph] = {}
 
     def subgraph(self, index: int) -> Subgraph:

@@ -10,7 +10,8 @@ import numpy as np
 import tflite
 
 from webnn import ops
-from webnn.errors import NotSupportedError
+from webnn.errors import InvalidModelError, NotSupportedError
+from webnn.importers import checks
 from webnn.importers.static import array_of, dimensions_of
 from webnn.importers.tflite.file import Operation
 from webnn.importers.tflite.tensors import Quantization, Tensor
@@ -71,7 +72,7 @@ class TfliteNode:
 
     def operand(self, index: int) -> Operand:
         if index >= len(self.operands) or (operand := self.operands[index]) is None:
-            raise ValueError(f"input {index} is missing")
+            raise InvalidModelError(f"input {index} is missing")
         return operand
 
     def __getitem__(self, index: int) -> Value:
@@ -107,14 +108,16 @@ class TfliteNode:
     def sizes(self, index: int, low: int = 0) -> list[Dim]:
         return dimensions_of(self[index], low)
 
+    def size(self, index: int) -> Dim:
+        return checks.single(self.sizes(index), f"input {index}")
+
     def axis(self, index: int, rank: int) -> int:
-        (axis,) = self.numbers(index)
-        return normal_axis(axis, rank)
+        return normal_axis(checks.single(self.numbers(index), f"input {index}"), rank)
 
 
 def normal_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is outside [{-rank}, {rank - 1}]")
+        raise InvalidModelError(f"axis {axis} is outside [{-rank}, {rank - 1}]")
     return axis % rank
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from webnn.errors import NotSupportedError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.ir import Array, DataType, dims
 from webnn.ir.operator import MAX_RANK
 from webnn.ir.types import NIBBLES, boolean, uint64, unpack_nibbles
@@ -35,7 +35,7 @@ def vector(table: Any, field: str) -> Array:
 def member(kind: Any, union: Any) -> Any:
     """The table in a union field, as a `kind`."""
     if union is None:
-        raise ValueError(f"a {kind.__name__} is missing")
+        raise InvalidModelError(f"a {kind.__name__} is missing")
     table = kind()
     table.Init(union.Bytes, union.Pos)
     return table
@@ -74,7 +74,7 @@ class Tensor:
         """The shape when the model was converted. -1 never occurs in it."""
         shape: list[int] = vector(self.table, "Shape").tolist()
         if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > dims.MAX_SIZE:
-            raise ValueError(f'the tensor "{self.name}" has the impossible shape {shape[:MAX_RANK]}')
+            raise InvalidModelError(f'the tensor "{self.name}" has the impossible shape {shape[:MAX_RANK]}')
         return shape
 
     @property
@@ -97,7 +97,7 @@ class Tensor:
             return _densified(self._elements(content), shape, sparsity)
         elements, count = self._elements(content), math.prod(shape)
         if len(elements) < count:
-            raise ValueError(f'the tensor "{self.name}" needs {count} elements, but has {len(elements)}')
+            raise InvalidModelError(f'the tensor "{self.name}" needs {count} elements, but has {len(elements)}')
         return elements[:count].reshape(shape)
 
     def _elements(self, content: Array) -> Array:
@@ -105,6 +105,7 @@ class Tensor:
             return unpack_nibbles(content).view(self.dtype.numpy)
         if self.dtype is boolean:
             return content.astype(bool)
+        content = content[: content.size - content.size % self.dtype.numpy.itemsize]
         return np.require(content.view(self.dtype.numpy), requirements=["A"])
 
     @property
@@ -117,13 +118,19 @@ class Tensor:
         scale, zero_point = vector(table, "Scale"), vector(table, "ZeroPoint")
         if not scale.any():
             return None
+        if zero_point.size not in (0, 1, scale.size):
+            raise InvalidModelError(
+                f'the tensor "{self.name}" has {scale.size} scales, but {zero_point.size} zero points'
+            )
         zero_point = np.broadcast_to(zero_point if zero_point.size else 0, scale.shape).astype(self.dtype.numpy)
         if scale.size == 1:
             return Quantization(scale, zero_point)
         shape = self.shape
         axis = table.QuantizedDimension() if len(shape) > 1 else 0  # Old converters give a bias its filter's axis.
         if not 0 <= axis < len(shape) or shape[axis] != scale.size:
-            raise ValueError(f'the tensor "{self.name}" has {scale.size} scales for axis {axis} of the shape {shape}')
+            raise InvalidModelError(
+                f'the tensor "{self.name}" has {scale.size} scales for axis {axis} of the shape {shape}'
+            )
         layout = [scale.size if other == axis else 1 for other in range(len(shape))]
         return Quantization(scale.reshape(layout), zero_point.reshape(layout))
 
@@ -134,7 +141,7 @@ class Tensor:
         scales, zero_points, block_size = (details.GetSlot(offset, 0, Int32Flags) for offset in (4, 6, 8))
         *rows, columns = self.shape
         if block_size <= 0 or columns % block_size:
-            raise ValueError(f'the {columns} columns of "{self.name}" do not divide into blocks of {block_size}')
+            raise InvalidModelError(f'the {columns} columns of "{self.name}" do not divide into blocks of {block_size}')
         shape = [*rows, columns // block_size]
         scale = self._parameters(scales, shape)
         zero_point = np.zeros(shape, np.int8) if zero_points < 0 else self._parameters(zero_points, shape)
@@ -142,13 +149,13 @@ class Tensor:
 
     def _parameters(self, index: int, shape: list[int]) -> Array:
         if (data := tensor_at(self.subgraph, index, self.buffer).data) is None:
-            raise ValueError(f'the scales or zero points of "{self.name}" are not constant')
+            raise InvalidModelError(f'the scales or zero points of "{self.name}" are not constant')
         return data.reshape(shape)
 
 
 def tensor_at(subgraph: Any, index: int, buffer: Callable[[int], Array]) -> Tensor:
     if not 0 <= index < subgraph.TensorsLength():
-        raise ValueError(f"there is no tensor {index}")
+        raise InvalidModelError(f"there is no tensor {index}")
     return Tensor(subgraph.Tensors(index), subgraph, buffer)
 
 
@@ -162,25 +169,30 @@ def _densified(values: Array, shape: list[int], sparsity: Any) -> Array:
     """
     order, blocked = vector(sparsity, "TraversalOrder").tolist(), vector(sparsity, "BlockMap").tolist()
     if sorted(order) != list(range(len(shape) + len(blocked))) or sparsity.DimMetadataLength() != len(order):
-        raise ValueError("a sparse tensor does not describe each of its axes once")
+        raise InvalidModelError("a sparse tensor does not describe each of its axes once")
     levels = [sparsity.DimMetadata(position) for position in range(len(order))]
     coordinates: dict[int, Array] = {}
     count = 1
     for axis, level in zip(order, levels):
         if level.Format() == tflite.DimensionType.DENSE:
             if not 0 <= count * level.DenseSize() <= math.prod(shape):
-                raise ValueError("a sparse tensor has more entries than elements")
+                raise InvalidModelError("a sparse tensor has more entries than elements")
             children, own = level.DenseSize(), np.tile(np.arange(level.DenseSize()), count)
         else:
+            if not {level.ArraySegmentsType(), level.ArrayIndicesType()} <= _INDEX_VECTORS.keys():
+                raise InvalidModelError("a sparse tensor lacks the segments or the indices of an axis")
             segments = vector(member(_INDEX_VECTORS[level.ArraySegmentsType()], level.ArraySegments()), "Values")
             own = vector(member(_INDEX_VECTORS[level.ArrayIndicesType()], level.ArrayIndices()), "Values").astype(int)
             children = np.diff(segments.astype(int))
             if len(children) != count or children.sum() != len(own):
-                raise ValueError("a sparse tensor's segments do not match its indices")
+                raise InvalidModelError("a sparse tensor's segments do not match its indices")
         coordinates = {above: np.repeat(places, children) for above, places in coordinates.items()} | {axis: own}
         count = len(own)
     for inner, axis in enumerate(blocked, len(shape)):
         coordinates[axis] = coordinates[axis] * levels[order.index(inner)].DenseSize() + coordinates[inner]
     dense = np.zeros(shape, values.dtype)
-    dense.flat[np.ravel_multi_index([coordinates[axis] for axis in range(len(shape))], shape)] = values.reshape(count)
+    places = [coordinates[axis] for axis in range(len(shape))]
+    if values.size != count or any(((place < 0) | (place >= size)).any() for place, size in zip(places, shape)):
+        raise InvalidModelError("a sparse tensor's indices do not fit its shape or its values")
+    dense.flat[np.ravel_multi_index(places, shape)] = values.reshape(count)
     return dense

@@ -76,7 +76,7 @@ class Service:
             registers[Fixed.FAULT] = 0
             number, index, size = registers[Fixed.FAULT_SITE : Fixed.FAULT_SIZE + 1].tolist()
             node, rule = program.sites[number]
-            raise errors.OperationError(bad_index_message(node, index, size, IndexRule(rule)))
+            raise errors.BadIndexError(bad_index_message(node, index, size, IndexRule(rule)))
         else:
             raise errors.OperationError("with these inputs, the size of a tensor does not fit in 64 bits")
 

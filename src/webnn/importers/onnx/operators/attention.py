@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import widened
 from webnn.importers.static import as_tensor
-from webnn.ir import Dim, Value
+from webnn.ir import Dim, Value, dims
 from webnn.ir.types import boolean, float64, int64
 
 _SWAP_HEADS_AND_POSITIONS = (0, 2, 1, 3)
@@ -19,8 +20,8 @@ def split_heads(input: Value, heads: Dim) -> Value:
     """[batch, position, head * feature] as [batch, head, position, feature]. Rank 4 already is that."""
     if input.rank == 4:
         return input
-    batch, positions, width = input.shape
-    by_position = ops.reshape(input, (batch, positions, heads, width // heads))
+    batch, positions, width = checks.shape_of(input, 3)
+    by_position = ops.reshape(input, (batch, positions, heads, dims.floordiv(width, heads)))
     return ops.transpose(by_position, permutation=_SWAP_HEADS_AND_POSITIONS)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from webnn import ops
-from webnn.importers import static
+from webnn.importers import checks, static
 from webnn.importers.onnx.containers import TRUE, Item
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import choose, count_through, repeat
@@ -39,9 +39,9 @@ def _scan(node: OnnxNode, inputs: Sequence[Value], backward: Sequence[int]) -> l
     if not 0 < count <= len(inputs):
         node.fail(f"num_scan_inputs is {count}, but there are {len(inputs)} inputs")
     states, scanned = inputs[:-count], []
-    for input, axis, turned in zip(
-        inputs[-count:], node.attribute("scan_input_axes", [0] * count), backward or [0] * count, strict=True
-    ):
+    axes = checks.counted(node.attribute("scan_input_axes", [0] * count), count, "scan_input_axes")
+    directions = checks.counted(backward or [0] * count, count, "the list of directions")
+    for input, axis, turned in zip(inputs[-count:], axes, directions):
         (axis,) = node.axes([axis], input.rank)
         scanned.append((ops.reverse(input, axes=[axis]) if turned else input, axis))
     length, *others = (input.shape[axis] for input, axis in scanned)

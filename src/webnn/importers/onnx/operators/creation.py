@@ -3,7 +3,7 @@
 import numpy as np
 
 from webnn import ops
-from webnn.importers import idioms, static
+from webnn.importers import checks, idioms, static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import iota_along, unsqueezed
@@ -32,7 +32,7 @@ def constant_of_shape(node: OnnxNode) -> Value:
 
 @converts("EyeLike")
 def eye_like(node: OnnxNode) -> Value:
-    rows, columns = node[0].shape
+    rows, columns = checks.shape_of(node[0], 2)
     on_diagonal = (ops.iota(columns) - iota_along(0, [rows, columns])).equals(node.attribute("k", 0))
     return ops.cast(on_diagonal, node.data_type("dtype", node[0].dtype))
 
@@ -44,7 +44,7 @@ def number_range(node: OnnxNode) -> Value:
 
 @converts("OneHot")
 def one_hot(node: OnnxNode) -> Value:
-    (depth,), axis = node.dimensions(1), node.axis(node[0].rank + 1, -1)
+    depth, axis = node.dimension(1), node.axis(node[0].rank + 1, -1)
     indices = unsqueezed(ops.cast(node[0], int64), axis)
     if node.opset >= 11:
         indices = ops.select(indices < 0, indices + static.as_scalar(depth), indices)

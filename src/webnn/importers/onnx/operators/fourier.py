@@ -1,7 +1,7 @@
 """Fourier transforms and the mel filter bank."""
 
 from webnn import ops
-from webnn.importers import static
+from webnn.importers import checks, static
 from webnn.importers.fourier import transform
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
@@ -43,18 +43,18 @@ def _fourier(node: OnnxNode, signal: Value, axis: int, length: Dim, inverse: boo
 def dft(node: OnnxNode) -> Value:
     signal, inverse, one_sided = node[0], node.flag("inverse"), node.flag("onesided")
     default_axis = node.attribute("axis", 1) if node.opset < 20 else -2
-    (axis,) = node.axes(node.ints(2) if node.has(2) else [default_axis], signal.rank)
+    (axis,) = node.axes(checks.counted(node.ints(2), 1, "the axis") if node.has(2) else [default_axis], signal.rank)
     default_length = 2 * (signal.shape[axis] - 1) if inverse and one_sided else signal.shape[axis]
-    (length,) = node.dimensions(1, 1) if node.has(1) else [default_length]
+    length = node.dimension(1, 1) if node.has(1) else default_length
     return ops.cast(_fourier(node, widened(signal), axis, length, inverse, one_sided), signal.dtype)
 
 
 @converts("STFT")
 def stft(node: OnnxNode) -> Value:
-    signal, window, (step,) = node[0], node.optional(2), node.dimensions(1, 1)
+    signal, window, step = node[0], node.optional(2), node.dimension(1, 1)
     signal = unsqueezed(signal, 2) if signal.rank == 2 else signal
     samples = signal.shape[1]
-    (length,) = node.dimensions(3, 1) if node.has(3) else window.shape if window else [samples]
+    length = node.dimension(3, 1) if node.has(3) else window.type.size if window else samples
     node.require(dims.maximum(length - samples, 0), "a frame of {} is longer than the signal of {}", length, samples)
     starts = unsqueezed(ops.iota((samples - length) // step + 1), 1) * static.as_scalar(step)
     frames = gathered(signal, starts + ops.iota(length), 1)
@@ -64,7 +64,7 @@ def stft(node: OnnxNode) -> Value:
 
 @converts("MelWeightMatrix")
 def mel_weight_matrix(node: OnnxNode) -> Value:
-    (bands,), (length,) = node.dimensions(0), node.dimensions(1)
+    bands, length = node.dimension(0), node.dimension(1)
     rate, lowest, highest = (ops.cast(static.scalar(node[index]), float64) for index in (2, 3, 4))
     low, high = ops.log1p(lowest / 700), ops.log1p(highest / 700)
     steps = ops.cast(ops.iota(bands + 2), float64) / ops.size_as(bands + 2, float64)

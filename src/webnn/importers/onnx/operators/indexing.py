@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from webnn import ops
-from webnn.importers import static
+from webnn.importers import checks, static
 from webnn.importers.idioms import floored_remainder
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import count_through
@@ -72,7 +72,7 @@ def scatter_elements(node: OnnxNode) -> Value:
     indices, axis = node[1], node.axis(node[0].rank, 0)
 
     def scattered(input: Value) -> Value:
-        for other, (size, covered) in enumerate(zip(input.shape, indices.shape, strict=True)):
+        for other, (size, covered) in enumerate(zip(input.shape, checks.shape_of(indices, input.rank))):
             if other != axis and size != covered:
                 head, tail = ops.split(input, [covered, size - covered], axis=other)
                 return ops.concat([scattered(head), tail], other)
@@ -121,7 +121,7 @@ def compress(node: OnnxNode) -> Value:
 
 @converts("TopK")
 def top_k(node: OnnxNode) -> tuple[Value, ...]:
-    (count,) = node.dimensions(1) if node.opset >= 10 else [node.attribute("k")]
+    count = node.dimension(1) if node.opset >= 10 else node.attribute("k")
     return ops.top_k(node[0], count, axis=node.axis(node[0].rank, -1), largest=node.flag("largest", True))
 
 

@@ -151,7 +151,7 @@ def group_query_attention(node: OnnxNode) -> Sequence[Value | None]:
         node.refuse("a quantised key/value cache")
     query, key, value = _grouped_projections(node)
     batch, heads, queries, _ = query.shape
-    counts, (total,) = ops.reshape(ops.cast(node[5], int64), [batch]) + 1, node.dimensions(6)
+    counts, total = ops.reshape(ops.cast(node[5], int64), [batch]) + 1, node.dimension(6)
 
     def earlier(new: Dim) -> Value:
         """How many cached tokens precede the new ones. A first prompt may be padded on the right."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.onnx.containers import Item
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import MICROSOFT, converts, find_converter
@@ -95,7 +96,7 @@ def embed_layer_normalization(node: OnnxNode) -> Sequence[Value]:
     def rows(table: int, indices: Value) -> Value:
         return ops.gather(node[table], indices, rule=ops.IndexRule.STRICT)
 
-    batch, length = node[0].shape
+    batch, length = checks.shape_of(node[0], 2)
     total = rows(2, node[0]) + rows(3, node.optional(8) or ops.iota(length))
     if node.has(1):
         total += rows(4, node[1])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from webnn import ops
-from webnn.importers import idioms, static
+from webnn.importers import checks, idioms, static
 from webnn.importers.onnx.containers import Item
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
@@ -220,7 +220,7 @@ def space_to_depth(node: OnnxNode) -> Value:
 def trilu(node: OnnxNode) -> Value:
     input, diagonal, upper = node[0], node.optional(1) or Constant.of(0, int64), node.flag("upper", True)
     if isinstance(diagonal, Constant):
-        places = max(-dims.MAX_SIZE, min(diagonal.array.item(), dims.MAX_SIZE))
+        places = max(-dims.MAX_SIZE, min(checks.single(diagonal.array.ravel().tolist(), "k"), dims.MAX_SIZE))
         return ops.triangular(input, upper=upper, diagonal=places)
     above = iota_along(1, input.shape[-2:]) - iota_along(0, input.shape[-2:])
     return ops.select(above >= diagonal if upper else above <= diagonal, input, input.like(0))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import iota_along, widened
@@ -125,7 +126,8 @@ def lp_normalization(node: OnnxNode) -> Value:
 @converts("LRN")
 def local_response_normalization(node: OnnxNode) -> Value:
     input, size = widened(node[0]), node.attribute("size")
-    squares = ops.reshape(input * input, [input.shape[0], 1, input.shape[1], dims.product(input.shape[2:])])
+    batch, channels, *spatial = checks.shape_of(input, 2, or_more=True)
+    squares = ops.reshape(input * input, [batch, 1, channels, dims.product(spatial)])
     padding = [((size - 1) // 2, size // 2), (0, 0)]
     sums = ops.pool(squares, kind="sum", window=[size, 1], strides=[1, 1], dilations=[1, 1], padding=padding)
     base = ops.reshape(sums, input.shape) * (node.attribute("alpha", 1e-4) / size) + node.attribute("bias", 1.0)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import move_axis
@@ -47,8 +48,8 @@ def _layer(
     if operator is ops.lstm:
         operands.update(initial_cell_state=swapped(6), peephole_weight=node.optional(7))
     options.update(
-        steps=input.shape[0],
-        hidden_size=node.fixed(node[2].shape[2]),
+        steps=checks.shape_of(input, 3)[0],
+        hidden_size=node.fixed(checks.shape_of(node[2], 3)[2]),
         return_sequence=True,
         sequence_lengths=node.optional(4),
         clip=node.attribute("clip", None),

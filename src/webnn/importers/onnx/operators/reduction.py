@@ -1,7 +1,7 @@
 """Reductions and running totals."""
 
 from webnn import ops
-from webnn.importers import static
+from webnn.importers import checks, static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.movement import listed_axes
 from webnn.importers.onnx.regions import count_through
@@ -46,13 +46,13 @@ def arg_extreme(node: OnnxNode) -> Value:
 
 @converts("CumSum")
 def cumulative_sum(node: OnnxNode) -> Value:
-    (axis,) = node.axes(node.ints(1), node[0].rank)
+    (axis,) = node.axes(checks.counted(node.ints(1), 1, "the axis"), node[0].rank)
     return ops.cumulative_sum(node[0], axis, exclusive=node.flag("exclusive"), reversed=node.flag("reverse"))
 
 
 @converts("CumProd")
 def cumulative_product(node: OnnxNode) -> Value:
-    (axis,) = node.axes(node.ints(1), node[0].rank)
+    (axis,) = node.axes(checks.counted(node.ints(1), 1, "the axis"), node[0].rank)
     turned = [axis] if node.flag("reverse") else []
     input = ops.reverse(widened(node[0]), axes=turned)
 

@@ -22,7 +22,7 @@ def _sequence(node: OnnxNode) -> TensorSequence:
 def _position(node: OnnxNode, index: int, last: Dim) -> Dim:
     """The position that an input gives, from 0 to `last`, which is also the default."""
     length = _sequence(node).length
-    (given,) = node.dimensions(index, -dims.MAX_SIZE) if node.has(index) else [last]
+    given = node.dimension(index, -dims.MAX_SIZE) if node.has(index) else last
     position = static.from_front(given, length) if node.has(index) else given
     outside = dims.maximum(-position, position - last, 0)
     node.require(outside, "position {} is outside a sequence of {} tensors", given, length)
@@ -81,7 +81,7 @@ def split_to_sequence(node: OnnxNode) -> Item:
     if node.has(1) and node[1].rank == 1:
         lengths, step = ops.cast(node[1], int64), None
     else:
-        (step,) = node.dimensions(1, 1) if node.has(1) else [1]
+        step = node.dimension(1, 1) if node.has(1) else 1
         starts = ops.iota(dims.ceildiv(extent, step)) * static.as_scalar(step)
         lengths = ops.min(static.as_scalar(extent) - starts, static.as_scalar(step))
     if isinstance(count := lengths.shape[0], int) and count <= MAX_LISTED:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from webnn import ops
-from webnn.importers import static
+from webnn.importers import checks, static
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import filled, flattened, iota_along, widened
@@ -20,9 +20,7 @@ class Window(TypedDict):
 
 def _per_axis(node: OnnxNode, name: str, count: int, default: int) -> list[int]:
     numbers: list[int] = node.attribute(name, None) or [default] * count
-    if len(numbers) != count:
-        node.fail(f"{name} has {len(numbers)} entries, but must have {count}")
-    return numbers
+    return list(checks.counted(numbers, count, name))
 
 
 def _pads_to_same(node: OnnxNode) -> bool:
@@ -38,6 +36,7 @@ def _shared_out(node: OnnxNode, total: Dim) -> tuple[Dim, Dim]:
 def _stated_window(node: OnnxNode, count: int) -> Window:
     pads = [0] * 2 * count if node.attribute("auto_pad", "") == "VALID" else _per_axis(node, "pads", 2 * count, 0)
     strides, dilations = _per_axis(node, "strides", count, 1), _per_axis(node, "dilations", count, 1)
+    checks.positive(min(strides, default=1), "a stride")
     return {"strides": strides, "dilations": dilations, "padding": list(zip(pads, pads[count:]))}
 
 
@@ -172,7 +171,7 @@ def max_unpool(node: OnnxNode) -> Value:
 
 @converts("LpPool", "GlobalLpPool", since=2)
 def lp_pool(node: OnnxNode) -> Value:
-    power = node.attribute("p", 2)
+    power = checks.positive(node.attribute("p", 2), "p")
     magnitudes = ops.abs(widened(node[0]))
     powers = ops.pow(magnitudes, magnitudes.like(power))
     if node.op_type == "LpPool":

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tflite
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.static import scalar
 from webnn.importers.tflite.file import Operation
 from webnn.importers.tflite.node import TfliteNode, converts
@@ -56,7 +57,7 @@ def while_loop(node: TfliteNode) -> Sequence[Value]:
         return [replaced.get(position, value) for position, value in enumerate(initial)]
 
     def goes_on(values: Sequence[Value]) -> Value:
-        (condition,) = node.caller.inline(test, values)
+        condition = checks.single(node.caller.inline(test, values), "the test's list of outputs")
         return scalar(condition)
 
     while True:  # Each round that finds a size to vary gives it a name, until none is left.

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from flatbuffers import flexbuffers
 
 from webnn import ops
-from webnn.errors import NotSupportedError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import static
 from webnn.importers.shaping import gathered, unsqueezed
 from webnn.importers.suppression import surviving_boxes
 from webnn.importers.tflite.node import TfliteNode, converts
 from webnn.ir import Constant, Value, dims
 from webnn.ir.types import float32, int32
+
+_DETECTION_OPTIONS = (
+    "max_detections", "max_classes_per_detection", "num_classes", "nms_score_threshold", "nms_iou_threshold",
+    "y_scale", "x_scale", "h_scale", "w_scale",
+)  # fmt: skip
 
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
@@ -20,7 +25,7 @@ def non_max_suppression(node: TfliteNode) -> Sequence[Value]:
     with_scores = node.operation.kind.endswith("5")
     if with_scores and node.numbers(5) != [0]:
         raise NotSupportedError("soft suppression is not supported")
-    (limit,), scores = node.sizes(2), ops.along(node[1], 2, 3)
+    limit, scores = node.size(2), ops.along(node[1], 2, 3)
     # Here an overlap that equals the threshold suppresses too, so the threshold moves down by one step.
     overlap = static.scalar(node[3]) * (1 - 2**-24)
     *_, kept = surviving_boxes(
@@ -42,6 +47,8 @@ def _corners(offsets: Value, anchors: Value, scales: Sequence[float]) -> Value:
 def detection_post_process(node: TfliteNode) -> Sequence[Value]:
     """Gives the boxes, classes and scores of the best detections in one image, padded with zeros, and their number."""
     options = flexbuffers.Loads(node.operation.custom_options)
+    if missing := [name for name in _DETECTION_OPTIONS if not isinstance(options, dict) or name not in options]:
+        raise InvalidModelError(f"its options lack {', '.join(missing)}")
     limit, classes, for_each_class = options["max_detections"], options["num_classes"], options.get("use_regular_nms")
     if options["max_classes_per_detection"] != 1:
         raise NotSupportedError("more than one class for a detection is not supported")

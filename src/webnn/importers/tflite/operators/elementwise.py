@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.idioms import floored_remainder
 from webnn.importers.tflite.node import TfliteNode, activated, converts
 from webnn.importers.tflite.tensors import vector
@@ -29,56 +30,76 @@ def _atan2(y: Value, x: Value) -> Value:
     return ops.select(is_negative(x), angle + ops.select(is_negative(y), y.like(-math.pi), y.like(math.pi)), angle)
 
 
-_PLAIN: dict[str, Callable[..., Value]] = {
+_UNARY: dict[str, Callable[[Value], Value]] = {
     "ABS": ops.abs,
-    "ADD_N": lambda *terms: reduce(operator.add, terms),
-    "ATAN2": _atan2,
-    "BITWISE_XOR": operator.xor,
     "CEIL": ops.ceil,
     "COS": ops.cos,
     "ELU": ops.elu,
-    "EQUAL": Value.equals,
     "EXP": ops.exp,
     "FLOOR": ops.floor,
-    "FLOOR_DIV": _floor_div,
-    "FLOOR_MOD": floored_remainder,
-    "GREATER": operator.gt,
-    "GREATER_EQUAL": operator.ge,
     "HARD_SWISH": ops.hard_swish,
-    "LESS": operator.lt,
-    "LESS_EQUAL": operator.le,
     "LOG": ops.log,
-    "LOGICAL_AND": operator.and_,
     "LOGICAL_NOT": operator.invert,
-    "LOGICAL_OR": operator.or_,
     "LOGISTIC": ops.sigmoid,
-    "MAXIMUM": ops.max,
-    "MINIMUM": ops.min,
     "NEG": ops.neg,
-    "NOT_EQUAL": lambda a, b: ops.compare(a, b, relation="!="),
-    "POW": ops.pow,
-    "PRELU": ops.prelu,
     "QUANTIZE": lambda x: x,
     "RELU": ops.relu,
     "RELU6": lambda x: ops.clamp(x, min_value=0, max_value=6),
     "RELU_0_TO_1": lambda x: ops.clamp(x, min_value=0, max_value=1),
     "RELU_N1_TO_1": lambda x: ops.clamp(x, min_value=-1, max_value=1),
-    "RIGHT_SHIFT": ops.shift_right,
     "ROUND": ops.round_even,
     "RSQRT": lambda x: 1 / ops.sqrt(x),
-    "SELECT_V2": ops.select,
     "SIGN": ops.sign,
     "SIN": ops.sin,
     "SQRT": ops.sqrt,
     "SQUARE": lambda x: x * x,
-    "SQUARED_DIFFERENCE": lambda a, b: (a - b) * (a - b),
     "TANH": ops.tanh,
+}
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "ATAN2": _atan2,
+    "BITWISE_XOR": operator.xor,
+    "EQUAL": Value.equals,
+    "FLOOR_DIV": _floor_div,
+    "FLOOR_MOD": floored_remainder,
+    "GREATER": operator.gt,
+    "GREATER_EQUAL": operator.ge,
+    "LESS": operator.lt,
+    "LESS_EQUAL": operator.le,
+    "LOGICAL_AND": operator.and_,
+    "LOGICAL_OR": operator.or_,
+    "MAXIMUM": ops.max,
+    "MINIMUM": ops.min,
+    "NOT_EQUAL": lambda a, b: ops.compare(a, b, relation="!="),
+    "POW": ops.pow,
+    "PRELU": ops.prelu,
+    "RIGHT_SHIFT": ops.shift_right,
+    "SQUARED_DIFFERENCE": lambda a, b: (a - b) * (a - b),
 }
 
 
-@converts(*_PLAIN)
-def plain(node: TfliteNode) -> Value:
-    return _PLAIN[node.operation.kind](*map(node.real, range(len(node.operands))))
+def _operands(node: TfliteNode, count: int) -> list[Value]:
+    checks.counted(node.operands, count, "the list of inputs")
+    return [node.real(index) for index in range(count)]
+
+
+@converts(*_UNARY)
+def unary(node: TfliteNode) -> Value:
+    return _UNARY[node.operation.kind](*_operands(node, 1))
+
+
+@converts(*_BINARY)
+def binary(node: TfliteNode) -> Value:
+    return _BINARY[node.operation.kind](*_operands(node, 2))
+
+
+@converts("SELECT_V2")
+def select_with_broadcasting(node: TfliteNode) -> Value:
+    return ops.select(*_operands(node, 3))
+
+
+@converts("ADD_N")
+def add_all(node: TfliteNode) -> Value:
+    return reduce(operator.add, map(node.real, range(1, len(node.operands))), node.real(0))
 
 
 @converts("ADD", "SUB", "MUL", "DIV")

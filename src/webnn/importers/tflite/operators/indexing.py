@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
+from webnn.errors import InvalidModelError
 from webnn.importers import static
 from webnn.importers.shaping import filled, iota_along, unsqueezed
 from webnn.importers.tflite.node import Operand, TfliteNode, converts, normal_axis
@@ -24,7 +25,7 @@ def gather(node: TfliteNode) -> Value:
     axis = normal_axis(options.Axis(), x.rank)
     shared = options.BatchDims() + (indices.rank if options.BatchDims() < 0 else 0)
     if not 0 <= shared <= min(axis, indices.rank):
-        raise ValueError(f"batch_dims is {shared}, but must lie between 0 and the axis")
+        raise InvalidModelError(f"batch_dims is {shared}, but must lie between 0 and the axis")
     if shared == 0:
         return ops.cast(ops.gather(x, indices, axis=axis, rule=IndexRule.STRICT), node.result_type)
     before, picked, after = x.shape[:axis], indices.shape[shared:], x.shape[axis + 1 :]
@@ -101,7 +102,7 @@ def segment_sum(node: TfliteNode) -> Value:
 @converts("UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN")
 def unsorted_segments(node: TfliteNode) -> Value:
     """Negative segments are dropped, which here means that they go to a spare one in front."""
-    x, (count,) = node[0], node.sizes(2)
+    x, count = node[0], node.size(2)
     limits = np.finfo(x.dtype.numpy) if x.dtype.is_float else np.iinfo(x.dtype.numpy)
     ways = {"SUM": ("add", 0), "PROD": ("mul", 1), "MAX": ("max", limits.min), "MIN": ("min", limits.max)}
     segments = ops.relu(ops.cast(node[1], int64) + 1)

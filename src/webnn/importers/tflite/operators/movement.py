@@ -6,7 +6,8 @@ from itertools import chain
 import tflite
 
 from webnn import ops
-from webnn.importers import idioms, static
+from webnn.errors import InvalidModelError
+from webnn.importers import checks, idioms, static
 from webnn.importers.shaping import filled, iota_along, unsqueezed
 from webnn.importers.tflite.node import TfliteNode, activated, converts, normal_axis
 from webnn.importers.tflite.tensors import vector
@@ -17,7 +18,10 @@ from webnn.ir.types import int32, int64
 def _zero(node: TfliteNode) -> Value:
     """What stands for 0 in the result."""
     quantization = node.results[0].quantization
-    return Constant.of(quantization.zero_point.item() if quantization else 0, node.result_type)
+    return Constant.of(
+        checks.single(quantization.zero_point.ravel().tolist(), "the zero point") if quantization else 0,
+        node.result_type,
+    )
 
 
 def _without(x: Value, axes: Sequence[int]) -> Value:
@@ -144,8 +148,8 @@ def split_by_sizes(node: TfliteNode) -> Sequence[Value]:
 @converts("SLICE")
 def slice_by_sizes(node: TfliteNode) -> Value:
     """A size of -1 reaches to the end."""
-    x, starts = node[0], node.sizes(1)
-    bounds = zip(x.shape, starts, node.sizes(2, low=-1), strict=True)
+    x, starts = node[0], checks.counted(node.sizes(1), node[0].rank, "begin")
+    bounds = zip(x.shape, starts, checks.counted(node.sizes(2, low=-1), x.rank, "size"))
     return ops.slice(x, starts, [static.from_front(size, extent - start + 1) for extent, start, size in bounds])
 
 
@@ -153,12 +157,14 @@ def slice_by_sizes(node: TfliteNode) -> Value:
 def strided_slice(node: TfliteNode) -> Value:
     """Python's subscript. Masks say which entries are `...`, `None` or a single index, and which bounds are open."""
     x, options = node[0], node.options("StridedSlice")
-    entries = list(zip(static.bounds_of(node[1]), static.bounds_of(node[2]), node.numbers(3), strict=True))
+    steps = static.array_of(ops.cast(node[3], int64)).ravel().tolist()
+    starts, ends = (checks.counted(static.bounds_of(node[index]), len(steps), f"input {index}") for index in (1, 2))
+    entries = list(zip(starts, ends, steps))
     ellipsis = options.EllipsisMask() & -options.EllipsisMask()
     new_axes = options.NewAxisMask() & ~ellipsis
     indexed = sum(not (ellipsis | new_axes) >> position & 1 for position in range(len(entries)))
     if indexed > x.rank:
-        raise ValueError(f"it slices {indexed} axes of a tensor that has {x.rank}")
+        raise InvalidModelError(f"it slices {indexed} axes of a tensor that has {x.rank}")
     axis, far = 0, dims.MAX_SIZE + 1
     kept: list[int | None] = []
     for position, (start, end, step) in enumerate(entries):
@@ -178,20 +184,20 @@ def strided_slice(node: TfliteNode) -> Value:
     return ops.reshape(x, [*(1 if old is None else x.shape[old] for old in kept), *x.shape[axis:]])
 
 
-def _widths(node: TfliteNode, index: int) -> tuple[list[Dim], list[Dim]]:
+def _widths(node: TfliteNode, index: int, rows: int) -> tuple[Sequence[Dim], Sequence[Dim]]:
     """The first and the second column of an input that has a row for each axis."""
-    pairs = node.sizes(index)
+    pairs = checks.counted(node.sizes(index), 2 * rows, f"input {index}")
     return pairs[::2], pairs[1::2]
 
 
 @converts("PAD", "PADV2")
 def pad(node: TfliteNode) -> Value:
-    return idioms.padded_with(node[0], *_widths(node, 1), node[2] if node.has(2) else _zero(node))
+    return idioms.padded_with(node[0], *_widths(node, 1, node[0].rank), node[2] if node.has(2) else _zero(node))
 
 
 @converts("MIRROR_PAD")
 def mirror_pad(node: TfliteNode) -> Value:
-    x, (before, after) = node[0], _widths(node, 1)
+    x, (before, after) = node[0], _widths(node, 1, node[0].rank)
     if node.options("MirrorPad").Mode() == tflite.MirrorPadMode.REFLECT:
         return ops.pad(x, before, after, mode="reflection")
     for axis, (size, first, last) in enumerate(zip(x.shape, before, after, strict=True)):
@@ -203,7 +209,8 @@ def mirror_pad(node: TfliteNode) -> Value:
 
 @converts("DEPTH_TO_SPACE")
 def depth_to_space(node: TfliteNode) -> Value:
-    (batch, height, width, channels), block = node[0].shape, node.options("DepthToSpace").BlockSize()
+    batch, height, width, channels = checks.shape_of(node[0], 4)
+    block = checks.positive(node.options("DepthToSpace").BlockSize(), "block_size")
     depth = channels // block**2
     parts = ops.reshape(node[0], (batch, height, width, block, block * depth))
     return ops.reshape(ops.transpose(parts, permutation=(0, 1, 3, 2, 4)), (batch, height * block, width * block, depth))
@@ -211,15 +218,23 @@ def depth_to_space(node: TfliteNode) -> Value:
 
 @converts("SPACE_TO_DEPTH")
 def space_to_depth(node: TfliteNode) -> Value:
-    (batch, height, width, channels), block = node[0].shape, node.options("SpaceToDepth").BlockSize()
+    batch, height, width, channels = checks.shape_of(node[0], 4)
+    block = checks.positive(node.options("SpaceToDepth").BlockSize(), "block_size")
     parts = ops.reshape(node[0], (batch, height // block, block, width // block, block * channels))
     moved = ops.transpose(parts, permutation=(0, 1, 3, 2, 4))
     return ops.reshape(moved, (*moved.shape[:3], block * block * channels))
 
 
+def _blocks(node: TfliteNode) -> list[int]:
+    blocks = [checks.positive(block, "a block's size") for block in node.numbers(1)]
+    checks.shape_of(node[0], 1 + len(blocks), or_more=True)
+    return blocks
+
+
 @converts("SPACE_TO_BATCH_ND")
 def space_to_batch(node: TfliteNode) -> Value:
-    blocks, (before, after) = node.numbers(1), _widths(node, 2)
+    blocks = _blocks(node)
+    before, after = _widths(node, 2, len(blocks))
     count, rest = len(blocks), node[0].shape[len(blocks) + 1 :]
     unpadded = [0] * len(rest)
     padded = idioms.padded_with(node[0], [0, *before, *unpadded], [0, *after, *unpadded], _zero(node))
@@ -231,13 +246,13 @@ def space_to_batch(node: TfliteNode) -> Value:
 
 @converts("BATCH_TO_SPACE_ND")
 def batch_to_space(node: TfliteNode) -> Value:
-    x, blocks = node[0], node.numbers(1)
+    x, blocks = node[0], _blocks(node)
     count, batch = len(blocks), x.shape[0] // dims.product(blocks)
     cells, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
     parts = ops.reshape(x, (*blocks, batch, *cells, dims.product(rest)))
     order = (count, *chain(*((count + 1 + axis, axis) for axis in range(count))), 2 * count + 1)
     x = ops.reshape(ops.transpose(parts, permutation=order), (batch, *(n * b for n, b in zip(cells, blocks)), *rest))
-    for axis, (first, last) in enumerate(zip(*_widths(node, 2), strict=True), 1):
+    for axis, (first, last) in enumerate(zip(*_widths(node, 2, count)), 1):
         x = ops.slice_axis(x, axis, first, x.shape[axis] - first - last)
     return x
 
@@ -245,7 +260,8 @@ def batch_to_space(node: TfliteNode) -> Value:
 @converts("MATRIX_DIAG", "MATRIX_SET_DIAG")
 def set_diagonal(node: TfliteNode) -> Value:
     diagonal = node.values[-1]
-    matrix = node[0] if node.has(1) else filled(0, diagonal.dtype, (*diagonal.shape, diagonal.shape[-1]))
-    rows, columns = matrix.shape[-2:]
+    length = checks.shape_of(diagonal, 1, or_more=True)[-1]
+    matrix = node[0] if node.has(1) else filled(0, diagonal.dtype, (*diagonal.shape, length))
+    rows, columns = checks.shape_of(matrix, 2, or_more=True)[-2:]
     by_row = unsqueezed(ops.lengthen(diagonal, diagonal.rank - 1, rows), diagonal.rank)
     return ops.select(ops.iota(columns).equals(iota_along(0, (rows, columns))), by_row, matrix)

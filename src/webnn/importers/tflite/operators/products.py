@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.errors import NotSupportedError
+from webnn.errors import InvalidModelError, NotSupportedError
+from webnn.importers import checks
 from webnn.importers.static import array_of
 from webnn.importers.tflite.node import Operand, TfliteNode, activated, converts, quantized
 from webnn.importers.tflite.operators.windows import padding_for
@@ -43,13 +44,17 @@ def _product(
         return activated(
             in_floats(real, ops.cast(weights.real(), real.dtype), bias.real() if bias else None), activation
         )
+    if x.quantization.scale.size != 1 or result.scale.size != 1:
+        raise InvalidModelError("its input and its output must each have one scale")
     levels = weights.value if weights.value.dtype.bits == 8 else ops.cast(weights.value, int8)
     zero_points = np.unique(weights.quantization.zero_point.astype(levels.dtype.numpy))
     weight_zero = zero_points.reshape(()) if zero_points.size == 1 else weights.quantization.zero_point.ravel()
     sums = in_integers(x.value, levels, Constant(x.quantization.zero_point.reshape(())), Constant(weight_zero))
     unit = result.scale.item()
-    with np.errstate(over="raise", invalid="raise"):
+    with np.errstate(all="ignore"):
         factors = Constant(x.quantization.scale * weights.quantization.scale.ravel() / result.scale)
+    if not np.isfinite(factors.array).all():
+        raise InvalidModelError("its scales give a factor that is not finite")
     steps = activated(ops.cast(sums + bias.value if bias else sums, float32) * factors, activation, unit)
     return quantized(steps, Quantization(np.ones(1, np.float32), result.zero_point))
 
@@ -76,7 +81,11 @@ def fully_connected(node: TfliteNode) -> Value:
     weights = weights_of(node, 1).transposed(1, 0)
     inner, features = weights.value.shape
     keeps_shape = options.KeepNumDims() and x.value.rank > 1
-    rows = x if keeps_shape else Operand(ops.reshape(x.value, (x.value.type.size // inner, inner)), x.quantization)
+    rows = (
+        x
+        if keeps_shape
+        else Operand(ops.reshape(x.value, (dims.floordiv(x.value.type.size, inner), inner)), x.quantization)
+    )
     activation = options.FusedActivationFunction()
     result = _product(node, rows, weights, _bias(node, 2), activation, _affine, ops.matmul_integer)
     return ops.reshape(result, (*x.value.shape[:-1], features)) if options.KeepNumDims() else result
@@ -85,7 +94,7 @@ def fully_connected(node: TfliteNode) -> Value:
 @converts("BATCH_MATMUL")
 def batch_matmul(node: TfliteNode) -> Value:
     def oriented(operand: Operand, swap: bool) -> Operand:
-        *batch, rows, columns = range(operand.value.rank)
+        *batch, rows, columns = range(len(checks.shape_of(operand.value, 2, or_more=True)))
         return operand.transposed(*batch, columns, rows) if swap else operand
 
     options = node.options("BatchMatMul")
@@ -108,7 +117,9 @@ def _convolve(node: TfliteNode, options: Any, filter: Operand, axes: str) -> Val
     window: dict[str, Any] = {
         "strides": strides,
         "dilations": dilations,
-        "padding": padding_for(options.Padding(), x.value.shape[1:-1], filter.value.shape[2:], strides, dilations),
+        "padding": padding_for(
+            options.Padding(), checks.shape_of(x.value, len(axes) + 2)[1:-1], filter.value.shape[2:], strides, dilations
+        ),
         "groups": _groups(x.value.shape[-1], filter.value.shape[1]),
         "channels_last": True,
     }
@@ -117,7 +128,7 @@ def _convolve(node: TfliteNode, options: Any, filter: Operand, axes: str) -> Val
 
 
 def _groups(channels: Dim, channels_in_group: Dim) -> int:
-    groups = channels // channels_in_group
+    groups = dims.floordiv(channels, channels_in_group)
     return groups if isinstance(groups, int) else 1
 
 
@@ -173,7 +184,8 @@ def transpose_conv(node: TfliteNode) -> Value:
 @converts("Convolution2DTransposeBias (custom)")
 def mediapipe_transpose_conv(node: TfliteNode) -> Value:
     """Its options are a C structure, in which the kinds of padding count from 1."""
-    padding, across, down = struct.unpack_from("<3i", node.operation.custom_options)
+    options = checks.counted(node.operation.custom_options[:12], 12, "the structure of options")
+    padding, across, down = struct.unpack("<3i", bytes(options))
     filter, strides = ops.transpose(node[1], permutation=(3, 0, 1, 2)), [down, across]
     sizes = [
         count * stride if padding == 1 else (count - 1) * stride + taps

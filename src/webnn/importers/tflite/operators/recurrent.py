@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from webnn import ops
-from webnn.errors import NotSupportedError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.tflite.node import TfliteNode, activated, converts
 from webnn.importers.tflite.operators.products import weights_of
 from webnn.ir import Dim, Value
@@ -43,6 +43,8 @@ def _lstm(node: TfliteNode, options: Any, first: int, states: int, norms: int | 
     recurrent = _matrix(node, *range(first + 4, first + 8))
     peepholes, biases = by_gate(first + 8, "ifo"), by_gate(first + 11, _GATES)
     scales = by_gate(norms, _GATES) if norms else {}
+    if set(gates) - biases.keys() or (scales and set(gates) - scales.keys()):
+        raise InvalidModelError("a gate lacks its bias, or its scale for normalising")
     function = options.FusedActivationFunction()
 
     def step(projected: Value, state: Sequence[Value]) -> list[Value]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.tflite.node import TfliteNode, activated, converts, normal_axis
 from webnn.ir import Value, dims
 from webnn.ir.types import boolean, uint8
@@ -41,8 +42,8 @@ def cumulative_sum(node: TfliteNode) -> Value:
 
 @converts("TOPK_V2")
 def top_k(node: TfliteNode) -> Sequence[Value]:
-    values, positions = ops.top_k(node[0], *node.sizes(1))
-    return values, ops.cast(positions, node.results[1].dtype)
+    values, positions = ops.top_k(node[0], node.size(1))
+    return values, ops.cast(positions, checks.counted(node.results, 2, "the list of outputs")[1].dtype)
 
 
 @converts("SOFTMAX")

@@ -1,6 +1,7 @@
 """Fourier transforms. A complex64 is a uint64 of the same bits, which the operators that only move elements accept."""
 
 from webnn import ops
+from webnn.importers import checks
 from webnn.importers.fourier import transform
 from webnn.importers.shaping import move_axis
 from webnn.importers.tflite.node import TfliteNode, converts
@@ -34,7 +35,8 @@ def _fitted(x: Value, axis: int, length: Dim) -> Value:
 
 @converts("RFFT2D")
 def real_fourier_transform(node: TfliteNode) -> Value:
-    x, (height, width) = node[0], node.sizes(1, low=1)
+    x, (height, width) = node[0], checks.counted(node.sizes(1, low=1), 2, "fft_length")
+    checks.shape_of(x, 2, or_more=True)
     rows = _fitted(_fitted(x, x.rank - 2, height), x.rank - 1, width)
     real, imaginary = transform(rows, None, width, width // 2 + 1, -1)
     if height != 1:

@@ -6,6 +6,8 @@ from typing import Any
 import tflite
 
 from webnn import ops
+from webnn.errors import InvalidModelError
+from webnn.importers import checks
 from webnn.importers.tflite.node import Operand, TfliteNode, activated, converts
 from webnn.ir import Constant, Dim, Value, dims
 from webnn.ir.types import float32
@@ -17,6 +19,7 @@ def padding_for(
     """SAME pads until there is a window for each stride of the input, and puts an odd element at the end."""
     if kind != tflite.Padding.SAME:
         return [(0, 0)] * len(spatial)
+    checks.positive(min(strides), "a stride")
     totals = [
         dims.maximum((dims.ceildiv(size, stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
         for size, taps, stride, dilation in zip(spatial, window, strides, dilations)
@@ -70,5 +73,5 @@ def resize_nearest_neighbor(node: TfliteNode) -> Value:
 
 def _coordinates(options: Any, centered: ops.ResizeCoordinates) -> ops.ResizeCoordinates:
     if options.AlignCorners() and options.HalfPixelCenters():
-        raise ValueError("align_corners and half_pixel_centers exclude each other")
+        raise InvalidModelError("align_corners and half_pixel_centers exclude each other")
     return "align_corners" if options.AlignCorners() else centered if options.HalfPixelCenters() else "asymmetric"
