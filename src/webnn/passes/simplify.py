@@ -9,6 +9,7 @@ from webnn.ir import Array, Builder, Constant, Declined, Node, Results, Value, c
 from webnn.ir.patterns import scalar_of
 from webnn.ir.types import boolean
 from webnn.ops.windows import padding_pairs, split_layout
+from webnn.passes.filters import calls_for_exactness
 from webnn.passes.identities import uniform_value
 
 
@@ -92,14 +93,25 @@ def _channel_axis(convolution: Node) -> int:
 def _adjusted(convolution: Node, gain: Array | None, offset: Array | float) -> Results | Declined:
     """`convolution * gain + offset`, each with one number a channel or one in all."""
     filter: Constant = convolution["filter"]
-    axis = convolution.arguments.get("filter_layout", "o").index("o")
-    bias = convolution["bias"].array if convolution["bias"] else np.zeros(filter.array.shape[axis])
+    layout = convolution.arguments.get("filter_layout")
+    order = [layout.index(letter) for letter in "oihw"] if layout else list(range(filter.rank))
+    bias = convolution["bias"].array if convolution["bias"] else np.zeros(filter.array.shape[order[0]])
+    if (gain is not None or bias.any()) and calls_for_exactness(filter.array.transpose(order)):
+        return Declined("the filter may give exact sums, which must be rounded as the graph says")
     if gain is not None:
-        spread = gain.astype(filter.array.dtype).reshape([-1 if each == axis else 1 for each in range(filter.rank)])
-        filter, bias = Constant(filter.array * spread, filter.name), bias * gain
+        spread = gain.reshape([-1 if axis == order[0] else 1 for axis in range(filter.rank)])
+        try:
+            with np.errstate(over="raise", under="raise"):
+                filter = Constant(filter.array * spread.astype(filter.array.dtype), filter.name)
+        except FloatingPointError:
+            return Declined("a scaled weight would be out of range")
         if not (gain.all() and np.isfinite(filter.array).all()):
             return Declined("a scaled weight would vanish or not be finite")
-    return copy(convolution, filter=filter, bias=Constant.of(bias + offset, filter.dtype))
+        bias = bias * gain
+    shifted = Constant((bias + offset).astype(filter.array.dtype))
+    if not np.isfinite(shifted.array).all():
+        return Declined("the bias would not be finite")
+    return copy(convolution, filter=filter, bias=shifted)
 
 
 @rule(ops.add, ops.sub, ops.mul, ops.div)
