@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from webnn import ops
 from webnn.backends.cpu.loops.algebra import Loop, broadcast_index, offset_of, reshaped_index
 from webnn.backends.cpu.loops.arithmetic import OPERATIONS, identity
@@ -222,9 +224,9 @@ def _matmul(t: Tracer, node: Node, index: Shape) -> Expr:
 
 
 class _Window:
-    """The taps of a window that fall on the input, for one element of the result."""
+    """The taps of a window that fall on the input, or all of them `with_padding`, for one element of the result."""
 
-    def __init__(self, t: Tracer, node: Node, window: Shape, at: Shape) -> None:
+    def __init__(self, t: Tracer, node: Node, window: Shape, at: Shape, with_padding: bool = False) -> None:
         self.loops: list[Loop] = []
         self.taps: list[Dim] = []
         self.positions: list[Dim] = []
@@ -238,7 +240,7 @@ class _Window:
             stop = dims.minimum(dims.ceildiv(size - origin, dilation), taps) if after != 0 else taps
             count = dims.maximum(stop - first, 0)
             # Vectors run along the last axis, and their lanes cannot loop for different lengths.
-            guarded = count != taps and axis == len(spatial) - 1 and not node["channels_last"]
+            guarded = count != taps and (with_padding or (axis == len(spatial) - 1 and not node["channels_last"]))
             tap: Dim = 0
             if taps != 1 or (count != 1 and not guarded):
                 self.loops.append(t.loop(taps if guarded else count, taps))
@@ -269,11 +271,14 @@ def _pool(t: Tracer, node: Node, index: Shape) -> Expr:
 def _convolution(t: Tracer, node: Node, index: Shape) -> Expr:
     batch, feature, at = split_layout(index, node["channels_last"])
     features, group_channels, *taps = node["filter"].shape
-    window = _Window(t, node, tuple(taps), at)
+    # Padding times a weight that is not finite is NaN.
+    filter = node["filter"]
+    is_finite = not filter.dtype.is_float or (isinstance(filter, Constant) and np.isfinite(filter.array).all())
+    window = _Window(t, node, tuple(taps), at, with_padding=not is_finite)
     loops, (inner,) = t.loops([group_channels])
     channel = feature // (features // node["groups"]) * group_channels + inner
     with t.guarded(window.conditions):
         x = t.at(node["input"], join_layout(batch, channel, window.positions, node["channels_last"]))
-    product = t.apply("mul", x, t.at(node["filter"], (feature, inner, *window.taps)))
-    total = t.reduce("add", [*loops, *window.loops], t.provided(window.conditions, product, 0))
+    product = t.apply("mul", t.provided(window.conditions, x, 0), t.at(filter, (feature, inner, *window.taps)))
+    total = t.reduce("add", [*loops, *window.loops], product)
     return total if node["bias"] is None else t.apply("add", total, t.at(node["bias"], [feature]))
