@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.templates import assert_agrees, every_instruction_set, graph_of, levels, weights
+from support.templates import assert_agrees, every_instruction_set, graph_of, kernel_kinds, levels, normal, weights
 
 from webnn import ops
 from webnn.ir import Constant, DataType
@@ -32,7 +32,8 @@ def convolved(x, *filter_shape, **options):
         ([2, 19, 9, 11], (19, 1, 3, 3), {"groups": 19}, "Depthwise"),
         ([1, 32, 12, 13], (32, 1, 7, 7), {"groups": 32, "stride": 2, "padding": (3, 3)}, "Depthwise"),
         ([1, 6, 7, 7], (18, 1, 3, 3), {"groups": 6}, "Depthwise"),
-        ([1, 18, 7, 7], (24, 3, 3, 3), {"groups": 6}, "Product"),
+        ([1, 18, 7, 7], (24, 3, 3, 3), {"groups": 6}, "Depthwise"),
+        ([1, 21, 7, 7], (56, 3, 3, 3), {"groups": 7}, "Product"),
         ([1, 5, 23], (5, 1, 4), {"groups": 5, "dilation": 3}, "Depthwise"),
     ],
 )
@@ -68,12 +69,22 @@ def test_a_product_streams_into_a_depthwise_convolution(instruction_set, first, 
     assert_agrees(graph_of(block, x=["n", 20, "h", "w"]), *sizes, uses="Streamed", instruction_set=instruction_set)
 
 
-def test_a_product_that_is_needed_again_is_stored():
+@pytest.mark.parametrize("reader", ["nothing", "output", "later", "epilogue"])
+def test_only_a_product_without_other_readers_is_streamed(reader):
     def block(x):
         expanded = convolved(x, 32, 20, 1, 1, padding=(0, 0))
-        return expanded + convolved(expanded, 32, 1, 3, 3, groups=32)
+        result = convolved(expanded, 32, 1, 3, 3, groups=32)
+        match reader:
+            case "output":
+                return [result, ops.transpose(expanded, permutation=[0, 2, 3, 1])]
+            case "later":
+                return [result, convolved(expanded, 32, 1, 5, 5, groups=32)]
+            case "epilogue":
+                return result + expanded
+        return result
 
-    assert_agrees(graph_of(block, x=[1, 20, 9, 40]), uses="Depthwise")
+    executable = assert_agrees(graph_of(block, x=[1, 20, 9, 40]))
+    assert ("Streamed" in kernel_kinds(executable)) == (reader == "nothing")
 
 
 def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
@@ -107,11 +118,13 @@ def test_integer_convolutions_are_exact(instruction_set, filter_shape, groups, l
 
 
 @every_instruction_set
-@pytest.mark.parametrize(("features", "window_shape"), [(1, (7,)), (3, (2, 9)), (2, (3, 3))])
-def test_few_features_share_a_vector_with_their_neighbours(instruction_set, features, window_shape):
-    shape = [2, 14, *[4] * (len(window_shape) - 1), "width"]
+@pytest.mark.parametrize(("features", "window_shape"), [(1, (7,)), (3, (2, 9)), (2, (3, 3)), (1, (30, 3))])
+def test_few_features_run_along_the_pixels(instruction_set, features, window_shape):
+    shape = [2, 14, *[25] * (len(window_shape) - 1), "width"]
     graph = graph_of(lambda x: ops.relu(convolved(x, features, 14, *window_shape, padding=(3, 5))), x=shape)
-    assert_agrees(graph, *({"width": width} for width in (1, 16, 37)), instruction_set=instruction_set)
+    assert_agrees(
+        graph, *({"width": width} for width in (1, 16, 37, 128)), uses="Planar", instruction_set=instruction_set
+    )
 
 
 @pytest.mark.parametrize(("kind", "stride"), [("max", 1), ("max", 2), ("sum", 1)])
@@ -144,3 +157,46 @@ def test_a_float16_network_stays_channels_last():
 
     executable = assert_agrees(graph_of(network, x=("float16", [1, 16, 40, 40])), tolerance=2e-3)
     assert not any("transpose" in step.labels for step in executable.program.steps[2:])
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "window_shape", "steps"),
+    [
+        ("sum", "float32", [9, 7], 2),
+        ("sum", "float16", [9, 7], 1),
+        ("max", "float16", [9, 7], 2),
+        ("average", "float32", [9, 7], 1),
+        ("max", "float32", [3, 3], 1),
+    ],
+)
+def test_which_pools_take_one_axis_at_a_time(kind, dtype, window_shape, steps):
+    options = {"window": window_shape, "strides": [1, 1], "dilations": [1, 1], "padding": [(10, 4), (3, 8)]}
+    graph = graph_of(lambda x: ops.pool(x, kind=kind, **options), x=(dtype, [2, 3, 20, 40]))
+    x = normal(2, 3, 20, 40, dtype=dtype)
+    x[0, 0, 3, 4], x[0, 1, 9, 9], x[1, 2, 0, 0] = np.nan, np.inf, -np.inf
+    executable = assert_agrees(graph, feeds={"x": x}, tolerance=2e-6 if dtype == "float32" else 2e-3)
+    assert sum("pool" in step.labels for step in executable.program.steps) == steps
+
+
+@pytest.mark.parametrize(("width", "is_streamed"), [(27, False), (28, True)])
+def test_narrow_lines_are_not_streamed(width, is_streamed):
+    graph = graph_of(
+        lambda x: convolved(convolved(x, 32, 20, 1, 1, padding=(0, 0)), 32, 1, 3, 3, groups=32), x=[1, 20, 5, width]
+    )
+    assert ("Streamed" in kernel_kinds(assert_agrees(graph))) == is_streamed
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("taps", "stride", "convolutions"), [(4, 2, 1), (3, 2, 4), (2, 3, 1)])
+def test_a_transposed_convolution_computes_each_phase_from_its_own_taps(dtype, taps, stride, convolutions):
+    filter, bias = weights(6, 10, taps, taps, dtype=dtype), weights(20, dtype=dtype)
+    options = window(2, stride=stride, groups=2)
+    graph = graph_of(
+        lambda x: ops.transposed_convolution(x, filter, bias, output_padding=[1, 0], **options),
+        x=(dtype, ["n", 6, "h", 5]),
+    )
+    executable = assert_agrees(
+        graph, {"n": 2, "h": 4}, {"n": 0, "h": 2}, tolerance=2e-6 if dtype == "float32" else 2e-3
+    )
+    kernels = [step.kernel.split("_")[0] for step in executable.program.steps]
+    assert len(kernels) - kernels.count("Nest") == convolutions

@@ -1,14 +1,15 @@
 """WebNN's two-dimensional convolutions, and transposed convolution in any number of dimensions."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, Literal
 
 from webnn.ir import Checker, Dim, Operand, Shape, TensorType, Value, dims, operator, ranks, same_as
-from webnn.ir.types import FLOATS
+from webnn.ir.types import FLOATS, float32
 from webnn.ops.axiswise import lengthen
 from webnn.ops.decomposition import decomposes
-from webnn.ops.movement import expand, reshape, reverse, slice, slice_axis, transpose
+from webnn.ops.linear_algebra import matmul
+from webnn.ops.movement import reshape, slice_axis, transpose
+from webnn.ops.reduction import reduce_sum
 from webnn.ops.windows import (
     InputLayout,
     Padding,
@@ -171,7 +172,7 @@ def _conv_transpose2d(
     return transposed_convolution(filter=filter, padding=pairs, channels_last=input_layout == "nhwc", **rest)
 
 
-@decomposes(transposed_convolution)
+@decomposes(transposed_convolution, compute_in=float32)
 def _transposed_convolution(
     input: Value,
     filter: Value,
@@ -183,74 +184,39 @@ def _transposed_convolution(
     groups: int,
     channels_last: bool,
 ) -> Value:
-    """Output position `cell * stride + phase` is an ordinary convolution, at `cell`, with that phase's share of taps.
+    """Multiplies every input position by every tap, then adds up the products that land on the same output."""
+    batch, channels, spatial = split_layout(input.shape, channels_last)
+    _, features, *window = filter.shape
+    sizes = _spread_sizes(spatial, tuple(window), strides, dilations, padding, output_padding)
+    if channels_last:
+        input = transpose(input, permutation=[0, input.rank - 1, *range(1, input.rank - 1)])
+    weights = reshape(filter, [groups, channels // groups, features * dims.product(window)])
+    images = reshape(input, [batch, groups, channels // groups, dims.product(spatial)])
+    products = matmul(transpose(weights, permutation=[0, 2, 1]), images)
 
-    So one convolution computes every phase as a channel of its own, and the phases are then interleaved. Phases with
-    fewer taps are filled with zeros, through which an infinite or NaN input reaches nearby outputs as NaN.
-    """
-    batch, _, spatial = split_layout(input.shape, channels_last)
-    sizes = _spread_sizes(spatial, filter.shape[2:], strides, dilations, padding, output_padding)
-    features = filter.shape[1] * groups
+    count = len(spatial)
+    paired = [axis for number in range(2, 2 + count) for axis in (number, number + count)]
+    result = transpose(reshape(products, [batch, groups * features, *window, *spatial]), permutation=[0, 1, *paired])
+    for axis, (stride, dilation, (cut, _), size) in enumerate(zip(strides, dilations, padding, sizes), 2):
+        result = slice_axis(_overlapped(result, axis, stride, dilation, cut + size), axis, cut, size)
     if bias is not None:
-        by_phase = expand(reshape(bias, [groups, 1, filter.shape[1]]), [groups, dims.product(strides), filter.shape[1]])
-        bias = reshape(by_phase, [by_phase.type.size])
-    filter = _phase_filter(filter, strides, dilations, groups)
-    dilations = [dilation if stride == 1 else 1 for stride, dilation in zip(strides, dilations)]
-
-    margins, starts = [], []
-    for extent, size, taps, stride, dilation, (cut, _) in zip(
-        spatial, sizes, filter.shape[2:], strides, dilations, padding
-    ):
-        reach = (taps - 1) * dilation
-        skipped = dims.minimum(cut // stride, reach)
-        margins.append((reach - skipped, dims.maximum(dims.ceildiv(cut + size, stride) - extent, 0)))
-        starts.append(cut - skipped * stride)
-    ones = [1] * len(strides)
-    phases = convolution(
-        input,
-        filter,
-        bias,
-        strides=ones,
-        dilations=dilations,
-        padding=margins,
-        groups=groups,
-        channels_last=channels_last,
-    )
-    whole = _interleaved(phases, strides, groups, channels_last)
-    return slice(whole, join_layout(0, 0, starts, channels_last), join_layout(batch, features, sizes, channels_last))
+        result = result + reshape(bias, [groups * features, *[1] * count])
+    return transpose(result, permutation=[0, *range(2, result.rank), 1]) if channels_last else result
 
 
-def _dilated(filter: Value, axis: int, dilation: int) -> Value:
-    """`filter` with zeros between its taps along `axis`."""
-    before, taps, after = filter.shape[:axis], filter.shape[axis], filter.shape[axis + 1 :]
-    spaced = lengthen(reshape(filter, [*before, taps, 1, *after]), axis + 1, dilation)
-    return slice_axis(reshape(spaced, [*before, taps * dilation, *after]), axis, 0, (taps - 1) * dilation + 1)
-
-
-def _phase_filter(filter: Value, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Value:
-    """An ordinary filter whose output channels are [group, *phase, output channel in the group]."""
-    for axis, (stride, dilation) in enumerate(zip(strides, dilations), 2):
-        if stride > 1 and dilation > 1:
-            filter = _dilated(filter, axis, dilation)
-        filter = lengthen(filter, axis, dims.ceildiv(filter.shape[axis], stride) * stride)
-    channels, features, *window = filter.shape
-    taps = [size // stride for size, stride in zip(window, strides)]
-    parts = reshape(filter, [groups, channels // groups, features, *chain(*zip(taps, strides))])
-    parts = transpose(parts, permutation=[0, *range(4, parts.rank, 2), 2, 1, *range(3, parts.rank, 2)])
-    joined = reshape(parts, [groups * dims.product(strides) * features, channels // groups, *taps])
-    return reverse(joined, axes=range(2, joined.rank))
-
-
-def _interleaved(phases: Value, strides: Sequence[int], groups: int, channels_last: bool) -> Value:
-    """Depth to space, from channels that are [group, *phase, output channel in the group]."""
-    batch, channels, cells = split_layout(phases.shape, channels_last)
-    features = channels // dims.product(strides)
-    count = len(strides)
-    depth = [groups, *strides, features // groups]
-    parts = reshape(phases, [batch, *cells, *depth] if channels_last else [batch, *depth, *cells])
-    group, first_cell = (count + 1, 1) if channels_last else (1, count + 3)
-    space = [axis for step in range(count) for axis in (first_cell + step, group + 1 + step)]
-    channel = [group, group + count + 1]
-    parts = transpose(parts, permutation=[0, *space, *channel] if channels_last else [0, *channel, *space])
-    sizes = [size * stride for size, stride in zip(cells, strides)]
-    return reshape(parts, join_layout(batch, features, sizes, channels_last))
+def _overlapped(products: Value, axis: int, stride: int, dilation: int, least: Dim) -> Value:
+    """Turns [tap, position], at `axis`, into `least` or more sums, each at `position * stride + tap * dilation`."""
+    before, (taps, positions, *after) = products.shape[:axis], products.shape[axis:]
+    if dilation == 1:
+        # A stride's worth of neighbouring taps never overlap, so they make one row.
+        count, step = dims.ceildiv(taps, stride), stride
+        parts = reshape(lengthen(products, axis, count * stride), [*before, count, stride, positions, *after])
+        spaced = transpose(parts, permutation=[*range(axis + 1), axis + 2, axis + 1, *range(axis + 3, parts.rank)])
+    else:
+        count, step = taps, dilation
+        spaced = lengthen(reshape(products, [*before, taps, positions, 1, *after]), axis + 2, stride)
+    length = dims.maximum(positions * stride + (count - 1) * step, least)
+    # Rows that are read back shorter than they were written slide along by the difference.
+    rows = lengthen(reshape(spaced, [*before, count, positions * stride, *after]), axis + 1, length + step)
+    flat = slice_axis(reshape(rows, [*before, count * (length + step), *after]), axis, 0, count * length)
+    return reduce_sum(reshape(flat, [*before, count, length, *after]), axes=[axis])

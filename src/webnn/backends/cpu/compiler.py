@@ -13,13 +13,14 @@ from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.runtime.program import Program
 from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates.blocked import fill_last_block
-from webnn.backends.cpu.templates.convolution import merge_groups
 from webnn.backends.cpu.templates.matmul import split_long_sum
 from webnn.backends.cpu.templates.narrow import bfloat16_rules, integer_rules, whole_numbers
+from webnn.backends.cpu.templates.planar import few_features_in_planes
 from webnn.backends.cpu.templates.product import chain_prefetches
 from webnn.backends.cpu.templates.streaming import stream_into_depthwise
+from webnn.backends.cpu.transposed import convolve_by_phase
 from webnn.backends.cpu.widening import WIDENING, narrowed
-from webnn.backends.cpu.windows import merge_pixels, pool_axis_by_axis
+from webnn.backends.cpu.windows import pool_axis_by_axis
 from webnn.ir import Graph, Signature, rewrite
 from webnn.passes.decomposition import decomposing
 from webnn.passes.folding import FOLDING
@@ -29,8 +30,8 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     plan = Plan(target, threads, options.precision == "bfloat16" and "avx512bf16" in target.features)
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
-    rules = [*FOLDING, *WIDENING, *CHANNELS_LAST, *integer_rules(target), fill_last_block, merge_groups(target)]
-    rules += [pool_axis_by_axis, merge_pixels(target), split_long_sum]
+    rules = [*FOLDING, *WIDENING, few_features_in_planes(target), *CHANNELS_LAST, *integer_rules(target)]
+    rules += [fill_last_block, pool_axis_by_axis, convolve_by_phase, split_long_sum]
     rules += bfloat16_rules(plan) if plan.in_bfloat16 else []
     pending = (narrowed, channels_first, whole_numbers)
     expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)

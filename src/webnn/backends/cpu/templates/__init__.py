@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from webnn import ops
-from webnn.backends.cpu.templates import attention, blocked, cache_rows, convolution, matmul, narrow
+from webnn.backends.cpu.templates import attention, blocked, cache_rows, convolution, matmul, narrow, planar
 from webnn.backends.cpu.templates.site import Site
 from webnn.ir import Node
 
@@ -25,6 +25,7 @@ _TEMPLATES: dict[object, Template] = {
     ops.matmul_n_bits: Template(blocked.takes, blocked.lower),
     narrow.narrow_matmul: Template(_always, matmul.lower),
     narrow.narrow_convolution: Template(_always, convolution.lower),
+    planar.planar_convolution: Template(_always, planar.lower),
     ops.extend_cache: Template(_always, cache_rows.lower, has_epilogue=False),
     cache_rows.extend_in_place: Template(_always, cache_rows.lower, has_epilogue=False),
     ops.attention: Template(attention.takes, attention.lower, has_epilogue=False),

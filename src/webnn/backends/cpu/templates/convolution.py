@@ -8,14 +8,14 @@ import numpy as np
 
 from webnn import ops
 from webnn.backends.cpu.buffers import Buffer, View
-from webnn.backends.cpu.target import Target
 from webnn.backends.cpu.templates import depthwise, winograd
 from webnn.backends.cpu.templates.formats import format_for
 from webnn.backends.cpu.templates.product import RUN, STEP, Packed, Product, Rows, Staged, Weights, counters
 from webnn.backends.cpu.templates.site import FLOATS, Site, known_array, unflatten
 from webnn.backends.cpu.templates.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.backends.cpu.templates.tile import Tile
-from webnn.ir import Constant, Dim, Input, Node, Results, Rule, Value, copy, dims, rule
+from webnn.backends.cpu.templates.winograd_guard import channel_gains
+from webnn.ir import Constant, Dim, Input, Node, Value, dims
 from webnn.ir.types import float32
 
 _FEW_CHANNELS = 12
@@ -34,9 +34,12 @@ def has_fixed_filter(node: Node) -> bool:
     return all(isinstance(size, int) and size > 0 for size in node["filter"].shape)
 
 
+def _has_short_rows(node: Node) -> bool:
+    return dims.at_most(node["strides"][-1] + node["filter"].shape[-1] * node["dilations"][-1], _WIDEST_ROW)
+
+
 def is_depthwise(node: Node) -> bool:
-    reach = node["strides"][-1] + node["filter"].shape[-1] * node["dilations"][-1]
-    return node["filter"].shape[:2] == (node["groups"], 1) and node["groups"] > 1 and dims.at_most(reach, _WIDEST_ROW)
+    return node["filter"].shape[:2] == (node["groups"], 1) and node["groups"] > 1 and _has_short_rows(node)
 
 
 def padded_beforehand(node: Node, input: Value, fill: Value) -> Value | None:
@@ -47,25 +50,15 @@ def padded_beforehand(node: Node, input: Value, fill: Value) -> Value | None:
     return ops.pad(input, *widths) if input.dtype.is_float else ops.pad(input ^ fill, *widths) ^ fill
 
 
-def merge_groups(target: Target) -> Rule:
-    """Groups that are narrower than a vector join up, with zeros between them, since those lanes would idle anyway."""
-
-    @rule(ops.convolution)
-    def merge_narrow_groups(node: Node) -> Results | None:
-        if not takes(node) or is_depthwise(node) or (filter := known_array(node["filter"])) is None:
-            return None
-        groups, (features, channels, *window) = node["groups"], filter.shape
-        columns = features // groups
-        count = max(n for n in range(1, max(target.lanes(float32) // columns, 1) + 1) if groups % n == 0)
-        if count == 1:
-            return None
-        merged = np.zeros((groups // count, count, columns, count, channels, *window), filter.dtype)
-        for member in range(count):
-            merged[:, member, :, member] = filter.reshape(-1, count, columns, channels, *window)[:, member]
-        wider = ops.cast(Constant(merged.reshape(features, -1, *window)), node["filter"].dtype)
-        return copy(node, filter=wider, groups=groups // count)
-
-    return merge_narrow_groups
+def groups_a_vector(node: Node, lanes: int) -> int:
+    """How many groups the depthwise kernel could put side by side. Their inputs must fit in two vectors."""
+    if is_depthwise(node):
+        return lanes
+    groups, (features, channels, *_, taps) = node["groups"], node["filter"].shape
+    if node["input"].dtype is not float32 or not _has_short_rows(node) or channels * taps > _WIDEST_ROW:
+        return 1
+    most = min(lanes // (features // groups), 2 * lanes // channels)
+    return max((count for count in range(1, most + 1) if groups % count == 0), default=1)
 
 
 def _windows(node: Node, input: View, group: Dim, padding: Buffer, depth: int, index: list[Dim], line: Dim) -> Rows:
@@ -85,15 +78,17 @@ def _windows(node: Node, input: View, group: Dim, padding: Buffer, depth: int, i
 def lower(site: Site) -> None:
     plan, node = site.plan, site.node
     input, filter, groups = node["input"], node["filter"], node["groups"]
-    if is_depthwise(node):
-        depthwise.lower(site)
+    side_by_side = groups_a_vector(node, plan.target.lanes(float32))
+    if side_by_side > 1:
+        depthwise.lower(site, side_by_side)
         return
     features, channels, *window = filter.shape
     rows, columns, array = dims.product(node.output.shape[:-1]), features // groups, known_array(filter)
     format = format_for(input.dtype, array, rows)
     sparse = sparse_tile(plan.target, format, input, array, channels, columns)
-    if input.dtype is float32 and (size := winograd.best_size(node, plan, TYPICAL_COST if sparse else 1)):
-        winograd.lower(site, size)
+    size = winograd.best_size(node, plan, TYPICAL_COST if sparse else 1) if input.dtype is float32 else None
+    if size and array is not None and (gains := channel_gains(array)) is not None:
+        winograd.lower(site, size, gains)
         return
     group, row, column = counters(groups, rows, columns)
     steps = channels * dims.product(window) // format.depth

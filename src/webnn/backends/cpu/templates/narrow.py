@@ -179,7 +179,7 @@ def bfloat16_rules(plan: Plan) -> list[Rule]:
         # Large Winograd patches save more than bfloat16 does, and would magnify its rounding.
         if (
             weights[0].size < _LEAST_BFLOAT_TERMS
-            or convolution.is_depthwise(node)
+            or convolution.groups_a_vector(node, plan.target.lanes(float32)) > 1
             or winograd.best_size(node, plan) == 4
         ):
             return None

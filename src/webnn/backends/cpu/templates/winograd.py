@@ -2,6 +2,7 @@
 
 Patch and filter are read as polynomials and evaluated at 0, at pairs of points +-p, and at infinity. There the sum over
 channels is a plain matrix product. A block of patches goes through all three stages while it is in the cache.
+The outputs of a patch that fails the check in `winograd_guard` are computed directly, by the same tile.
 """
 
 from __future__ import annotations
@@ -18,14 +19,16 @@ from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.templates.formats import Format
-from webnn.backends.cpu.templates.product import panel_vectors
+from webnn.backends.cpu.templates.product import Packed, panel_vectors
 from webnn.backends.cpu.templates.site import COLUMN, Epilogue, Site, known_array, typical_extent
 from webnn.backends.cpu.templates.tile import Tile, even_split
+from webnn.backends.cpu.templates.winograd_guard import Energies
 from webnn.ir import Array, Dim, Node, Shape, dims
 from webnn.ir.types import float32, int64
 
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook's 1 and 2.
 _SAMPLE, _Y, _X = map(dims.counter_name, ("sample", "y", "x"))
+_TAPS = 9
 _LEAST_CHANNELS = 16
 _MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
 _THREADS = 2  # The tile size changes the rounding, so the real count must have no say in it.
@@ -44,7 +47,7 @@ def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
     lanes = plan.target.lanes(float32)
 
     def cycles(size: int | None) -> float:
-        points = (size + 2) ** 2 if size else 9
+        points = (size + 2) ** 2 if size else _TAPS
         patches = max(samples * math.prod(dims.ceildiv(extent, size or 1) for extent in extents), 1)
         products = patches * points * channels * features / (2 * lanes * _THREADS) * (1 if size else direct_cost)
         transforms = patches * points * (channels + features) * 4 / (lanes * _THREADS) if size else 0
@@ -94,23 +97,44 @@ def _filter_transform(size: int) -> Array:
 
 @dataclass(frozen=True)
 class _TransformPatch(Routine):
+    """Returns whether the patch passes the check."""
+
     size: int
     has_tail: bool
 
     def emit(self, k: Emitter, *arguments: Reg) -> None:
-        table, channels, destination, stride = arguments
+        table, channels, destination, stride, squared_gains, output_rows, output_columns = arguments
         span, lanes = self.size + 2, k.target.lanes(float32)
+        energies = Energies(k, span, lanes)
         for channel in k.loop(0, channels, lanes):
             mask = k.lanes_below(channels - channel, lanes) if self.has_tail else None
             columns = []
-            for x in range(span):
-                pixels = [k.pointer(k.pointer(table, int64)[y * span + x], float32) for y in range(span)]
-                columns.append(_evaluate(k, self.size, [pixel.load(channel, lanes, mask) for pixel in pixels]))
+            for left in range(0, span, 2):
+                pair = []
+                for x in left, left + 1:
+                    pixels = [k.pointer(k.pointer(table, int64)[y * span + x], float32) for y in range(span)]
+                    pair.append([pixel.load(channel, lanes, mask) for pixel in pixels])
+                energies.add(left, pair, k.pointer(squared_gains, float32).load(channel, lanes, mask))
+                columns += [_evaluate(k, self.size, column) for column in pair]
             at = k.pointer(destination, float32) + channel
             for row in zip(*columns):
                 for value in _evaluate(k, self.size, row):
                     at.store(value)
                     at = at + stride
+        k.ret(energies.are_even(output_rows, output_columns))
+
+
+class _Block:
+    """A block's patches, in a thread's scratch: those that are transformed, and the outputs of all the others."""
+
+    ROWS = 4 + _TAPS
+
+    def __init__(self, start: Pointer, stride: int) -> None:
+        self.stride = stride
+        self.patch_count, self.output_count, self.patches = start, start + 1, start + 2
+        self.places = {name: start + row * stride for row, name in enumerate((_SAMPLE, _Y, _X), 1)}
+        self.windows = start + 4 * stride
+        """[tap, output], as a tile's table."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +148,8 @@ class Winograd(Kernel):
     padding: tuple[Dim, ...]
     filter: Buffer
     """[panel, point, channel, column]"""
+    plain_filter: Packed
+    squared_gains: Buffer
     output_shape: Shape
     epilogue: Epilogue
     most_patches: int
@@ -166,30 +192,40 @@ class Winograd(Kernel):
         return (self.most_patches + 1) * self.tile.width + _SKEW
 
     @property
+    def _block_stride(self) -> int:
+        return self.most_patches * self.size**2 + 1
+
+    @property
+    def _floats(self) -> int:
+        return self.points * (self._input_stride + self._sums_stride)
+
+    @property
     def scratch_bytes(self) -> Dim:
-        return 4 * self.points * (self._input_stride + self._sums_stride)
+        return 4 * self._floats + 8 * _Block.ROWS * self._block_stride
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         patches = k.size(_patches(self.output_shape, self.size))
         blocks, panels = k.size(self.blocks), k.size(self.panels)
         inputs = k.scratch.of(float32)
         sums = inputs + self.points * self._input_stride
+        block = _Block((inputs + self._floats).of(int64), self._block_stride)
         for item in k.loop(begin, end):
-            block, panel = item // panels, item % panels
-            first = block * patches // blocks
-            count = (block + 1) * patches // blocks - first
-            with k.unless_prepared(block):
-                for number in k.loop(count):
-                    self._transform(k, first + number, inputs + number * self._row_floats)
+            number, panel = item // panels, item % panels
+            with k.unless_prepared(number):
+                block.patch_count[0] = block.output_count[0] = 0
+                for patch in k.loop(number * patches // blocks, (number + 1) * patches // blocks):
+                    self._transform(k, patch, inputs, block)
+            count = block.patch_count[0]
             self._multiply(k, inputs, count, panel, sums)
-            for number in k.loop(count):
-                self._finish(k, first + number, panel, sums + number * self.tile.width)
+            for position in k.loop(count):
+                self._finish(k, block.patches[position], panel, sums + position * self.tile.width)
+            self._convolve_directly(k, block, panel, sums)
 
     def _corner(self, k: KernelEmitter, patch: Reg) -> tuple[Reg, Reg, Reg]:
         down, across = (k.size(dims.ceildiv(extent, self.size)) for extent in self.output_shape[1:3])
         return patch // across // down, patch // across % down * self.size, patch % across * self.size
 
-    def _transform(self, k: KernelEmitter, patch: Reg, destination: Pointer) -> None:
+    def _transform(self, k: KernelEmitter, patch: Reg, inputs: Pointer, block: _Block) -> None:
         span, table = self.size + 2, k.stack(int64, self.points)
         sample, top, left = self._corner(k, patch)
         height, width = (k.size(extent) for extent in self.input.shape[1:3])
@@ -201,7 +237,39 @@ class Winograd(Kernel):
                 is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
                 table[row * span + column] = k.select_pointer(is_inside, pixel, k.buffer(self.zeros)).address
         routine = _TransformPatch(self.size, self.channels % self.tile.lanes != 0)
-        k.call(routine, table, self.channels, destination, self._input_stride)
+        rows = k.min(k.size(self.output_shape[1]) - top, self.size)
+        columns = k.min(k.size(self.output_shape[2]) - left, self.size)
+        count = block.patch_count[0]
+        destination = inputs + count * self._row_floats, self._input_stride
+        passes = k.call(routine, table, self.channels, *destination, k.buffer(self.squared_gains), rows, columns)
+        block.patches[count] = patch
+        block.patch_count[0] = count + passes
+        with k.when(passes.eq(0)):
+            first = block.output_count[0]
+            block.output_count[0] = first + rows * columns
+            for row in k.loop(rows):
+                for across in k.loop(columns):
+                    output = first + row * columns + across
+                    for places, position in zip(block.places.values(), (sample, top + row, left + across)):
+                        places[output] = position
+                    for tap in k.loop(_TAPS):
+                        address = table[(row + tap // 3) * span + across + tap % 3]
+                        # Twice, since a tile may be one taller than its rows.
+                        block.windows.store(address.spread(2), tap * block.stride + output)
+
+    def _convolve_directly(self, k: KernelEmitter, block: _Block, panel: Reg, sums: Pointer) -> None:
+        tile, count = self.tile, block.output_count[0]
+        tiles = (count + tile.height - 1) // tile.height
+        weights = self.plain_filter.panel(k, 0, panel, k.scratch)
+        for number in k.loop(tiles):
+            top, bottom = (even_split(k, count, tiles, part) for part in (number, number + 1))
+            runs = block.windows + top, block.stride, _TAPS, self.channels
+            tile.run(k, bottom - top, tile.heights_for(dims.named(_X)), *runs, weights, sums, tile.width, weights, 0)
+            for output in k.loop(top, bottom):
+                place = {name: places[output] for name, places in block.places.items()}
+                for at, mask in panel_vectors(k, tile, self.output_shape[-1], panel, unroll=False):
+                    value = sums.load((output - top) * tile.width + at, tile.lanes)
+                    self.epilogue.finish(k, {**place, COLUMN: panel * tile.width + at}, value, mask)
 
     def _multiply(self, k: KernelEmitter, inputs: Pointer, count: Reg, panel: Reg, sums: Pointer) -> None:
         tile, table = self.tile, k.stack(int64, self.tile.height)
@@ -246,7 +314,7 @@ def _patches(output_shape: Shape, size: int) -> Dim:
     return samples * dims.ceildiv(height, size) * dims.ceildiv(width, size)
 
 
-def lower(site: Site, size: int) -> None:
+def lower(site: Site, size: int, channel_gains: Array) -> None:
     plan, node = site.plan, site.node
     array, shape = known_array(node["filter"]), node.output.shape
     assert array is not None
@@ -256,7 +324,7 @@ def lower(site: Site, size: int) -> None:
 
     def fill(room: Array) -> None:
         for panel, first in zip(room.reshape(panels, points, channels, -1), itertools.count(0, tile.width)):
-            taps = array[first : first + tile.width].astype(np.float32).transpose(2, 3, 1, 0).reshape(9, -1)
+            taps = array[first : first + tile.width].astype(np.float32).transpose(2, 3, 1, 0).reshape(_TAPS, -1)
             panel[..., : min(tile.width, features - first)] = (_filter_transform(size) @ taps).reshape(
                 points, channels, -1
             )
@@ -272,6 +340,18 @@ def lower(site: Site, size: int) -> None:
     input = site.rows(node["input"])
     sample, y, x = map(dims.counter, (_SAMPLE, _Y, _X), shape)
     epilogue = site.epilogue((sample * shape[1] + y) * shape[2] + x, dims.counter(COLUMN, features))
-    zeros, padding = plan.constant(np.zeros(channels, np.float32)), tuple(before for before, _ in node["padding"])
-    filter = plan.packed(float32, floats, fill)
-    plan.launch(Winograd(size, tile, input, zeros, padding, filter, shape, epilogue, most_patches, blocks))
+    kernel = Winograd(
+        size=size,
+        tile=tile,
+        input=input,
+        zeros=plan.constant(np.zeros(channels, np.float32)),
+        padding=tuple(before for before, _ in node["padding"]),
+        filter=plan.packed(float32, floats, fill),
+        plain_filter=Packed.of(plan, tile, array.transpose(2, 3, 1, 0)[None], 0),
+        squared_gains=plan.constant(np.square(channel_gains)),
+        output_shape=shape,
+        epilogue=epilogue,
+        most_patches=most_patches,
+        blocks=blocks,
+    )
+    plan.launch(kernel)
