@@ -110,7 +110,12 @@ def _reciprocal(input: Value) -> Value:
 
 @decomposes(sigmoid, compute_in=float32)
 def _sigmoid(input: Value) -> Value:
-    return 1 / (1 + exp(-input))
+    return _times_sigmoid(input.like(1), input)
+
+
+def _times_sigmoid(factor: Value, input: Value) -> Value:
+    small = exp(-elementwise.abs(input))  # exp(-x) would overflow long before the result is 0
+    return select(input < 0, factor * small, factor) / (1 + small)
 
 
 @decomposes(hard_swish, compute_in=float32)
@@ -142,8 +147,8 @@ def _elu(input: Value, alpha: float) -> Value:
 @decomposes(gelu, compute_in=float32)
 def _gelu(input: Value, approximate: bool) -> Value:
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel
-        factor = -2 * math.sqrt(2 / math.pi)
-        return input / (1 + exp(input * (input * input * (0.044715 * factor) + factor)))
+        factor = 2 * math.sqrt(2 / math.pi)
+        return _times_sigmoid(input, input * (input * input * (0.044715 * factor) + factor))
     return input * 0.5 * (1 + erf(input * math.sqrt(0.5)))
 
 

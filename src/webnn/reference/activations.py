@@ -1,12 +1,13 @@
 """The activation functions and their kin."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from webnn import ops
 from webnn.ir import OPERATORS, Array
-from webnn.reference.elementwise import error_function
+from webnn.reference.elementwise import each
 from webnn.reference.registry import IMPLEMENTATIONS, implements
 
 
@@ -32,7 +33,7 @@ def reciprocal(input: Array) -> Any:
 
 @implements(ops.sigmoid)
 def sigmoid(input: Array) -> Any:
-    return 1 / (1 + np.exp(-input))
+    return np.exp(np.minimum(input, 0)) / (1 + np.exp(-np.abs(input)))
 
 
 @implements(ops.hard_swish)
@@ -62,9 +63,14 @@ def elu(input: Array, alpha: float) -> Any:
 
 @implements(ops.gelu)
 def gelu(input: Array, approximate: bool) -> Any:
+    # 1 + tanh(u) and 1 + erf(u) would cancel for negative inputs.
     if approximate:
-        return input * (1 + np.tanh(np.sqrt(2 / np.pi) * (input + 0.044715 * input**3))) / 2
-    return input * (1 + error_function(input / np.sqrt(2))) / 2
+        return input * sigmoid(2 * np.sqrt(2 / np.pi) * (input + 0.044715 * input**3))
+    return input * normal_cdf(input)
+
+
+def normal_cdf(input: Array) -> Array:
+    return each(math.erfc, input / -np.sqrt(2)) / 2
 
 
 @implements(ops.hard_sigmoid)

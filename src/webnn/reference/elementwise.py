@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from webnn.ir.types import NIBBLES
 from webnn.reference.registry import implements
 
 
-def error_function(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+def each(function: Callable[[float], float], x: Array) -> Array:
+    """For the functions that NumPy lacks."""
+    return np.fromiter(map(function, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
 def _truncated_division(a: Array, b: Array) -> Any:
@@ -64,7 +66,7 @@ _APPROXIMATE: dict[Operator[..., Any], Callable[..., Any]] = {
     ops.tan: np.tan,
     ops.atan: np.arctan,
     ops.tanh: np.tanh,
-    ops.erf: error_function,
+    ops.erf: partial(each, math.erf),
     ops.pow: _power,
 }
 for _operator, _function in (_EXACT | _APPROXIMATE).items():

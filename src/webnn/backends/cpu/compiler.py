@@ -8,6 +8,7 @@ from webnn.backends.cpu import templates
 from webnn.backends.cpu.assembler import assemble
 from webnn.backends.cpu.in_place import grow_in_place
 from webnn.backends.cpu.layout import CHANNELS_LAST, channels_first
+from webnn.backends.cpu.loops.gaussian import gelu_without_cancelling
 from webnn.backends.cpu.lowering import lower
 from webnn.backends.cpu.plan import Plan
 from webnn.backends.cpu.runtime.program import Program
@@ -31,7 +32,7 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     rules = [*FOLDING, *WIDENING, few_features_in_planes(target), *CHANNELS_LAST, *integer_rules(target)]
-    rules += [fill_last_block, pool_axis_by_axis, convolve_by_phase, split_long_sum]
+    rules += [gelu_without_cancelling, fill_last_block, pool_axis_by_axis, convolve_by_phase, split_long_sum]
     rules += bfloat16_rules(plan) if plan.in_bfloat16 else []
     pending = (narrowed, channels_first, whole_numbers)
     expand = decomposing(keep=lambda node: templates.takes(node) or node.operator in pending)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from webnn.backends.cpu.dsl import Reg
-from webnn.backends.cpu.loops import maths, trigonometry
+from webnn.backends.cpu.loops import gaussian, maths, trigonometry
 from webnn.ir import DataType
 from webnn.ir.types import float32, float64, int32, uint32
 
@@ -94,6 +94,7 @@ OPERATIONS: dict[str, Operation] = {
     "log1p": Operation(maths.log1p, 40),
     "tanh": Operation(maths.tanh, 24),
     "erf": Operation(maths.erf, 17),
+    "normal_cdf": Operation(gaussian.normal_cdf, 19),
     "sin": Operation(trigonometry.sin, 24),
     "cos": Operation(trigonometry.cos, 24),
     "tan": Operation(trigonometry.tan, 32),

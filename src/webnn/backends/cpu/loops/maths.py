@@ -85,16 +85,23 @@ def exp(x: Reg, correction: Reg | None = None) -> Reg:
 
 def exp_of_negative(x: Reg) -> Reg:
     """For float32 that is not above 0, as in a softmax, and within 2e-7 of the result's largest value, 1."""
-    k, twos = x.k, x * float(1 / _LN2)
+    return exp2_of_negative(x * float(1 / _LN2), denormals=False)
+
+
+def exp2_of_negative(twos: Reg, *, denormals: bool) -> Reg:
+    """For float32 down to -250. Without `denormals`, for any that is not above 0, and tiny results may be 0."""
+    k = twos.k
     series = tuple(float(_LN2) ** n / math.factorial(n) for n in range(1, 14))
     if k.target.name == "avx512":
         name = "llvm.x86.avx512.mask.reduce.ps.512"
         fraction = by_register(lambda a: k.intrinsic(name, a.dtype, a.lanes, a, "i32 9", a, "i16 -1", "i32 4"), twos)
         return _scaled(k.fma(approximation(fraction, series, 0, 1, single=5, double=11), fraction, 1), twos, twos)
-    twos = k.max(twos, -_exponent_bias(float32))  # The power of two is then 0.
+    if not denormals:
+        twos = k.max(twos, -_exponent_bias(float32))  # The power of two is then 0.
     power, bits = nearest_multiple(twos, 1)
     fraction = twos - power
-    return k.fma(approximation(fraction, series, -0.5, 0.5, single=5, double=11), fraction, 1) * _two_to(bits, float32)
+    mantissa = k.fma(approximation(fraction, series, -0.5, 0.5, single=5, double=11), fraction, 1)
+    return _scaled(mantissa, power, bits) if denormals else mantissa * _two_to(bits, float32)
 
 
 def _expm1_parts(x: Reg) -> tuple[Reg, Reg]:
