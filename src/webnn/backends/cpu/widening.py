@@ -1,5 +1,6 @@
 """Templates compute in float32. These rules keep their results that wide until something needs the narrow type.
 
+Only the storage is wide. Each result is rounded to the type that the graph gives it, so all its readers see one value.
 Large constants stay narrow in memory: a template reads them through the cast.
 """
 
@@ -9,6 +10,7 @@ from webnn import ops
 from webnn.backends.cpu import templates
 from webnn.backends.cpu.clusters import is_elementwise
 from webnn.backends.cpu.layout import channels_first
+from webnn.backends.cpu.loops import may_round
 from webnn.backends.cpu.templates.cache_rows import extend_in_place
 from webnn.backends.cpu.templates.narrow import narrow_convolution, narrow_matmul
 from webnn.ir import Checker, DataType, Node, Results, TensorType, Value, copy, operator, rule
@@ -17,6 +19,8 @@ from webnn.ops.decomposition import decomposes
 
 _NARROW = (float16, bfloat16)
 _KEEP_THEIR_TYPE = (ops.bit_cast, ops.extend_cache, extend_in_place, narrow_matmul, narrow_convolution)
+_ROUND_ONCE = (ops.gemm, ops.transposed_convolution)
+"""These decompose into a template and further arithmetic, with no tensor of the model's in between."""
 _PASS_THROUGH = (
     ops.reshape, ops.transpose, ops.slice, ops.pool, ops.reduce_sum, ops.reduce_max, ops.reduce_min,
     ops.instance_normalization,
@@ -27,12 +31,12 @@ _PASS_IMAGES_THROUGH = (ops.concat, ops.pad, ops.resize)
 
 @operator(input=frozenset({float32}))
 def narrowed(check: Checker, input: Value, data_type: DataType) -> TensorType:
-    """A cast that the model did not ask for, so its reader may take the wide value instead."""
+    """A cast that changes no value, so its reader may take the wide tensor instead."""
     return TensorType(data_type, input.shape)
 
 
 @decomposes(narrowed)
-def _round(input: Value, data_type: DataType) -> Value:
+def _narrow(input: Value, data_type: DataType) -> Value:
     return ops.cast(input, data_type)
 
 
@@ -45,6 +49,12 @@ def _wide(argument: Any) -> Any:
     return node["input"] if node else ops.cast(argument, float32)
 
 
+def _rounded(wide: Value, dtype: DataType) -> Value:
+    if node := wide.made_by(ops.reshape):  # Left outermost, it can merge with the next, which keeps the layout in view.
+        return ops.reshape(_rounded(node["input"], dtype), wide.shape)
+    return ops.cast(ops.cast(wide, dtype), float32)
+
+
 @rule()
 def compute_wide(node: Node) -> Results | None:
     narrow = [value for value in node.operands if value.dtype in _NARROW]
@@ -53,10 +63,13 @@ def compute_wide(node: Node) -> Results | None:
     sources = [source["input"] for value in narrow if (source := value.made_by(narrowed))]
     is_image = node.operator in _PASS_IMAGES_THROUGH and any(source.made_by(channels_first) for source in sources)
     follows = is_image or (sources and (is_elementwise(node) or node.operator in _PASS_THROUGH))
-    if not (templates.takes(node) or follows):
+    if not (templates.takes(node) or node.operator in _ROUND_ONCE or follows):
         return None
     (result,) = copy(node, **{name: _wide(argument) for name, argument in node.arguments.items()})
-    return result if result.dtype is node.output.dtype else narrowed(result, node.output.dtype)
+    dtype = node.output.dtype
+    if result.dtype is dtype:
+        return result
+    return narrowed(_rounded(result, dtype) if may_round(node) else result, dtype)
 
 
 WIDENING = [compute_wide]

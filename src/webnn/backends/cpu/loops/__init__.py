@@ -7,5 +7,6 @@
 from webnn.backends.cpu.loops.evaluation import evaluate
 from webnn.backends.cpu.loops.expressions import Expr, weight
 from webnn.backends.cpu.loops.fuser import Fuser
+from webnn.backends.cpu.loops.tracing import may_round
 
-__all__ = ["Expr", "Fuser", "evaluate", "weight"]
+__all__ = ["Expr", "Fuser", "evaluate", "may_round", "weight"]

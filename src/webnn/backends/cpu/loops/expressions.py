@@ -129,6 +129,11 @@ class Reduce(Indexed):
     def sizes(self) -> Shape:
         return tuple(loop.extent for loop in self.loops)
 
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of the terms matters."""
+        return self.dtype.is_float and self.operation in ("add", "mul")
+
     @cached_property
     def names(self) -> frozenset[str]:
         inside = dims.names_in(self.sizes).union(*(operand.names for operand in self.operands))

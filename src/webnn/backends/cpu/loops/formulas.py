@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.backends.cpu.loops.algebra import Loop, broadcast_index, offset_of, reshaped_index
+from webnn.backends.cpu.loops.algebra import Loop, broadcast_index, index_type, offset_of, reshaped_index
 from webnn.backends.cpu.loops.arithmetic import OPERATIONS, identity
 from webnn.backends.cpu.loops.expressions import Expr, Literal, computed_as
 from webnn.backends.cpu.loops.tracing import FORMULAS, Formula, Tracer
@@ -72,7 +72,7 @@ def _compare(t: Tracer, node: Node, index: Shape) -> Expr:
 
 @formula(ops.cast)
 def _cast(t: Tracer, node: Node, index: Shape) -> Expr:
-    return t.cast(t.cast(t.at(node["input"], index), node["data_type"]), computed_as(node["data_type"]))
+    return t.cast(t.at(node["input"], index), node["data_type"])
 
 
 @formula(ops.bit_cast)
@@ -210,7 +210,8 @@ def _position(t: Tracer, node: Node, index: Shape) -> Expr:
     found = t.compare(x, "==", extreme)
     if x.dtype.is_float:
         found = t.apply("bitwise_or", found, t.compare(x, "!=", x))
-    candidate = t.provided([found], t.size(inner[axis], int32), identity("min", int32))
+    dtype = index_type(input.shape[axis])
+    candidate = t.provided([found], t.size(inner[axis], dtype), identity("min", dtype))
     return t.cast(t.reduce("min", loops, candidate), node.output.dtype)
 
 
@@ -261,7 +262,7 @@ def _pool(t: Tracer, node: Node, index: Shape) -> Expr:
     result = t.reduce(operation, window.loops, t.provided(window.conditions, x, identity(operation, x.dtype)))
     if node["kind"] == "max":
         doubtful = [count for count in window.counts if not dims.at_most(1, count)]
-        return t.provided([t.compare(0, "<", t.size(count, int32)) for count in doubtful], result, 0)
+        return t.provided([t.compare(0, "<", t.size(count, index_type(count))) for count in doubtful], result, 0)
     if node["kind"] == "sum":
         return result
     return t.apply("div", result, t.size(dims.product(dims.maximum(count, 1) for count in window.counts), x.dtype))

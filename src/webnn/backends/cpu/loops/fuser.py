@@ -13,7 +13,7 @@ from webnn.backends.cpu.loops.algebra import Loop, replaced, stride_of
 from webnn.backends.cpu.loops.arithmetic import OPERATIONS
 from webnn.backends.cpu.loops.arrangement import arranged
 from webnn.backends.cpu.loops.empty_indexing import check_indices_if_empty, may_index_nothing
-from webnn.backends.cpu.loops.expressions import Expr, Load, Store
+from webnn.backends.cpu.loops.expressions import Expr, Load, Reduce, Store, walk
 from webnn.backends.cpu.loops.nest import Nest
 from webnn.backends.cpu.loops.tracing import Sources, TooLarge, Tracer, can_fail
 from webnn.backends.cpu.plan import Plan
@@ -144,6 +144,9 @@ class Fuser:
             for (value, *_), element in tracer.elements.items():
                 copies.setdefault(value, set()).add(renamed(element))
             inner = [value for value in copies if value is not result and value not in self._inline]
+            if repeated := [value for value in inner if _may_disagree(copies[value])]:
+                self.view(min(repeated, key=self._depths.__getitem__))
+                continue
             better_apart = [value for value in inner if kernel.schedule.wastes(copies[value], value.type.size)]
             if not better_apart:
                 nodes = [value.node for value in copies if isinstance(value, Output)]
@@ -219,6 +222,14 @@ def _renumberings(node: Node) -> int:
     if node.operator is not ops.reshape:
         return 3 if node.operator in (ops.pool, ops.convolution) else node.operator is ops.pad
     return [size for size in node["input"].shape if size != 1] != [size for size in node.output.shape if size != 1]
+
+
+def _may_disagree(copies: set[Expr]) -> bool:
+    """Whether the copies take a sum or a product again, and so perhaps in another order."""
+    if len(copies) < 2:
+        return False
+    totals = [{node for node in walk(copy) if isinstance(node, Reduce) and node.rounds} for copy in copies]
+    return any(each != totals[0] for each in totals)
 
 
 def _is_free(node: Node) -> bool:

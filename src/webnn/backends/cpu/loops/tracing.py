@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from webnn import ops
 from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.kernel import IndexSite
 from webnn.backends.cpu.loops.algebra import Loop, index_type, offset_of
@@ -33,6 +34,12 @@ from webnn.ops.indexing import IndexRule
 Formula = Callable[["Tracer", Node, Shape], Expr]
 FORMULAS: dict[Operator[..., Any], Formula] = {}
 """For each operator that can be fused, the element of its result at an index."""
+
+_EXACT = frozenset({
+    ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.pad, ops.concat, ops.gather,
+    ops.gather_elements, ops.gather_nd, ops.select, ops.max, ops.min, ops.reduce_max, ops.reduce_min, ops.relu,
+    ops.clamp, ops.abs, ops.neg, ops.sign, ops.floor, ops.ceil, ops.round_even, ops.remainder, ops.bit_cast,
+})  # fmt: skip
 
 MOST_ELEMENTS = 400
 """How many elements of lazy values one expression may involve."""
@@ -90,7 +97,10 @@ class Tracer:
             if recalled := self._recall(value, index):
                 return recalled
             assert isinstance(value, Output), f"{value} is not bound"
-            self.elements[key] = FORMULAS[value.node.operator](self, value.node, index)
+            element = FORMULAS[value.node.operator](self, value.node, index)
+            if may_round(value.node):  # A reader in this kernel must see what one in another kernel would load.
+                element = self.cast(self.cast(element, value.dtype), dtype)
+            self.elements[key] = element
         return self.elements[key]
 
     def _make(self, kind: Callable[..., E], *fields: Any) -> E:
@@ -227,6 +237,11 @@ class Tracer:
                 offset = offset_of(inside, dims.strides(row.filler.sizes))
                 return self._make(Load, row.dtype, self.lookups_in(offset), row, offset)
         return None
+
+
+def may_round(node: Node) -> bool:
+    """Whether the result, computed in a wider type, may be a number that its own type lacks."""
+    return node.operator not in _EXACT and node.arguments.get("kind") != "max"
 
 
 def can_fail(node: Node) -> bool:

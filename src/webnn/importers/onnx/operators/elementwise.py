@@ -173,7 +173,7 @@ def elu(node: OnnxNode) -> Value:
 @converts("Selu", since=6)
 def selu(node: OnnxNode) -> Value:
     alpha, gamma = node.attribute("alpha", 1.6732631921768188), node.attribute("gamma", 1.0507010221481323)
-    return ops.elu(node[0], alpha=alpha) * float(gamma)
+    return ops.cast(ops.elu(widened(node[0]), alpha=alpha) * float(gamma), node[0].dtype)
 
 
 @converts("LeakyRelu")
