@@ -6,7 +6,7 @@ from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import cast, exp, log1p, select, sqrt
 from webnn.ops.movement import reshape, transpose
 from webnn.ops.reduction import Axes, reduce_max, reduce_sum
-from webnn.ops.statistics import reduce_mean
+from webnn.ops.statistics import centre_of, reduce_mean
 from webnn.ops.windows import InputLayout
 
 _VECTOR = same_as("input", ranks(1, 1))
@@ -136,7 +136,7 @@ def _over_rms(input: Value, axes: Axes, epsilon: float) -> Value:
 
 def _standardized(input: Value, axes: Axes, epsilon: float) -> Value:
     # The variance is taken after centring, so that a large mean cancels nothing.
-    return _over_rms(input - reduce_mean(input, axes=axes, keep_dimensions=True), axes, epsilon)
+    return _over_rms(input - centre_of(input, axes), axes, epsilon)
 
 
 @decomposes(batch_normalization, compute_in=float32)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from webnn.ir import Checker, DataType, Dim, Operand, Operator, Shape, TensorType, Value, operator, ranks
+from webnn.ir import Checker, DataType, Dim, Operand, Operator, Shape, TensorType, Value, dims, operator, ranks
 from webnn.ir.types import ANY, NUMBERS, WEBNN, int8, int32, int64, uint8
 from webnn.ops.axiswise import with_size
 
@@ -35,6 +35,8 @@ def _position(check: Checker, input: Value, axis: int, keep_dimensions: bool, da
     check.axis(axis, input.rank)
     check.that(data_type in (int32, int64), f"output_data_type is {data_type}, but must be int32 or int64")
     check.at_most(1, input.shape[axis], "the axis needs at least {} element, but has {}")
+    if data_type is int32:
+        check.at_most(input.shape[axis], 2**31, "the axis has {} elements, but int32 positions reach only {}")
     return TensorType(data_type, reduced_shape(input.shape, [axis], keep_dimensions))
 
 
@@ -83,4 +85,4 @@ def top_k(
 @operator(input=Operand(ANY, ranks(1, 1)))
 def non_zero(check: Checker, input: Value) -> TensorType:
     """The positions of a vector's elements that are not zero."""
-    return TensorType(int64, [check.new_dimension()])
+    return TensorType(int64, [check.new_dimension(0, max(dims.high(input.shape[0]), dims.MAX_SIZE))])

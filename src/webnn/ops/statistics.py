@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from webnn.ir import Operand, Value, dims
 from webnn.ir.types import FLOATS, float32
 from webnn.ops import elementwise
@@ -47,6 +49,18 @@ def _reduce_log_sum_exp(input: Value, axes: Axes, keep_dimensions: bool) -> Valu
 def _reduce_mean(input: Value, axes: Axes, keep_dimensions: bool) -> Value:
     count = size_as(dims.product(input.shape[axis] for axis in axes), input.dtype)
     return reduce_sum(input, axes=axes, keep_dimensions=keep_dimensions) / count
+
+
+def centre_of(input: Value, axes: Axes) -> Value:
+    """The mean that a normalisation subtracts, with its axes kept. Of equal elements, it is exactly their value.
+
+    An estimate, which cannot overflow, is corrected by the mean of what it leaves.
+    """
+    count = size_as(dims.product(input.shape[axis] for axis in axes), input.dtype)
+    largest = input.like(float(np.finfo(input.dtype.numpy).max))
+    estimate = reduce_sum(input * (1 / count), axes=axes, keep_dimensions=True)
+    estimate = elementwise.min(elementwise.max(estimate, -largest), largest)
+    return estimate + reduce_mean(input - estimate, axes=axes, keep_dimensions=True)
 
 
 @decomposes(reduce_sum_square, compute_in=float32)

@@ -36,7 +36,7 @@ def _hull(*intervals: Interval) -> Interval:
 
 
 def _positions(size: Dim) -> Interval:
-    return Interval(0, size - 1 if dims.high(size) <= dims.MAX_SIZE or isinstance(size, int) else dims.MAX_SIZE)
+    return Interval(0, size - 1 if dims.high(size) <= dims.MAX_SIZE else dims.high(size) - 1)
 
 
 class Bounds:

@@ -63,6 +63,7 @@ def _affine(x: Array, scale: Array | None, bias: Array | None, axes: Axes) -> Ar
 
 def _standard_scores(x: Array, axes: Axes, epsilon: float) -> Any:
     deviations = x - _mean(x, axes)
+    deviations -= _mean(deviations, axes)  # What rounding left of the mean
     return deviations / np.sqrt(_mean(deviations**2, axes) + epsilon)
 
 

@@ -1,7 +1,6 @@
 """Convolutions run channels-last. These rules put off going back, so that a whole network stays that way."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 from webnn import ops
@@ -112,15 +111,16 @@ def normalize_groups_channels_last(node: Node) -> Results | None:
     group_of = Constant.of([channel // each for channel in range(channels)], int32)  # A repeat would split the loop.
 
     def over_groups(by_channel: Value) -> Value:
-        means = ops.reduce_mean(ops.reshape(by_channel, (batch, groups, each)), axes=[2])
+        means = ops.reshape(ops.centre_of(ops.reshape(by_channel, (batch, groups, each)), [2]), (batch, groups))
         return ops.reshape(ops.gather(means, group_of, axis=1, rule=ops.IndexRule.VALID), by_channel.shape)
 
     # Each channel's moments come first, so that vectors run along whole rows of channels.
     wide = ops.cast(input, float32) if input.dtype.bits < 32 else input
-    over_pixels = partial(ops.reduce_mean, axes=range(1, input.rank - 1), keep_dimensions=True)
-    own_mean = over_pixels(wide)
+    pixels = range(1, input.rank - 1)
+    own_mean = ops.centre_of(wide, pixels)
     mean, centred = over_groups(own_mean), wide - own_mean
-    variance = over_groups(over_pixels(centred * centred) + (own_mean - mean) * (own_mean - mean))
+    own_variance = ops.reduce_mean(centred * centred, axes=pixels, keep_dimensions=True)
+    variance = over_groups(own_variance + (own_mean - mean) * (own_mean - mean))
     result = (wide - mean) * (1 / ops.sqrt(variance + node["epsilon"]))
     for name, combine in ("scale", ops.mul), ("bias", ops.add):
         if node[name]:

@@ -13,11 +13,12 @@ from webnn.backends.cpu.loops import access
 from webnn.backends.cpu.loops.algebra import Loop, stride_of
 from webnn.backends.cpu.loops.arithmetic import OPERATIONS, identity
 from webnn.backends.cpu.loops.evaluation import Evaluator
-from webnn.backends.cpu.loops.expressions import Apply, Expr, Load, Reduce, Row, Store, computed_as, weight
+from webnn.backends.cpu.loops.expressions import Expr, Load, Reduce, Row, Store, computed_as, weight
 from webnn.backends.cpu.loops.schedule import TILE_SIDE, Schedule, Scope
 from webnn.backends.cpu.loops.vectors import pieces, transposed
 from webnn.backends.cpu.target import Target
 from webnn.ir import DataType, Dim, dims
+from webnn.ir.types import float64
 
 Span = tuple[Index, Index]
 
@@ -163,22 +164,32 @@ class _Place(Evaluator):
         return self._scratch(node.source) if isinstance(node.source, Row) else super().pointer(node)
 
     def _reduce(self, node: Reduce) -> Reg:
+        """A long sum is taken in short stretches, whose totals are added in float64, so its error does not grow."""
+        k, names, start = self.k, self.names_for(node), copy(self)
+        if self.along not in node.names:
+            start.along, start.lanes, start.mask = "", 1, None
+        if not (stretches := self.schedule.stretches(node)):
+            return start._reduce_over(node, node.loops, {}, names)
+        depth, length = stretches
+        cut, total = node.loops[depth], k.variable(k.constant(0, float64, start.lanes))
+        for place in start.nest(node.loops[:depth], {}, names):
+            stop = k.size(cut.extent, names)
+            for first in k.loop(0, stop, length):
+                part = place._reduce_over(node, node.loops[depth:], {cut: (first, k.min(first + length, stop))}, names)
+                total.value = total.value + part.to(float64)
+        return total.value.to(node.dtype)
+
+    def _reduce_over(self, node: Reduce, loops: Scope, spans: dict[Loop, Span], names: dict[str, Index]) -> Reg:
         k, combine = self.k, OPERATIONS[node.operation].emit
         innermost, across = node.loops[-1], self.along in node.names
         widths = self._widths(innermost) or [self.lanes if across else 1]
         neutral = identity(node.operation, node.dtype)
         totals: dict[int, Variable] = {lanes: k.variable(k.constant(neutral, node.dtype, lanes)) for lanes in widths}
-        start = copy(self)
-        if not across:
-            start.along, start.lanes, start.mask = "", 1, None
-        for place in start.nest(node.loops, {}, self.names_for(node)):
+        for place in self.nest(loops, spans, names):
             own = place.along == innermost.name
             total = totals[place.lanes if own else widths[0]]
-            before, body = total.value, node.body
-            if node.operation == "add" and isinstance(body, Apply) and body.operation == "mul":
-                after = k.fma(place.value(body.arguments[0]), place.value(body.arguments[1]), before)
-            else:
-                after = combine(before, place.value(body))
+            before = total.value
+            after = combine(before, place.value(node.body))
             total.value = k.select(place.mask, after, before) if own and place.mask is not None else after
             for row in self.schedule.rows:
                 if row.filler is node:

@@ -9,10 +9,9 @@ from webnn.backends.cpu.buffers import Buffer
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops import access
-from webnn.backends.cpu.loops.expressions import computed_as
 from webnn.backends.cpu.loops.vectors import compressed, count_of
-from webnn.ir import Dim, dims
-from webnn.ir.types import boolean, int64
+from webnn.ir import DataType, Dim, dims
+from webnn.ir.types import boolean, float64, int64
 
 STRIP = 2048
 """How many neighbouring columns are summed together. Threads on narrower strips fight over the lines between them."""
@@ -51,8 +50,14 @@ class CumulativeSum(Kernel):
     def scratch_bytes(self) -> Dim:
         return 8 * STRIP
 
+    @property
+    def _total_type(self) -> DataType:
+        """Wide enough that a long run of floats neither drifts nor stops counting."""
+        dtype = self.source.buffer.dtype
+        return float64 if dtype.is_float else dtype
+
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        lanes = min(k.target.lanes(computed_as(self.source.buffer.dtype)), 16)
+        lanes = min(k.target.lanes(self._total_type), 16)
         for item in k.loop(begin, end):
             (self._along if self.source.inner == 1 else self._across)(k, item, lanes)
 
@@ -60,7 +65,7 @@ class CumulativeSum(Kernel):
         """Each vector sums its own lanes in log2(lanes) shifts."""
         dtype, length = self.source.buffer.dtype, k.size(self.source.length)
         # LLVM would shift known zeros in with vexpand, which on Zen waits for the register that it overwrites.
-        zeros = (row >> 63).to(computed_as(dtype)).spread(lanes)
+        zeros = (row >> 63).to(self._total_type).spread(lanes)
         carry, direction = k.variable(zeros), -1 if self.reversed else 1
 
         def shifted(x: Reg, count: int) -> Reg:
@@ -80,7 +85,7 @@ class CumulativeSum(Kernel):
         strips = k.size(dims.ceildiv(self.source.inner, STRIP))
         outer, first = item // strips, item % strips * STRIP
         width = inner if dims.high(self.source.inner) <= STRIP else k.min(inner - first, STRIP)
-        totals = k.scratch.of(computed_as(dtype))
+        totals = k.scratch.of(self._total_type)
         for start in k.loop(0, width, lanes):
             totals.store(k.constant(0, totals.dtype, lanes), start)
         for step in k.loop(length):

@@ -24,6 +24,8 @@ ITEM_WEIGHT = 4096
 ROUND_TRIP = 8
 """What it costs to send a vector to memory for another kernel."""
 TILE_SIDE = 64
+LONGEST_CHAIN = 64
+"""The most terms that one lane adds up in the type of the sum."""
 
 
 class Schedule:
@@ -114,6 +116,19 @@ class Schedule:
         while wanted > 1 and wanted * self.lanes[loop.name] > dims.high(loop.most):
             wanted //= 2
         return wanted
+
+    def stretches(self, node: Reduce) -> tuple[int, int] | None:
+        """For a sum of floats that may be long: which of its loops to cut, and into stretches of what length."""
+        if node.operation != "add" or not node.rounds:
+            return None
+        room = LONGEST_CHAIN
+        for depth, loop in reversed(list(enumerate(node.loops))):
+            step = self.lanes[loop.name] * self.unrolling(loop) if loop.name in self.lanes else 1
+            steps = dims.ceildiv(dims.high(loop.most), step)
+            if steps > room:
+                return depth, room * step
+            room //= max(steps, 1)
+        return None
 
     def pitch(self, row: Row) -> Dim:
         """How many elements each entry of a row has: a vector's worth if its reduction runs across lanes."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from webnn.backends.cpu.dsl import Emitter, Pointer, Reg, Routine
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops import access
+from webnn.backends.cpu.loops.algebra import index_type
 from webnn.backends.cpu.loops.expressions import computed_as
 from webnn.backends.cpu.loops.scans import Columns
 from webnn.backends.cpu.loops.vectors import compressed, count_of
@@ -35,7 +36,8 @@ class TopK(Kernel):
 
     @property
     def _key_type(self) -> DataType:
-        return int64 if self.source.buffer.dtype.bits == 64 else int32
+        """Positions have this type too."""
+        return int64 if self.source.buffer.dtype.bits == 64 else index_type(self.source.length)
 
     @property
     def _room(self) -> Dim:
@@ -47,14 +49,15 @@ class TopK(Kernel):
         return 4 * (self._room + RUN) * self._key_type.itemsize
 
     def _keys(self, x: Reg) -> Reg:
-        k, (lowest, highest) = x.k, map(int, self._key_type.limits)
+        dtype = int64 if x.dtype.bits == 64 else int32
+        k, (lowest, highest) = x.k, map(int, dtype.limits)
         if x.dtype.is_float:
             real = x.to(computed_as(x.dtype)) + 0.0  # -0 equals 0
-            bits = real.bits_as(self._key_type)
+            bits = real.bits_as(dtype)
             keys = k.select(real.ne(real), highest, k.select(bits < 0, bits ^ highest, bits))
         else:
-            keys = x.to(self._key_type) ^ (lowest if not x.dtype.is_signed and x.dtype.bits >= 32 else 0)
-        return ~keys if self.largest else keys
+            keys = x.to(dtype) ^ (lowest if not x.dtype.is_signed and x.dtype.bits >= 32 else 0)
+        return (~keys if self.largest else keys).to(self._key_type)
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         dtype, lanes = self._key_type, k.target.lanes(self._key_type)

@@ -10,6 +10,7 @@ from webnn.importers import checks
 from webnn.importers.onnx.containers import Item
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import MICROSOFT, converts, find_converter
+from webnn.importers.shaping import widened
 from webnn.ir import Value
 from webnn.ir.types import float32, int32
 
@@ -54,13 +55,14 @@ def gelu(node: OnnxNode) -> Value:
 
 @converts("QuickGelu", domain=MICROSOFT)
 def quick_gelu(node: OnnxNode) -> Value:
-    return node[0] * ops.sigmoid(node[0] * node.attribute("alpha", 1.702))
+    input = widened(node[0])
+    return ops.cast(input * ops.sigmoid(input * node.attribute("alpha", 1.702)), node[0].dtype)
 
 
 def _statistics(node: OnnxNode, input: Value, axes: Sequence[int], epsilon: float, centered: bool) -> list[Value]:
     """The mean and the inverse deviation that a normalisation uses, which training reads."""
     input = ops.cast(input, node.data_type("stash_type", float32))
-    mean = ops.reduce_mean(input, axes=axes, keep_dimensions=True)
+    mean = ops.cast(ops.centre_of(widened(input), axes), input.dtype)
     mean = mean if centered else ops.expand(input.like(0), mean.shape)
     variance = ops.reduce_mean((input - mean) * (input - mean), axes=axes, keep_dimensions=True)
     return [mean, 1 / ops.sqrt(variance + epsilon)]
@@ -116,8 +118,11 @@ def fused_matmul(node: OnnxNode) -> Value:
             order[-2:] = order[:-3:-1]
         return ops.transpose(input, permutation=order)
 
-    (product,) = as_standard(node, "MatMul", arranged(node[0], "A"), arranged(node[1], "B"))
-    return product * float(node.attribute("alpha", 1.0))
+    a, b, alpha = node[0], node[1], float(node.attribute("alpha", 1.0))
+    if alpha != 1:  # The product may overflow before it is scaled.
+        a, b = widened(a), widened(b)
+    (product,) = as_standard(node, "MatMul", arranged(a, "A"), arranged(b, "B"))
+    return ops.cast(product * alpha, node[0].dtype)
 
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {

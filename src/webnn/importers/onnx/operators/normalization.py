@@ -36,12 +36,18 @@ def along_one_axis(node: OnnxNode) -> Value:
     return _ALONG_AN_AXIS[node.op_type](node[0], node.axis(node[0].rank, -1))
 
 
-def _moments(input: Value, axes: Sequence[int], keep_dimensions: bool) -> tuple[Value, Value]:
-    centred = input - ops.reduce_mean(input, axes=axes, keep_dimensions=True)
-    mean, variance = (
-        ops.reduce_mean(x, axes=axes, keep_dimensions=keep_dimensions) for x in (input, centred * centred)
-    )
-    return mean, variance
+def _moments(input: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    mean = ops.centre_of(input, axes)
+    return mean, ops.reduce_mean((input - mean) * (input - mean), axes=axes, keep_dimensions=True)
+
+
+@converts("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(node: OnnxNode) -> Value:
+    """The standard's original function subtracts the squared mean from the mean square, which cancels."""
+    input = widened(node[0])
+    axes = [axis + input.rank if axis < 0 else axis for axis in node.attribute("axes", [0, 2, 3])]
+    mean, variance = _moments(input, axes or range(input.rank))
+    return ops.cast((input - mean) / (ops.sqrt(variance) + node.attribute("epsilon", 1e-9)), node[0].dtype)
 
 
 @converts("BatchNormalization", since=7)
@@ -55,8 +61,8 @@ def batch_normalization(node: OnnxNode) -> list[Value]:
     running = []
     if node.flag("training_mode"):
         momentum, earlier = node.attribute("momentum", 0.9), (mean, variance)
-        moments = _moments(widened(input), [0, *range(2, input.rank)], False)
-        mean, variance = (ops.cast(moment, dtype) for moment in moments)
+        moments = _moments(widened(input), [0, *range(2, input.rank)])
+        mean, variance = (ops.cast(ops.reshape(moment, input.shape[1:2]), dtype) for moment in moments)
         running = [old * momentum + new * (1 - momentum) for old, new in zip(earlier, (mean, variance))]
     epsilon = node.attribute("epsilon", 1e-5)
     result = ops.batch_normalization(input, mean, variance, scale=scale, bias=bias, epsilon=epsilon)
@@ -90,7 +96,7 @@ def layer_normalization(node: OnnxNode) -> list[Value]:
         result = result + node[2] if node.has(2) else result
     if node.output_count == 1:
         return [result]
-    mean, variance = _moments(widened(input), axes, True)
+    mean, variance = _moments(widened(input), axes)
     stashed = node.data_type("stash_type", float32)
     return [result, ops.cast(mean, stashed), ops.cast(1 / ops.sqrt(variance + epsilon), stashed)]
 
