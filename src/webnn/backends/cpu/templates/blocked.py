@@ -71,6 +71,10 @@ class BlockTile(Tile):
         return self.block // 3 if self.in_bytes else self.block
 
     @property
+    def roundings(self) -> int:
+        return self.block // self.group if self.in_bytes else self.block
+
+    @property
     def arithmetic(self) -> tuple[str, int]:
         return "int8" if self.in_bytes else "float32", self.block
 

@@ -14,7 +14,6 @@ from webnn.backends.cpu.templates.tile import Tile
 from webnn.ir import Dim, Node, Shape, Value, dims, rule
 from webnn.ir.operator import MAX_RANK
 from webnn.ir.types import float32
-from webnn.ops.movement import slice_axis
 
 _PIECE = 1024  # Terms of a sum, few enough that a panel of them stays in the L2 cache.
 _FEW_LINES = 64
@@ -42,15 +41,7 @@ def split_long_sum(node: Node) -> Value | None:
         return None
     if not takes(node) or a.dtype != float32 or known_array(b) is not None or rank == MAX_RANK:
         return None
-    pieces, rest = terms // _PIECE, terms % _PIECE
-    whole = pieces * _PIECE
-    left = ops.reshape(slice_axis(a, a.rank - 1, 0, whole), (*a.shape[:-1], pieces, _PIECE))
-    left = ops.transpose(left, permutation=(*range(a.rank - 2), a.rank - 1, a.rank - 2, a.rank))
-    right = ops.reshape(slice_axis(b, b.rank - 2, 0, whole), (*b.shape[:-2], pieces, _PIECE, columns))
-    total = ops.reduce_sum(ops.matmul(left, right), axes=[rank - 2])
-    if rest == 0:
-        return total
-    return total + ops.matmul(slice_axis(a, a.rank - 1, whole, rest), slice_axis(b, b.rank - 2, whole, rest))
+    return ops.multiply_in_pieces(a, b, _PIECE, ops.matmul)
 
 
 def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> list[Dim]:

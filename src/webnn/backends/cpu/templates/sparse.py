@@ -1,7 +1,7 @@
 """Products whose left operand comes from a ReLU, and so is half zeros or more.
 
 One row at a time meets a wide slab of weights that stays in the L1 cache, and only its other elements are multiplied.
-The terms are added in the same order as in `Product`, so the results are the same.
+The terms are added in the same order and the same chains as in `Product`, so the results are the same.
 """
 
 from __future__ import annotations
@@ -17,11 +17,12 @@ from webnn.backends.cpu.kernel import KernelEmitter
 from webnn.backends.cpu.loops.vectors import joined
 from webnn.backends.cpu.runtime.memory import CACHE_LINE
 from webnn.backends.cpu.target import Target
+from webnn.backends.cpu.templates.chains import AddChain
 from webnn.backends.cpu.templates.formats import Format
 from webnn.backends.cpu.templates.product import Item, Product
 from webnn.backends.cpu.templates.tile import Sums, Tile
 from webnn.ir import Array, Constant, Dim, Value, dims
-from webnn.ir.types import float32, int64, uint32, uint64
+from webnn.ir.types import float32, float64, int64, uint32, uint64
 
 TYPICAL_COST = 0.5
 """Beside that of multiplying everything."""
@@ -66,11 +67,19 @@ def sparse_tile(
 
 @dataclass(frozen=True)
 class SparseProduct(Product):
-    """Its scratch also holds each row's sums between slabs, and a word of flags for each slab and row."""
+    """Its scratch also holds each row's sums and totals between slabs, and a word of flags for each slab and row."""
+
+    @property
+    def _is_long(self) -> bool:
+        return bool(self.tile.is_long(dims.evaluate(self.steps, {})))
+
+    @property
+    def _sums_count(self) -> int:
+        return self.most_tiles_a_block * self.tile.height * self.tile.width
 
     @property
     def _sums_bytes(self) -> int:
-        return self.most_tiles_a_block * self.tile.height * self.tile.width * 4
+        return self._sums_count * (float32.itemsize + float64.itemsize if self._is_long else float32.itemsize)
 
     @property
     def scratch_bytes(self) -> Dim:
@@ -106,6 +115,13 @@ class SparseProduct(Product):
         for run, start, addresses, flags in self._slabs(k, item.table):
             slab = item.panel + (run * steps + start) * tile.step_bytes
             is_first, is_last = (run + start).eq(0), (run + 1).eq(k.size(self.left.runs)) & (start + depth >= steps)
+            begins_chain = is_first
+            if self._is_long:
+                most_runs, most_steps = tile.chain_shape(k, steps)
+                in_first_chain = (run < most_runs) & (start < most_steps)
+                begins_chain = (run % most_runs + start % most_steps).eq(0)
+                ends_run = (start + depth >= steps) & ((run + 1) % most_runs).eq(0)
+                ends_chain = is_last | ends_run | ((start + depth) % most_steps).eq(0)
             ahead = k.select_pointer(is_last, item.ahead, slab + k.min(steps - start, depth) * tile.step_bytes)
             for row in k.loop(rows):
                 for line in k.loop(row * lines, (row + 1) * lines):
@@ -114,7 +130,7 @@ class SparseProduct(Product):
                     (k.pointer(addresses[row + 1], float32) + start).prefetch(at)
                 kept = all_sums + k.select(is_first & is_last, 0, row * tile.width)
                 sums = Sums(k, tile.format, [[k.constant(0, float32, tile.lanes)] * tile.vectors])
-                with k.when(~is_first):
+                with k.when(~begins_chain):
                     for number, total in enumerate(sums.rows[0]):
                         total.value = kept.load(number * tile.lanes, tile.lanes)
                 _add_terms(
@@ -126,6 +142,10 @@ class SparseProduct(Product):
                     tile.width,
                 )
                 sums.store(kept, 0)
+                if self._is_long:
+                    with k.when(ends_chain):
+                        totals = (all_sums + self._sums_count).of(float64) + row * tile.width
+                        k.call(AddChain(tile.width), kept, 0, 1, totals, in_first_chain, is_last)
                 with k.when(is_last):
                     self.finish_row(k, item, first_row + row, kept)
 

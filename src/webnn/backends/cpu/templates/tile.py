@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine
 from webnn.backends.cpu.runtime.memory import CACHE_LINE
 from webnn.backends.cpu.target import Target
+from webnn.backends.cpu.templates.chains import CHAIN, LONGEST_UNCUT, AddChain
 from webnn.backends.cpu.templates.formats import Format
 from webnn.ir import Dim, dims
-from webnn.ir.types import float32, int64, uint8
+from webnn.ir.types import float32, float64, int64, uint8
 
 _FEW_ROWS = 64
 _MOST_ROWS = 12  # Each needs a general register for its address.
@@ -73,14 +74,65 @@ class Tile(Routine):
         floats = "float32" if self.format.depth == 1 else "bfloat16"
         return floats if self.format.accumulator.is_float else "int8", self.format.depth
 
-    def run(self, k: Emitter, rows: Index, heights: list[int], *arguments: Index | Pointer) -> None:
-        """Calls the lowest of `heights` that covers `rows`. The table must have addresses for the rows beyond."""
+    @property
+    def roundings(self) -> int:
+        """How many times one step rounds each sum."""
+        return self.format.depth if self.format.accumulator.is_float else 0
+
+    def is_long(self, steps: Index) -> Reg | bool:
+        """Whether a sum of so many steps is cut into chains."""
+        return self.roundings > 0 and steps * self.roundings > LONGEST_UNCUT
+
+    def chain_shape(self, k: Emitter, steps: Index) -> tuple[Index, int]:
+        """The most runs in a chain, and the most steps of each: several whole runs, or a part of one."""
+        most = max(CHAIN // self.roundings, 1)
+        return max(most // steps, 1) if isinstance(steps, int) else k.max(most // steps, 1), most
+
+    def run(
+        self,
+        k: Emitter,
+        rows: Index,
+        heights: list[int],
+        table: Pointer,
+        table_stride: int,
+        runs: Index,
+        steps: Index,
+        panel: Pointer,
+        sums: Pointer,
+        sums_stride: Index,
+        ahead: Pointer | Reg,
+        ahead_stride: Index,
+    ) -> None:
+        """Leaves the products of `rows` rows in `sums`. The table must have addresses for the rows beyond."""
+        first_ahead = ahead.address if isinstance(ahead, Pointer) else ahead
+
+        def add_chain(run: Index, run_count: Index, start: Index, end: Index) -> None:
+            done = run * steps + start
+            left = table + run * table_stride, table_stride, run_count, steps, start, end
+            prefetch = first_ahead + done * ahead_stride, ahead_stride
+            self._call(k, rows, heights, *left, panel.of(uint8) + done * self.step_bytes, sums, sums_stride, *prefetch)
+
+        for is_long in k.branches(self.is_long(runs * steps)):
+            if not is_long:
+                add_chain(0, runs, 0, steps)
+                continue
+            totals = k.stack(float64, self.height * self.width)
+            most_runs, most_steps = self.chain_shape(k, steps)
+            for run in k.loop(0, runs, most_runs):
+                for start in k.loop(0, steps, most_steps):
+                    end_run, end = k.min(run + most_runs, runs), k.min(start + most_steps, steps)
+                    add_chain(run, end_run - run, start, end)
+                    is_first, is_last = (run + start).eq(0), end_run.eq(runs) & end.eq(steps)
+                    k.call(AddChain(self.width), sums, sums_stride, rows, totals, is_first, is_last)
+
+    def _call(self, k: Emitter, rows: Index, heights: list[int], *arguments: Index | Pointer) -> None:
+        """Calls the lowest of `heights` that covers `rows`."""
         if isinstance(rows, int) or len(heights) == 1:
             k.call(replace(self, height=min(h for h in heights if not isinstance(rows, int) or h >= rows)), *arguments)
             return
         *lower, top = sorted(heights)
         for is_tall in k.branches(rows > lower[-1]):
-            self.run(k, rows, [top] if is_tall else lower, *arguments)
+            self._call(k, rows, [top] if is_tall else lower, *arguments)
 
     def heights_for(self, rows: Dim) -> list[int]:
         """Those of the tiles that `even_split` cuts `rows` into."""
@@ -90,7 +142,7 @@ class Tile(Routine):
         return sorted({1, *range(self.height, 0, -1 if self.height <= 8 else -2)})
 
     def emit(self, k: Emitter, *arguments: Reg) -> None:
-        table, table_stride, runs, steps, panel, sums_address, sums_stride, ahead, ahead_stride = arguments
+        table, table_stride, runs, steps, start, end, panel, sums_address, sums_stride, ahead, ahead_stride = arguments
         format = self.format
         sums = Sums(k, format, [[k.constant(0, format.accumulator, self.lanes)] * self.vectors] * self.height)
         weights, prefetched = k.variable(panel), k.variable(ahead)
@@ -99,7 +151,7 @@ class Tile(Routine):
 
         for run in k.loop(runs):
             rows = self.rows_at(k.pointer(table, int64) + run * table_stride, steps)
-            for step in k.loop(steps):
+            for step in k.loop(start, end):
                 here, there = weights.value, prefetched.value
                 for number in range(prefetches):
                     k.pointer(there + ahead_stride * number // prefetches, uint8).prefetch()
