@@ -14,7 +14,9 @@ from support.templates import (
 
 from webnn import ops
 from webnn.backends.cpu.target import host_target
+from webnn.backends.cpu.templates.formats import narrowest_format
 from webnn.ir import Constant
+from webnn.ir.types import uint8
 
 ROWS = [{"m": m} for m in (0, 1, 2, 5, 6, 7, 13, 150)]
 
@@ -164,3 +166,67 @@ def test_bfloat16_precision_is_used_only_on_request():
     assert narrow.program.steps[-1].arithmetic[0] == (
         "bfloat16" if "avx512bf16" in host_target().features else "float32"
     )
+
+
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("position", [0, 300, 2**16 - 1, 2**16, -1])
+@pytest.mark.parametrize("inexact", [1 + 2**-23, 1 + 2**-11, 65536 + 256, 2**-25 + 2**-33])
+def test_one_weight_just_beyond_the_narrow_types_keeps_all_wide(narrow, position, inexact):
+    array = normal(300, 256).astype(narrow).astype(np.float32)
+    assert narrowest_format(array).stored.numpy == narrow
+    array.flat[position] = inexact
+    assert narrowest_format(array).stored.numpy == np.float32
+
+
+@pytest.mark.parametrize("weight", [1 + 2**-7, 1 + 2**-8, 1 + 2**-10, 1 + 2**-11, 2.0**16, 2.0**-25, 2**16 + 2**8])
+def test_weights_at_the_limits_of_the_narrow_types_arrive_unchanged(weight):
+    array = np.ones((3, 5), np.float32)
+    array[2, 4] = weight
+    graph = graph_of(lambda x: x @ Constant(array), x=[3, 3])
+    np.testing.assert_array_equal(compiled(graph).run({"x": np.eye(3, dtype=np.float32)})["0"], array)
+
+
+def test_scales_of_blocks_are_not_rounded():
+    scales = Constant(np.full((2, 1), 1 + 2**-12, np.float32))
+    ones = Constant(np.full((2, 1, 16), 0x99, np.uint8))
+    graph = graph_of(lambda x: ops.matmul_n_bits(x, ones, scales, bits=4, block_size=32), x=[1, 32])
+    assert compiled(graph).run({"x": np.eye(1, 32, dtype=np.float32)})["0"].tolist() == [[1 + 2**-12] * 2]
+
+
+@pytest.mark.parametrize("level", [0, 1, 2, 3])
+def test_rows_are_rounded_to_int8_only_on_request(level):
+    packed, scales = Constant(levels(8, 2, 16)), weights(8, 2)
+    options = {"bits": 4, "block_size": 32, "accuracy_level": level}
+    assert_agrees(graph_of(lambda x: ops.matmul_n_bits(x, packed, scales, **options), x=[3, 64]))
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("special", [np.nan, np.inf, 1e30])
+def test_a_row_of_a_blocked_product_does_not_reach_its_neighbours(level, special):
+    packed, scales = Constant(levels(8, 2, 16)), weights(8, 2)
+    options = {"bits": 4, "block_size": 32, "accuracy_level": level}
+    executable = compiled(graph_of(lambda x: ops.matmul_n_bits(x, packed, scales, **options), x=[3, 41]))
+    x = normal(3, 41)
+    clean = executable.run({"x": x})["0"].copy()
+    x[1, [0, -1]] = special
+    np.testing.assert_array_equal(executable.run({"x": x})["0"][::2], clean[::2])
+
+
+@pytest.mark.parametrize("taps", [(16, 16), (17, 17)])
+def test_depthwise_sums_of_integers_are_exact(taps):
+    filter = Constant(np.full((2, 1, *taps), 255, np.uint8))
+    window = {"strides": [1, 1], "dilations": [1, 1], "padding": [(0, 0), (0, 0)], "groups": 2}
+    graph = graph_of(lambda x: ops.convolution_integer(x, filter, **window), x=("uint8", [1, 2, 17, 17]))
+    assert_agrees(graph, feeds={"x": np.full((1, 2, 17, 17), 255, np.uint8)})
+
+
+@pytest.mark.parametrize(("shift", "rounds"), [(3, True), (2.5, True), (3, False)])
+def test_levels_skip_their_cast_only_if_they_are_whole(shift, rounds):
+    def convolve(x):
+        steps = (ops.round_even(x * 200) if rounds else x * 200) + shift
+        window = {"strides": [1], "dilations": [1], "padding": [(0, 0)], "groups": 4, "channels_last": True}
+        return ops.convolution_integer(ops.cast(steps, uint8), Constant(levels(4, 1, 3)), **window)
+
+    x = normal(1, 9, 4)
+    x[0, 0, 0] = np.nan
+    assert_agrees(graph_of(convolve, x=[1, 9, 4]), feeds={"x": x})

@@ -13,12 +13,15 @@ import numpy as np
 
 from webnn import ops
 from webnn.ir import Array, Constant, Declined, Dim, Node, Results, Rule, Value, copy, dims, rule
+from webnn.ir.operator import MAX_RANK
 from webnn.ir.types import float32, int32
 from webnn.ops.quantization import BYTES
 from webnn.reference import evaluate_node
 
 _MAX_EXACT_TERMS = (2**31 - 1) // (255 * 255)
 """The most products of two levels that int32 is sure to hold."""
+_PIECE = 2**15  # Of a sum whose length has a name, and so may turn out to be longer than that.
+_FLOAT32 = np.finfo(np.float32)
 
 
 def _dequantization(value: Value) -> Node | None:
@@ -93,7 +96,7 @@ def move_levels(node: Node) -> Value | Declined | None:
 def take_part_of_weights(node: Node) -> Value | None:
     """As a recurrent layer does, for each direction. There is a scale for each element of an axis, or one for all."""
     source = _byte_source(node["input"], ())
-    if not source or source["block_sizes"] or not all(isinstance(operand, Constant) for operand in source.operands):
+    if not source or not all(isinstance(operand, Constant) for operand in source.operands):
         return None
     shape = node["input"].shape
     if node.dimension_names() or (node.operator is ops.reshape and shape != (1, *node.output.shape)):
@@ -155,22 +158,45 @@ def _byte_source(value: Value, uniform_axes: Sequence[int]) -> Node | None:
     return None if has_blocks or any(counts[axis] != 1 for axis in uniform_axes) else source
 
 
-def _may_overflow(terms: Dim) -> Declined | None:
-    return Declined(f"a sum of {terms} products may overflow {int32}") if dims.low(terms) > _MAX_EXACT_TERMS else None
+def _may_overflow(terms: Dim) -> bool:
+    return dims.high(terms) > _MAX_EXACT_TERMS
 
 
 def _scale_of(source: Node) -> Value:
     return ops.cast(source["scale"], float32)
 
 
+def _scales_leave_range(a: Node, b: Node) -> bool:
+    """Whether the product of two known scales may overflow or lose bits, before any sum has been multiplied by it."""
+    if not isinstance(a["scale"], Constant) or not isinstance(b["scale"], Constant):
+        return False
+    first, second = (np.abs(source["scale"].array.astype(np.float64)) for source in (a, b))
+    least = float(first[first != 0].min(initial=math.inf)) * float(second[second != 0].min(initial=math.inf))
+    most = float(first.max(initial=0)) * float(second.max(initial=0))
+    return not (least >= float(_FLOAT32.smallest_normal) and most <= float(_FLOAT32.max))
+
+
 @rule(ops.matmul)
 def multiply_in_integers(node: Node) -> Value | Declined | None:
     if not (a := _byte_source(node["a"], [-1])) or not (b := _byte_source(node["b"], [-2])):
         return None
-    if declined := _may_overflow(node["a"].shape[-1]):
-        return declined
-    sums = ops.matmul_integer(a["input"], b["input"], a["zero_point"], b["zero_point"])
-    return ops.cast(ops.cast(sums, float32) * (_scale_of(a) * _scale_of(b)), node.output.dtype)
+    if _scales_leave_range(a, b):
+        return Declined(f"the product of the scales is beyond the range of {float32}")
+
+    def multiply(left: Value, right: Value) -> Value:
+        zero_points = [source["zero_point"] for source in (a, b)]
+        if left.rank > node["a"].rank:  # The pieces of a sum share them.
+            zero_points = [ops.reshape(z, (*z.shape[:-2], 1, *z.shape[-2:])) for z in zero_points]
+        return ops.cast(ops.matmul_integer(left, right, *zero_points), float32)
+
+    terms = node["a"].shape[-1]
+    if not _may_overflow(terms) or not _may_overflow(node["b"].shape[-2]):
+        sums = multiply(a["input"], b["input"])
+    elif isinstance(terms, int) or node.output.rank == MAX_RANK:
+        return Declined(f"a sum of {terms} products may overflow {int32}")
+    else:
+        sums = ops.multiply_in_pieces(a["input"], b["input"], _PIECE, multiply)
+    return ops.cast(sums * (_scale_of(a) * _scale_of(b)), node.output.dtype)
 
 
 @rule(ops.convolution)
@@ -178,8 +204,10 @@ def convolve_in_integers(node: Node) -> Value | Declined | None:
     rank = node.output.rank
     if not (x := _byte_source(node["input"], range(rank))) or not (w := _byte_source(node["filter"], range(1, rank))):
         return None
-    if declined := _may_overflow(dims.product(node["filter"].shape[1:])):
-        return declined
+    if _may_overflow(terms := dims.product(node["filter"].shape[1:])):
+        return Declined(f"a sum of {terms} products may overflow {int32}")
+    if _scales_leave_range(x, w):
+        return Declined(f"the product of the scales is beyond the range of {float32}")
     zero_points = ops.reshape(x["zero_point"], []), ops.reshape(w["zero_point"], w["scale"].shape[:1])
     sums = ops.convolution_integer(x["input"], w["input"], *zero_points, **node.options)
     channel = rank - 1 if node["channels_last"] else 1
