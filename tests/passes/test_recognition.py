@@ -9,7 +9,7 @@ from support.templates import assert_agrees, kernel_kinds
 
 from webnn import ops
 from webnn.ir import Constant
-from webnn.ir.types import float16, float32
+from webnn.ir.types import float16, float32, int32
 from webnn.passes import decompose, optimize
 from webnn.reference import evaluate
 
@@ -101,12 +101,21 @@ ATTENTIONS = {
     "selected": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-np.inf), q @ swapped(k))) @ v,
     "two masks": lambda q, k, v, mask: softmax(ops.select(mask < 0, q @ swapped(k), q.like(-3e38)) + mask) @ v,
     "lowest float16": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-65504), q @ swapped(k))) @ v,
+    "mild fill and a sum": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-4), q @ swapped(k)) + mask) @ v,
     "batched": batched,
 }
 NOT_ATTENTIONS = {
     "other axis": lambda q, k, v, mask: ops.softmax(q @ swapped(k), 2) @ v,
     "scaled mask": lambda q, k, v, mask: softmax((q @ swapped(k) + mask) * 0.5) @ v,
-    "mild fill and a sum": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(-4), q @ swapped(k)) + mask) @ v,
+    "fill of zero": lambda q, k, v, mask: softmax(ops.select(mask < 0, q.like(0), q @ swapped(k))) @ v,
+    "varying fill": lambda q, k, v, mask: softmax(ops.select(mask < 0, mask, q @ swapped(k))) @ v,
+    "scores wanted": lambda q, k, v, mask: (softmax(s := q @ swapped(k)) @ v, s),
+    "guard of one": lambda q, k, v, mask: ops.where(ops.is_nan(p := softmax(q @ swapped(k))), p.like(1), p) @ v,
+    "negative scale": lambda q, k, v, mask: softmax(q @ swapped(k) * -2) @ v,
+    "reciprocal": lambda q, k, v, mask: softmax(2 / (q @ swapped(k))) @ v,
+    "tiny scales": lambda q, k, v, mask: softmax(q @ swapped(k) * 1e-6 * 1e-6) @ v,
+    "whole scores": lambda q, k, v, mask: softmax(ops.cast(ops.cast(q @ swapped(k), int32), float32)) @ v,
+    "more values": lambda q, k, v, mask: softmax(q @ swapped(k)) @ ops.expand(v, [3, *v.shape]),
     "weights wanted": lambda q, k, v, mask: ((p := softmax(q @ swapped(k))) @ v, p),
 }
 OPERANDS = tensor("b", 4, "q", 8), tensor("b", 4, "k", 8), tensor("b", 4, "k", 5), tensor("b", 1, "q", "k")

@@ -86,7 +86,9 @@ def test_a_loop_that_never_runs_keeps_its_sizes(count):
 
 @runtimes
 def test_attention_hides_the_scores_that_its_mask_replaces(backend):
-    graph = graph_of(lambda q, k, v, m: [ops.attention(q, k, v, m, replacing=-1e4)], *[[1, 1, 3, 4]] * 3, [3])
+    graph = graph_of(
+        lambda q, k, v, m: [ops.attention(q, k, v, m, replaced=ops.cast(m <= -1e4, m.dtype))], *[[1, 1, 3, 4]] * 3, [3]
+    )
     key = floats(1, 1, 3, 4)
     key[0, 0, 1] = np.nan
     assert_same(backend, graph, floats(1, 1, 3, 4), key, floats(1, 1, 3, 4) + 5, np.float32([0, -1e4, 0]))

@@ -26,8 +26,8 @@ class OperatorMethods:
         more score for each head, which joins the softmax but has no value.
 
         Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
-        It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
-        that count on may hold anything. `key_counts` and `query_offsets` broadcast to [batch].
+        It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. The keys and values
+        that it does not see may hold anything. `key_counts` and `query_offsets` broadcast to [batch].
 
         A query that sees no key, or only scores of minus infinity, gives zeros.
 

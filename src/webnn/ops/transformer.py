@@ -1,20 +1,27 @@
 """Attention, rotary position embedding, and the key/value cache."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks, same_as
 from webnn.ir.types import ANY, FLOATS, float32, int64
 from webnn.ops import elementwise
 from webnn.ops.axiswise import along, lengthen, with_size
 from webnn.ops.decomposition import decomposes
-from webnn.ops.elementwise import exp, select, sqrt, tanh
+from webnn.ops.elementwise import cast, exp, select, sqrt, tanh
 from webnn.ops.indexing import IndexRule, scatter_nd
 from webnn.ops.movement import concat, expand, reshape, slice_axis, transpose
 from webnn.ops.reduction import reduce_max, reduce_sum
 from webnn.ops.sizes import iota, size_as
 
 _PER_BATCH = Operand(frozenset({int64}), ranks(1, 1))
+
+Softmax = Literal["blind_zeros", "plain", "guarded"]
+"""What becomes of a row of weights that a softmax leaves undefined.
+
+With "blind_zeros", a query whose scores are all minus infinity gives zeros. With "plain" its weights are NaN, like
+those of a row that holds a NaN or plus infinity. With "guarded", every NaN weight becomes 0.
+"""
 
 
 @operator(
@@ -25,7 +32,8 @@ _PER_BATCH = Operand(frozenset({int64}), ranks(1, 1))
     key_counts=_PER_BATCH,
     query_offsets=_PER_BATCH,
     sinks=same_as("query", ranks(1, 1)),
-    internal=["replacing"],
+    replaced=same_as("query", ranks(0, 4)),
+    internal=["replaced", "query_scale", "softmax"],
 )
 def attention(
     check: Checker,
@@ -41,7 +49,10 @@ def attention(
     causal: bool = False,
     window: int | None = None,
     softcap: float | None = None,
-    replacing: float | None = None,  # An entry of `mask` up to this replaces its score, and so hides a NaN there.
+    # The rest serve spelled-out attention, whose NaNs and infinities they keep where they were.
+    replaced: Value | None = None,  # Where this is not 0, `mask` takes the place of the score.
+    query_scale: float = 1.0,  # Applies before the product, which might overflow without it.
+    softmax: Softmax = "blind_zeros",
 ) -> TensorType:
     """Compute softmax(scale * query @ key^T + mask) @ value, on tensors of [batch, head, position, feature].
 
@@ -50,8 +61,8 @@ def attention(
     more score for each head, which joins the softmax but has no value.
 
     Query i stands at the key position p = query_offsets[batch] + i; by default, the last query stands at the last key.
-    It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. Keys and values from
-    that count on may hold anything. `key_counts` and `query_offsets` broadcast to [batch].
+    It sees the key j only if j <= p (when `causal`), j >= p - `window`, and j < key_counts[batch]. The keys and values
+    that it does not see may hold anything. `key_counts` and `query_offsets` broadcast to [batch].
 
     A query that sees no key, or only scores of minus infinity, gives zeros.
     """
@@ -59,7 +70,11 @@ def attention(
     _, key_heads, keys, _ = check.same_shape(key.shape, (batch, *key.shape[1:3], features), "key")
     check.same_shape(value.shape, (batch, key_heads, keys, value.shape[3]), "value")
     check.multiple(heads, key_heads, "{} query heads do not divide among {} key heads")
-    for operand, shape in (mask, (batch, heads, queries, keys)), (key_counts, [batch]), (query_offsets, [batch]):
+    check.that(replaced is None or mask is not None, "scores cannot be replaced without a mask")
+    sees_all = key_counts is None and window is None and not causal
+    check.that(softmax == "blind_zeros" or (sees_all and sinks is None), f"a {softmax} softmax takes only a mask")
+    scores = batch, heads, queries, keys
+    for operand, shape in (mask, scores), (replaced, scores), (key_counts, [batch]), (query_offsets, [batch]):
         if operand is not None:
             check.broadcasts_to(operand.shape, shape)
     if sinks is not None:
@@ -88,6 +103,18 @@ def _grouped_matmul(a: Value, b: Value) -> Value:
     return reshape(stacked @ b, (batch, heads, rows, b.shape[3]))
 
 
+def _in_view(query: Value, key: Value, query_offsets: Value | None, causal: bool, window: int | None) -> Value | None:
+    """Which keys each query sees from its position, or None if it sees them all."""
+    if not causal and window is None:
+        return None
+    queries, keys = query.shape[2], key.shape[2]
+    offsets = size_as(keys - queries, int64) if query_offsets is None else along(query_offsets, 0, 4)
+    here, there = along(iota(queries), 2, 4) + offsets, iota(keys)
+    if window is None:
+        return there <= here
+    return (there >= here - window) & (there <= here) if causal else there >= here - window
+
+
 def attention_stages(
     query: Value,
     key: Value,
@@ -100,24 +127,25 @@ def attention_stages(
     causal: bool = False,
     window: int | None = None,
     softcap: float | None = None,
-    replacing: float | None = None,
+    replaced: Value | None = None,
+    query_scale: float = 1.0,
+    softmax: Softmax = "blind_zeros",
 ) -> AttentionStages:
-    queries, keys, features = query.shape[2], key.shape[2], dims.maximum(query.shape[3], 1)
+    features = dims.maximum(query.shape[3], 1)
+    if query_scale != 1:
+        query = query * query_scale
     scaled = _grouped_matmul(query, transpose(key, permutation=(0, 1, 3, 2)))
     scaled = scaled / sqrt(size_as(features, query.dtype)) if scale is None else scaled * scale
     capped = scaled if softcap is None else tanh(scaled / softcap) * softcap
 
     masked = capped if mask is None else capped + mask
-    if mask is not None and replacing is not None:
-        masked = select(mask <= replacing, mask, masked)
-    offsets = size_as(keys - queries, int64) if query_offsets is None else along(query_offsets, 0, 4)
-    here, there, hidden = along(iota(queries), 2, 4) + offsets, iota(keys), query.like(-math.inf)
-    if causal:
-        masked = select(there <= here, masked, hidden)
-    if window is not None:
-        masked = select(there >= here - window, masked, hidden)
+    if mask is not None and replaced is not None:
+        masked = select(replaced.equals(0), masked, mask)
+    hidden = query.like(-math.inf)
+    if in_view := _in_view(query, key, query_offsets, causal, window):
+        masked = select(in_view, masked, hidden)
     if key_counts is not None:
-        masked = select(there < along(key_counts, 0, 4), masked, hidden)
+        masked = select(iota(key.shape[2]) < along(key_counts, 0, 4), masked, hidden)
 
     peak = reduce_max(masked, axes=[3], keep_dimensions=True)
     if sinks is not None:
@@ -128,14 +156,39 @@ def attention_stages(
     total = reduce_sum(powers, axes=[3], keep_dimensions=True)
     if sinks is not None:
         total = total + exp(along(sinks, 1, 4) - shift)
-    return AttentionStages(scaled, capped, masked, powers / select(is_blind, total.like(1), total))
+    weights = powers / (total if softmax == "plain" else select(is_blind, total.like(1), total))
+    if softmax == "guarded":
+        weights = select(weights.equals(weights), weights, weights.like(0))
+    return AttentionStages(scaled, capped, masked, weights)
+
+
+def _weigh_in_view(weights: Value, value: Value, in_view: Value) -> Value:
+    """A weight of 0 does not silence a NaN or an infinity, so those are left out of the product, and counted."""
+    zero, infinity = value.like(0), value.like(math.inf)
+    is_finite = elementwise.abs(value) < infinity
+    signs = cast(value.equals(infinity), value.dtype) - cast(value.equals(-math.inf), value.dtype)
+    seen = _grouped_matmul(expand(cast(in_view, value.dtype), weights.shape), select(is_finite, zero, value.like(1)))
+    balance = _grouped_matmul(cast(weights > 0, value.dtype), signs)
+    # Only infinities of one sign, each with some weight, add up to an infinity.
+    spoiled = select(elementwise.abs(balance).equals(seen), balance * infinity, value.like(math.nan))
+    return select(seen > 0, spoiled, _grouped_matmul(weights, select(is_finite, value, zero)))
 
 
 @decomposes(attention, compute_in=float32)
 def _weigh_values(value: Value, key_counts: Value | None, **arguments: Any) -> Value:
+    weights = attention_stages(key_counts=key_counts, **arguments).weights
     if key_counts is not None:  # A weight of 0 would not silence a NaN.
         value = select(along(iota(value.shape[2]), 2, 4) < along(key_counts, 0, 4), value, value.like(0))
-    return _grouped_matmul(attention_stages(key_counts=key_counts, **arguments).weights, value)
+    in_view = _in_view(*(arguments[name] for name in ("query", "key", "query_offsets", "causal", "window")))
+    if in_view is None:
+        result = _grouped_matmul(weights, value)
+    elif weights.shape[2] == 1:
+        result = _grouped_matmul(weights, select(transpose(in_view, permutation=(0, 1, 3, 2)), value, value.like(0)))
+    else:
+        result = _weigh_in_view(weights, value, in_view)
+    if arguments["softmax"] != "blind_zeros" or arguments["sinks"] is not None:
+        return result
+    return select(reduce_sum(weights, axes=[3], keep_dimensions=True).equals(0), result.like(0), result)
 
 
 @operator(input=Operand(FLOATS, ranks(1)), cos=same_as("input", ranks(1)), sin=same_as("input", ranks(1)))

@@ -1,17 +1,16 @@
 """Recognises attention: a product of queries and keys, any scaling and masking, a softmax, and a product with values.
 
-Results differ afterwards only where a score is NaN or infinite before masking, in the ways that docs/limits.md lists.
+The operator's internal options record what the spelling does with NaN and the infinities, so those stay in place.
 """
 
-import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from webnn import ops
 from webnn.ir import Builder, Declined, Dim, Node, Shape, Value, dims, rule
 from webnn.ir.patterns import Capture, Match, call, scalar_of
 
-_ABSORBING = -1e30
-"""Adding a score to a number this low leaves it unchanged, so one mask can both add and select."""
+_SCALE_RANGE = 2.0**24  # A few factors within this of 1 merge without leaving the range of float32.
 _MAX_STEPS = 8
 
 _WEIGHTS = Capture("weights")
@@ -21,21 +20,19 @@ _GUARDED = call(ops.select, _IS_NAN, 0, _WEIGHTS) | call(ops.where, call(ops.is_
 
 @dataclass(frozen=True)
 class _Scores:
-    """scale * query @ key^T + mask. `query` and `key` have the same leading sizes, to which `mask` broadcasts."""
+    """scale * ((query_scale * query) @ key^T) + mask. `query` and `key` have the leading sizes of the result."""
 
     query: Value
     key: Value
-    scale: float
+    query_scale: float
+    scale: float = 1.0
     mask: Value | None = None
-    replacing: float | None = None
-    """Entries of `mask` up to this were selected in place of a score."""
-    is_added: bool = False
+    replaced: Value | None = None
+    """Not 0 where `mask` was selected in place of a score."""
 
-    def masked(self, mask: Value, shape: Shape, replacing: float | None, is_added: bool) -> "_Scores | None":
-        if is_added and replacing is not None and replacing > _ABSORBING:
-            return None
+    def masked(self, mask: Value, replaced: Value | None, shape: Shape) -> "_Scores":
         query = ops.expand(self.query, (*shape[:-1], self.query.shape[-1]))
-        return _Scores(query, _spread(self.key, shape[:-2]), self.scale, mask, replacing, is_added)
+        return replace(self, query=query, key=_spread(self.key, shape[:-2]), mask=mask, replaced=replaced)
 
 
 def _spread(matrices: Value, leading: Shape) -> Value:
@@ -46,12 +43,15 @@ def _regrouped(matrices: Value, leading: Shape) -> Value:
     return ops.reshape(matrices, (*leading, *matrices.shape[-2:]))
 
 
-def _factored(value: Value) -> tuple[Value, float]:
-    """Splits off a positive constant factor, or else 1."""
+def _factored(value: Value, largest: float = 1.0) -> tuple[Value, float]:
+    """Splits off a positive constant factor of at most `largest`, or else 1."""
     if node := value.made_by(ops.mul, ops.div):
-        for rest, constant in [node.operands, node.operands[::-1]][: 1 + (node.operator is ops.mul)]:
-            if (number := scalar_of(constant)) and 0 < number < math.inf and rest.rank == value.rank:
-                return rest, number if node.operator is ops.mul else 1 / number
+        orders = [node.operands, node.operands[::-1]] if node.operator is ops.mul else [node.operands]
+        for rest, constant in orders:
+            if (number := scalar_of(constant)) and rest.rank == value.rank:
+                factor = number if node.operator is ops.mul else 1 / number
+                if 1 / _SCALE_RANGE <= factor <= largest:
+                    return rest, factor
     return value, 1.0
 
 
@@ -82,11 +82,14 @@ def _scores(value: Value, steps: int = _MAX_STEPS) -> _Scores | None:
         inner = _scores(source, steps - 1)
         if inner is None or inner.mask:
             return inner
-        return _Scores(_regrouped(inner.query, value.shape[:-2]), _regrouped(inner.key, value.shape[:-2]), inner.scale)
-    unscaled, factor = _factored(value)
+        leading = value.shape[:-2]
+        return replace(inner, query=_regrouped(inner.query, leading), key=_regrouped(inner.key, leading))
+    unscaled, factor = _factored(value, _SCALE_RANGE)
     if unscaled is not value:
         inner = _scores(unscaled, steps - 1)
-        return replace(inner, scale=inner.scale * factor) if inner and not inner.mask else None
+        if inner is None or inner.mask or not 1 / _SCALE_RANGE <= inner.scale * factor <= _SCALE_RANGE:
+            return None
+        return replace(inner, scale=inner.scale * factor)
     node = value.made_by(ops.add, ops.select)
     return _masked_scores(node, steps) if node else None
 
@@ -94,18 +97,22 @@ def _scores(value: Value, steps: int = _MAX_STEPS) -> _Scores | None:
 def _masked_scores(node: Node, steps: int) -> _Scores | None:
     pair = node.operands[-2:]
     for scores, other in pair, pair[::-1]:
-        if node.operator is ops.select and not (fill := scalar_of(other) or 0) < 0:
-            continue
+        if node.operator is ops.select and not (scalar_of(other) or 0) <= -1:
+            continue  # The fill also marks the scores that it replaces, so no cast may turn it into 0.
         inner = _scores(scores, steps - 1)
         if inner is None or inner.query.shape[:-2] != scores.shape[:-2]:
             continue
-        earlier = inner.mask and ops.cast(inner.mask, other.dtype)
+        mask, replaced = (ops.cast(each, other.dtype) if each else None for each in (inner.mask, inner.replaced))
         if node.operator is ops.add:
-            return inner.masked(earlier + other if earlier else other, node.output.shape, inner.replacing, True)
-        choices = [other if choice is other else earlier or other.like(0) for choice in pair]
-        replacing = max(fill / 2, inner.replacing or _ABSORBING)  # Halfway to 0, so that no cast can cross it.
-        return inner.masked(ops.select(node["condition"], *choices), node.output.shape, replacing, inner.is_added)
+            return inner.masked(mask + other if mask else other, replaced, node.output.shape)
+        return inner.masked(_filled(node, other, mask), _filled(node, other, replaced), node.output.shape)
     return None
+
+
+def _filled(select: Node, fill: Value, earlier: Value | None) -> Value:
+    """`select`, with `earlier` or else 0 in place of the scores."""
+    choices = [fill if choice is fill else earlier or fill.like(0) for choice in select.operands[-2:]]
+    return ops.select(select["condition"], *choices)
 
 
 def _softmax_behind(weights: Value) -> tuple[Node | None, bool]:
@@ -121,6 +128,8 @@ def _softmax_behind(weights: Value) -> tuple[Node | None, bool]:
             reads = sum(node.operands.count(weights) for node in guard.nodes)
         elif source := _same_matrices(weights):
             weights, reads = source, 1
+        else:
+            break
     return None, False
 
 
@@ -143,12 +152,6 @@ def _unrepeated(heads: Value) -> Value:
     return heads
 
 
-def _spoiling_blind_rows(mask: Value) -> Value:
-    """A plain softmax gives NaN for a row that is masked throughout, where `attention` would give zeros."""
-    peak = ops.reduce_max(mask, axes=range(mask.rank)[-1:], keep_dimensions=True)
-    return ops.select(peak.equals(-math.inf), mask.like(math.nan), mask)
-
-
 @rule(ops.matmul)
 def attention(node: Node) -> Value | Declined | None:
     softmax, guarded = _softmax_behind(node["a"])
@@ -163,10 +166,10 @@ def attention(node: Node) -> Value | Declined | None:
     query, key, value = (_regrouped(each, grouping) for each in (scores.query, scores.key, _spread(node["b"], leading)))
     if _unrepeated(key).shape[1] == _unrepeated(value).shape[1]:
         key, value = _unrepeated(key), _unrepeated(value)
-    if mask and not guarded:
-        mask = _spoiling_blind_rows(mask)
-    operands = [query, key, value, *([mask] if mask else [])]
-    widest = max((operand.dtype for operand in operands), key=lambda dtype: dtype.bits)
-    operands = [ops.cast(operand, widest) for operand in operands]
-    result = ops.attention(*operands, scale=scores.scale, replacing=scores.replacing)
+    operands = {"query": query, "key": key, "value": value, "mask": mask, "replaced": scores.replaced}
+    widest = max((operand.dtype for operand in operands.values() if operand), key=lambda dtype: dtype.bits)
+    arguments: dict[str, Any] = {name: ops.cast(operand, widest) for name, operand in operands.items() if operand}
+    result = ops.attention(
+        **arguments, scale=scores.scale, query_scale=scores.query_scale, softmax="guarded" if guarded else "plain"
+    )
     return ops.cast(ops.reshape(result, node.output.shape), node.output.dtype)

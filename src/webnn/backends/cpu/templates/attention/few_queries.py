@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from webnn.backends.cpu.buffers import Buffer, View
 from webnn.backends.cpu.dsl import Index, Pointer, Reg
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
-from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, prefetch_row, strided, weight
+from webnn.backends.cpu.templates.attention import definition
+from webnn.backends.cpu.templates.attention.problem import Problem, higher, prefetch_row, strided, weight
 from webnn.backends.cpu.templates.site import element
 from webnn.ir import Dim, dims
-from webnn.ir.types import float32
+from webnn.ir.types import float32, float64
 
 _KEYS_A_CHUNK = 64
 _KEYS_AHEAD = 16
@@ -36,7 +37,6 @@ class FewQueries(Kernel):
     """An item is a chunk of one head's keys, which is read from memory once for all the queries that share it."""
 
     problem: Problem
-    mask: View | None
     partials: Buffer
     registers: int
 
@@ -80,10 +80,9 @@ class FewQueries(Kernel):
                     queries = [element(k, problem.query, batch, head + number, query) for number in range(together)]
                     self._multiply(k, queries, keys, values, count, products)
                     for number in k.loop(together):
-                        mask = element(k, self.mask, batch, head + number, query, first) if self.mask else None
                         row = products + number * (_KEYS_A_CHUNK * problem.lanes), weights + number * _KEYS_A_CHUNK
                         partial = _partial(k, problem, self.partials, batch, head + number, query, chunk)
-                        partial[0], partial[1] = self._weigh(k, *row, count, mask)
+                        partial[0], partial[1] = self._weigh(k, *row, count, (batch, head + number, query), first)
                     results = [
                         _partial(k, problem, self.partials, batch, head + n, query, chunk) for n in range(together)
                     ]
@@ -95,7 +94,7 @@ class FewQueries(Kernel):
         """Leaves a vector for each query and key, whose lanes add up to their product."""
         problem, lanes = self.problem, self.problem.lanes
         vectors = list(_vectors(k, 0, problem.features, lanes))
-        factors = [[query.load(at, lanes, mask) for at, mask in vectors] for query in queries]
+        factors = [[problem.scaled_query(query.load(at, lanes, mask)) for at, mask in vectors] for query in queries]
         key_stride, value_stride = (k.size(view.strides[2]) for view in (problem.key, problem.value))
         for number in k.loop(count):
             prefetch_row(problem.key, keys + (number + _KEYS_AHEAD) * key_stride)
@@ -108,17 +107,19 @@ class FewQueries(Kernel):
                 (products + number * lanes).store(product, position * _KEYS_A_CHUNK * lanes)
 
     def _weigh(
-        self, k: KernelEmitter, products: Pointer, weights: Pointer, count: Reg, mask: Pointer | None
+        self, k: KernelEmitter, products: Pointer, weights: Pointer, count: Reg, place: tuple[Reg, Reg, Reg], first: Reg
     ) -> tuple[Reg, Reg]:
         """Turns one query's products into weights, and gives the peak score and the total weight."""
         problem, lanes = self.problem, self.problem.lanes
         peaks = k.variable(k.constant(-math.inf, float32, lanes))
         for at in k.loop(0, count, lanes):
-            valid, bias = k.lanes_below(count - at, lanes), None
-            if mask and self.mask:
-                bias = strided(k, mask + at * k.size(self.mask.strides[3]), self.mask.strides[3], lanes, valid)
+            valid = k.lanes_below(count - at, lanes)
+
+            def entries(mask: View, at: Reg = at, valid: Reg = valid) -> Reg:
+                return strided(k, element(k, mask, *place, first + at), mask.strides[3], lanes, valid)
+
             sums = _lane_sums([(products + at * lanes).load(number * lanes, lanes) for number in range(lanes)])
-            weights.store(scores := k.select(valid, problem.score(k, sums, bias), -math.inf), at)
+            weights.store(scores := k.select(valid, problem.score(k, sums, entries), -math.inf), at)
             peaks.value = higher(scores, peaks.value)
         peak, totals = k.reduce(higher, peaks.value), k.variable(k.constant(0, float32, lanes))
         for at in k.loop(0, count, lanes):
@@ -158,7 +159,7 @@ def _vectors(k: KernelEmitter, start: int, end: int, lanes: int) -> Iterable[tup
 
 @dataclass(frozen=True)
 class Combine(Kernel):
-    """Merges each query's chunks."""
+    """Merges each query's chunks, in float64 since there may be any number of them."""
 
     problem: Problem
     partials: Buffer
@@ -173,7 +174,7 @@ class Combine(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return 4 * _chunks(self.problem)
+        return definition.scratch_bytes(self.problem)  # Which also holds a factor for each chunk.
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         problem, lanes, factors = self.problem, self.problem.lanes, k.scratch.of(float32)
@@ -184,15 +185,18 @@ class Combine(Kernel):
             peak = k.variable(sink)
             for chunk in k.loop(chunks):
                 peak.value = higher(_partial(k, problem, self.partials, *place, chunk)[0], peak.value)
-            total = k.variable(weight(sink, peak.value) if problem.sinks else k.constant(0, float32))
+            total = k.variable(weight(sink, peak.value).to(float64) if problem.sinks else k.constant(0, float64))
             for chunk in k.loop(chunks):
                 partial = _partial(k, problem, self.partials, *place, chunk)
                 factors[chunk] = factor = weight(partial[0], peak.value)
-                total.value = k.fma(partial[1], factor, total.value)
-            scale = normalizer(total.value)
+                total.value += (partial[1] * factor).to(float64)
+            scale, marks = problem.normalizer(total.value), k.variable(k.constant(0, float32, lanes))
             for at, mask in k.vector_loop(problem.value_features, lanes):
-                result = k.variable(k.constant(0, float32, lanes))
+                sums = k.variable(k.constant(0, float64, lanes))
                 for chunk in k.loop(chunks):
                     values = _partial(k, problem, self.partials, *place, chunk).load(at + 2, lanes, mask)
-                    result.value = k.fma(values, factors[chunk], result.value)
-                element(k, problem.output, *place).store(result.value * scale, at, mask)
+                    sums.value += (values * factors[chunk]).to(float64)
+                element(k, problem.output, *place).store(result := (sums.value * scale).to(float32), at, mask)
+                marks.value = definition.with_marks_of(marks.value, result)
+            with k.when(k.any(marks.value.ne(0))):
+                definition.recompute(k, problem, *place)

@@ -14,15 +14,17 @@ from webnn.backends.cpu.buffers import View
 from webnn.backends.cpu.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
 from webnn.backends.cpu.kernel import Kernel, KernelEmitter
 from webnn.backends.cpu.loops.vectors import transposed
+from webnn.backends.cpu.templates.attention import definition
 from webnn.backends.cpu.templates.attention.pairs import weights_in_pairs
-from webnn.backends.cpu.templates.attention.problem import Problem, higher, normalizer, prefetch_row, strided, weight
+from webnn.backends.cpu.templates.attention.problem import Problem, higher, prefetch_row, strided, weight
 from webnn.backends.cpu.templates.formats import Format
 from webnn.backends.cpu.templates.site import element
 from webnn.backends.cpu.templates.tile import Sums
 from webnn.ir import Dim, dims
-from webnn.ir.types import float32, int32
+from webnn.ir.types import float32, float64, int32
 
 _KEYS_A_BLOCK = 96
+_BLOCKS_A_CHAIN = 32  # Longer sums gather their chains in float64.
 _ROWS_A_THREAD = 42
 _MANY = 256
 
@@ -58,7 +60,8 @@ class ManyQueries(Kernel):
     """An item is a block of one head's queries."""
 
     problem: Problem
-    mask: View | None
+    unpaired: Problem
+    """With float32 operands, whatever the format."""
     registers: int
     threads: int
     format: Format
@@ -104,16 +107,23 @@ class ManyQueries(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return 4 * self.width * (self.problem.features + _KEYS_A_BLOCK + 1 + self.problem.value_features + self.height)
+        problem = self.problem
+        floats = problem.features + _KEYS_A_BLOCK + 1 + problem.value_features + self.height
+        block_bytes = self.width * (4 * floats + 8 * (problem.value_features + 1))
+        return dims.maximum(block_bytes, definition.scratch_bytes(self.unpaired))
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        problem = self.problem
+        problem, marks = self.problem, k.stack(float32, self.width)
         for item in k.loop(begin, end):
             place, following = self._place(k, item), self._place(k, item + 1)
-            count = k.min(k.size(problem.queries) - place[2], self.width)
+            batch, head, first = place
+            count = k.min(k.size(problem.queries) - first, self.width)
             is_short = dims.at_most(problem.queries, problem.lanes) or count <= problem.lanes
             for short in k.branches(not dims.at_most(_MANY, problem.queries) and is_short):
-                _Block(self, k, place, following, count, 1 if short else self.vectors).emit()
+                _Block(self, k, place, following, count, 1 if short else self.vectors).emit(marks)
+            for query in k.loop(count):
+                with k.when(marks[query].ne(0)):
+                    definition.recompute(k, self.unpaired, batch, head, first + query)
 
     def _place(self, k: KernelEmitter, item: Reg) -> _Place:
         blocks, segments, heads = k.size(self.blocks), k.size(self.segments), self.problem.heads
@@ -134,7 +144,7 @@ class _Block:
     def __init__(
         self, kernel: ManyQueries, k: KernelEmitter, place: _Place, following: _Place, count: Reg, vectors: int
     ):
-        self.problem, self.mask, self.height, self.k = kernel.problem, kernel.mask, kernel.height, k
+        self.problem, self.height, self.k = kernel.problem, kernel.height, k
         self.format = kernel.format
         (self.batch, self.head, self.first), self.following, self.count = place, following, count
         self.lanes = self.problem.lanes
@@ -143,17 +153,23 @@ class _Block:
         self.queries = k.scratch.of(float32)  # [feature, query]
         self.scores = self.queries + self.problem.features * self.width  # [key, query]
         self.results = self.scores + (_KEYS_A_BLOCK + 1) * self.width  # [feature, query]
+        # [feature, query], and then a row of total weights
+        self.gathered = (self.results + (self.problem.value_features + self.height) * self.width).of(float64)
 
     def row_of(self, view: View, key: Index) -> Pointer:
         return element(self.k, view, self.batch, self.head // self.problem.group, key)
 
-    def emit(self) -> None:
+    def emit(self, marks: Pointer) -> None:
+        """Leaves a mark for each query, which is NaN if its result is not finite."""
         k, problem, width = self.k, self.problem, self.width
         if width > 2 * self.lanes:  # Whole vectors may then lie beyond the last query.
             self.clear(self.queries, k.select(self.count < width, problem.features, 0))
         self.clear(self.results, problem.value_features + self.height)
         source = element(k, problem.query, self.batch, self.head, self.first), k.size(problem.query.strides[2])
         k.call(_Transpose(pad=True), *source, self.count, problem.features, self.queries, width)
+        if problem.query_scale != 1:
+            for position in k.loop(0, problem.features * width, self.lanes):
+                self.queries.store(problem.scaled_query(self.queries.load(position, self.lanes)), position)
 
         peaks, totals = (
             [k.variable(start.spread(self.lanes)) for _ in self.columns] for start in problem.start(k, self.head)
@@ -162,23 +178,50 @@ class _Block:
         tiles = (k.max(end - begin, 1) + self.height - 1) // self.height
         blocks = (tiles - 1) // (_KEYS_A_BLOCK // self.height) + 1
         stride = (tiles + blocks - 1) // blocks * self.height  # Alike, since each prefetches for the next.
-        for top in k.loop(begin, end, stride):
-            keys = k.min(end - top, stride)
-            old_peaks = [peak.value for peak in peaks]
-            self.compute_scores(top, keys, peaks)
-            new_peaks = [peak.value for peak in peaks]
-            fading = list(map(weight, old_peaks, new_peaks))
-            for total, factor in zip(totals, fading):
-                total.value *= factor
-            self.weigh(keys, new_peaks, totals)
-            self.add_values(top, keys, fading, is_last=top + keys >= end)
+        chain, gathered_peaks = stride * _BLOCKS_A_CHAIN, [k.variable(peak.value) for peak in peaks]
+        may_be_long = not dims.at_most(problem.keys, _KEYS_A_BLOCK * _BLOCKS_A_CHAIN)
+        for start in k.loop(begin, end, chain):
+            for top in k.loop(start, k.min(start + chain, end), stride):
+                self.add_block(top, k.min(end - top, stride), end, peaks, totals)
+            if may_be_long:
+                with k.when(end - begin > chain):
+                    self.gather_chain(start.eq(begin), start + chain >= end, gathered_peaks, peaks, totals)
 
-        factors = [normalizer(total.value) for total in totals]
+        factors = [problem.normalizer(total.value) for total in totals]
+        found = [k.variable(k.constant(0, float32, self.lanes)) for _ in self.columns]
         for row in k.loop(0, problem.value_features * width, width):
-            for at, factor in zip(self.columns, factors):
-                (self.results + row).store((self.results + row).load(at, self.lanes) * factor, at)
+            for at, factor, mark in zip(self.columns, factors, found):
+                (self.results + row).store(result := (self.results + row).load(at, self.lanes) * factor, at)
+                mark.value = definition.with_marks_of(mark.value, result)
+        for at, mark in zip(self.columns, found):
+            marks.store(mark.value, at)
         destination = element(k, problem.output, self.batch, self.head, self.first), k.size(problem.output.strides[2])
         k.call(_Transpose(pad=False), self.results, width, problem.value_features, self.count, *destination)
+
+    def add_block(self, top: Reg, keys: Reg, end: Reg, peaks: list[Variable], totals: list[Variable]) -> None:
+        """Each block's sums start from zero, so that their rounding errors stay small."""
+        old_peaks = [peak.value for peak in peaks]
+        self.compute_scores(top, keys, peaks)
+        new_peaks = [peak.value for peak in peaks]
+        fading = list(map(weight, old_peaks, new_peaks))
+        for total, factor, added in zip(totals, fading, self.weigh(keys, new_peaks)):
+            total.value = self.k.fma(total.value, factor, added)
+        self.add_values(top, keys, fading, is_last=top + keys >= end)
+
+    def gather_chain(
+        self, is_first: Reg, is_last: Reg, gathered_peaks: list[Variable], peaks: list[Variable], totals: list[Variable]
+    ) -> None:
+        """Moves the results and the total weights into float64 sums. After the last chain, those come back."""
+        k, features = self.k, self.problem.value_features
+        for at, gathered_peak, peak, total in zip(self.columns, gathered_peaks, peaks, totals):
+            fading = weight(gathered_peak.value, peak.value).to(float64)
+            self.results.store(total.value, features * self.width + at)
+            for place in k.loop(at, (features + 1) * self.width, self.width):
+                earlier = k.select(is_first, 0, self.gathered.load(place, self.lanes))
+                sums = k.fma(earlier, fading, self.results.load(place, self.lanes).to(float64))
+                self.gathered.store(sums, place)
+                self.results.store(k.select(is_last, sums.to(float32), 0), place)
+            gathered_peak.value, total.value = peak.value, self.results.load(features * self.width + at, self.lanes)
 
     def clear(self, matrix: Pointer, rows: Index) -> None:
         for at in self.k.loop(0, rows * self.width, self.lanes):
@@ -202,9 +245,10 @@ class _Block:
                     for number, score in enumerate(scores):
                         (self.scores + row * self.width).store(score, number * self.width + at)
 
-    def weigh(self, keys: Reg, peaks: list[Reg], totals: list[Variable]) -> None:
-        """Turns the scores into weights, in the format's steps."""
+    def weigh(self, keys: Reg, peaks: list[Reg]) -> list[Reg]:
+        """Turns the scores into weights, in the format's steps, and gives their totals."""
         k, depth = self.k, self.format.depth
+        totals = [k.variable(k.constant(0, float32, self.lanes)) for _ in self.columns]
         for at in self.columns if depth > 1 else []:
             (self.scores + keys * self.width).store(k.constant(-math.inf, float32, self.lanes), at)
         for step in k.loop((keys + depth - 1) // depth):
@@ -213,6 +257,7 @@ class _Block:
                 shares = [weight(scores.load(term * self.width + at, self.lanes), peak) for term in range(depth)]
                 (self.scores + step * self.width).store(reduce(weights_in_pairs, shares), at)
                 total.value += reduce(Reg.__add__, shares)
+        return [total.value for total in totals]
 
     def prefetch_queries(self, first: Reg, rows: int) -> None:
         """Some of the next item's queries, and of the places of this one's results."""
@@ -226,13 +271,13 @@ class _Block:
 
     def score(self, product: Reg, top: Reg, number: int, at: int) -> Reg:
         """Of the key `top + number`, for the queries in the vector `at`."""
-        k, problem, bias = self.k, self.problem, None
-        if self.mask:
-            first = element(k, self.mask, self.batch, self.head, self.first + at, top) + number * k.size(
-                self.mask.strides[3]
-            )
-            bias = strided(k, first, self.mask.strides[2], self.lanes, k.lanes_below(self.count - at, self.lanes))
-        score = problem.score(k, product, bias)
+        k, problem = self.k, self.problem
+
+        def entries(mask: View) -> Reg:
+            first = element(k, mask, self.batch, self.head, self.first + at, top) + number * k.size(mask.strides[3])
+            return strided(k, first, mask.strides[2], self.lanes, k.lanes_below(self.count - at, self.lanes))
+
+        score = problem.score(k, product, entries)
         behind = top - problem.position(k, self.batch, self.first)
         queries = k.vector(range(at - number, at - number + self.lanes), int32)
         if problem.causal:
@@ -257,14 +302,7 @@ class _Block:
         ]
         for row in k.loop(0, features, self.height):
             results = self.results + row * self.width
-            initial = [
-                [
-                    results.load(number * self.width + at, self.lanes) * factor
-                    for at, factor in zip(self.columns, fading)
-                ]
-                for number in range(self.height)
-            ]
-            sums = Sums(k, self.format, initial)
+            sums = Sums(k, self.format, [[k.constant(0, float32, self.lanes)] * len(self.columns)] * self.height)
             offsets = [
                 k.min(number, features - 1 - row) if features % self.height else number for number in range(self.height)
             ]
@@ -275,4 +313,7 @@ class _Block:
                 for rows, view in upcoming:
                     (rows + row).prefetch(key * k.size(view.strides[2]))
                 sums.add([words + offset for offset in offsets], self.scores + key * self.width)
-            sums.store(results, self.width)
+            for number, tile in enumerate(sums.rows):
+                for at, factor, added in zip(self.columns, fading, tile):
+                    place = results + (number * self.width + at)
+                    place.store(k.fma(place.load(0, self.lanes), factor, added.value))

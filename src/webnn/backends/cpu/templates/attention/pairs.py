@@ -30,7 +30,8 @@ def in_pairs(plan: Plan, problem: Problem) -> Problem:
         return words
 
     query, key = paired(problem.query, _FEATURES), paired(problem.key, _FEATURES)
-    return replace(problem, query=query, key=key, value=paired(problem.value, _KEYS))
+    scale = problem.scale * problem.query_scale
+    return replace(problem, query=query, key=key, value=paired(problem.value, _KEYS), scale=scale, query_scale=1.0)
 
 
 def weights_in_pairs(low: Reg, high: Reg) -> Reg:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from webnn.backends.cpu.buffers import View
@@ -13,6 +14,7 @@ from webnn.backends.cpu.runtime.memory import CACHE_LINE
 from webnn.backends.cpu.templates.site import element
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, int64
+from webnn.ops.transformer import Softmax
 
 _FAR = 2**40  # Beyond any position, yet safe to add to.
 
@@ -23,6 +25,8 @@ class Problem:
     key: View
     value: View
     output: View
+    mask: View | None
+    replaced: View | None
     key_counts: View | None
     query_offsets: View | None
     sinks: View | None
@@ -30,7 +34,8 @@ class Problem:
     causal: bool
     window: int | None
     softcap: float | None
-    replacing: float | None
+    query_scale: float
+    softmax: Softmax
     lanes: int
 
     @property
@@ -86,14 +91,26 @@ class Problem:
             begin = k.max(begin, self.position(k, batch, first) - min(self.window, _FAR))
         return begin, end
 
-    def score(self, k: KernelEmitter, product: Reg, mask: Reg | None) -> Reg:
+    def scaled_query(self, query: Reg) -> Reg:
+        return query if self.query_scale == 1 else query * self.query_scale
+
+    def score(self, k: KernelEmitter, product: Reg, read: Callable[[View], Reg]) -> Reg:
+        """`read` gives the entries of a mask that belong to this product."""
         scale = self.scale
         if self.softcap is not None:
             product, scale = maths.tanh(product * (scale / self.softcap)), self.softcap
-        if mask is None:
+        if self.mask is None:
             return product * scale
+        mask = read(self.mask)
         score = k.fma(product, scale, mask)
-        return score if self.replacing is None else k.select(mask <= self.replacing, mask, score)
+        if self.replaced is None:
+            return score
+        marks = mask if self.replaced == self.mask else read(self.replaced)
+        return k.select(marks.eq(0), score, mask)
+
+    def normalizer(self, total: Reg) -> Reg:
+        """Only a plain softmax gives NaN for a query that sees nothing."""
+        return 1 / (total if self.softmax == "plain" else total.k.select(total.eq(0), 1, total))
 
     def start(self, k: KernelEmitter, head: Index) -> tuple[Reg, Reg]:
         """The peak score, and the total weight relative to it, before any key."""
@@ -123,8 +140,3 @@ def higher(a: Reg, b: Reg) -> Reg:
 
 def weight(score: Reg, peak: Reg) -> Reg:
     return maths.exp_of_negative(score - peak.k.select(peak.eq(-math.inf), 0, peak))
-
-
-def normalizer(total: Reg) -> Reg:
-    """A query that sees nothing gives zeros."""
-    return 1 / total.k.select(total.eq(0), 1, total)
