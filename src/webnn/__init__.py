@@ -1,6 +1,7 @@
 """The W3C Web Neural Network API for Python, with its own compiler."""
 
 import importlib
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from webnn import concurrency
@@ -52,13 +53,15 @@ else:
         "operand": ["MLOperand", "MLOperator"],
         "tensor": ["MLTensor"],
     }
+    _WARM = ("context", "descriptor", "graph", "model", "tensor")
 
     def __getattr__(name: str) -> object:
         if name == "onnx_backend":
             return importlib.import_module("webnn.onnx_backend")
         for home, names in _HOMES.items():
             if name in names:
-                with concurrency.COMPILING:
+                # A warm start does not wait for a compiler, whose imports the other modules share.
+                with nullcontext() if home in _WARM else concurrency.COMPILING, concurrency.STARTING:
                     return globals().setdefault(name, getattr(importlib.import_module(f"webnn.api.{home}"), name))
         raise AttributeError(f"module 'webnn' has no attribute {name!r}")
 

@@ -36,6 +36,17 @@ def run_and_check(executable, graph, feeds):
     return results
 
 
+def test_a_users_input_may_be_named_like_a_hidden_one():
+    def shifted(keys, new, **others):
+        return ops.concat([keys, new], 2), others["#sizes"] + others["#is_private"]
+
+    graph = graph_of(shifted, keys=[2, 3, "past", 20], new=ROWS, **{"#sizes": [2], "#is_private": [2]})
+    executable, new = compiled(graph, cache_in_place=True), normal(2, 3, 1, 20)
+    results = executable.run({"keys": new, "new": new, "#sizes": np.float32([1, 2]), "#is_private": np.float32([3, 4])})
+    assert executable.program.growth and results["1"].tolist() == [4, 6]
+    np.testing.assert_array_equal(results["0"], np.concatenate([new, new], 2))
+
+
 def test_steps_share_memory_and_leave_earlier_results_alone():
     graph, history, results = decoder(), [], None
     executable = compiled(graph, cache_in_place=True)

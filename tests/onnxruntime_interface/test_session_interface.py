@@ -121,6 +121,31 @@ def test_bad_models(ort, errors, tmp_path):
             ort.InferenceSession(source)
 
 
+@pytest.mark.parametrize(
+    ("key", "refused", "harmless"),
+    [
+        ("session.set_denormal_as_zero", "1", "0"),
+        ("session.strict_shape_type_inference", "1", "0"),
+        ("session.load_model_format", "ORT", "ONNX"),
+        ("session.model_external_initializers_file_folder_path", "weights", ""),
+        ("session.function_expansion_node_limit", "10", ""),
+    ],
+)
+def test_an_entry_that_matters_and_cannot_be_honoured_is_refused(key, refused, harmless):
+    options = ours.SessionOptions()
+    options.add_session_config_entry(key, refused)
+    with pytest.raises(ours.errors.NotImplemented, match=key):
+        ours.InferenceSession(serialized(), options)
+    options.add_session_config_entry(key, harmless)
+    assert_array_equal(ours.InferenceSession(serialized(), options).run(["y"], FEEDS)[0], EXPECTED[0])
+
+
+def test_options_from_the_model_are_refused():
+    with pytest.raises(ours.errors.NotImplemented, match="read_config_from_model"):
+        ours.InferenceSession(serialized(), read_config_from_model=True)
+    assert ours.InferenceSession(serialized(), read_config_from_model=False).get_providers() == [CPU]
+
+
 def test_options(ort, errors):
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.graph_optimization_level = 1, ort.GraphOptimizationLevel.ORT_ENABLE_BASIC

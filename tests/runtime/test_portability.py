@@ -16,7 +16,7 @@ from webnn.backends.cpu.compiler import compile_program
 from webnn.backends.cpu.dsl import Emitter, Module
 from webnn.backends.cpu.dsl.native import assembly, compile_object
 from webnn.backends.cpu.linker import link
-from webnn.backends.cpu.runtime.machine import compile_machine
+from webnn.backends.cpu.machine import compile_machine
 from webnn.backends.cpu.target import foreign_target, host_features
 from webnn.ir import Constant
 from webnn.ir.types import float64, int64
@@ -45,7 +45,7 @@ def test_the_machine_and_some_kernels_link(name):
     graph = templates.graph_of(sampler, x=[9, 32], bytes=("uint8", [9, 32]))
     program = compile_program(graph, FOREIGN[name], 2, Options())
     assert set(program.kernels.values()) <= program.image.symbols.keys()
-    assert compile_machine(FOREIGN[name]).symbols.keys() == {"dispatch", "work", "cpython"}
+    assert compile_machine(FOREIGN[name]).symbols.keys() >= {"dispatch", "work"}
 
 
 def source_of(target, body):

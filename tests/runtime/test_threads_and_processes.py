@@ -17,6 +17,7 @@ import webnn
 from webnn import ops
 from webnn.backends.cpu.backend import usable_cores
 from webnn.backends.cpu.runtime.program import Fixed, Op
+from webnn.concurrency import COMPILING
 from webnn.ir import dims
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -168,6 +169,25 @@ def fork_while(activity):
 @pytest.mark.parametrize("activity", ["running", "compiling"])
 def test_a_fork_while_another_thread_is_busy(activity):
     assert processes.run(fork_while, activity) == "0 True\n"
+
+
+def cold_load(path):
+    webnn.load(path, webnn.create_context(threads=2))
+
+
+def warm_load_beside_a_compiler(path):
+    def load_and_run():
+        print(webnn.load(path, webnn.create_context(threads=2)).run({"x": np.float32([3])})["y"])
+
+    with COMPILING:
+        (thread := threading.Thread(target=load_and_run)).start()
+        thread.join()
+
+
+def test_a_warm_load_does_not_wait_for_a_compiler(tmp_path):
+    path = str(processes.saved_model(tmp_path / "m.onnx", "m (float[1] x) => (float[1] y) { y = Neg(x) }"))
+    processes.run(cold_load, path, WEBNN_CACHE=tmp_path / "cache")
+    assert processes.run(warm_load_beside_a_compiler, path, WEBNN_CACHE=tmp_path / "cache") == "[-3.]\n"
 
 
 def loop_until_interrupted(path):

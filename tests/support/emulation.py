@@ -23,11 +23,11 @@ from webnn.backends.cpu.compiler import compile_program
 from webnn.backends.cpu.dsl import Emitter, Module
 from webnn.backends.cpu.dsl.native import compile_object
 from webnn.backends.cpu.linker import link
-from webnn.backends.cpu.runtime import cpython
-from webnn.backends.cpu.runtime.machine import compile_machine
+from webnn.backends.cpu.machine import compile_machine
+from webnn.backends.cpu.runtime.binding import IMPORTED, Shared, with_imports
 from webnn.backends.cpu.runtime.pool import LINE, Field, Job
-from webnn.backends.cpu.runtime.program import Fixed, Op, OutputAllocator
-from webnn.backends.cpu.runtime.workspace import Service
+from webnn.backends.cpu.runtime.program import Fixed, OutputAllocator
+from webnn.backends.cpu.runtime.workspace import report
 from webnn.backends.cpu.target import foreign_target
 from webnn.ir import DataType
 from webnn.ir.types import int32, int64, uint8
@@ -42,6 +42,7 @@ _MACHINE_NUMBERS = {"x86_64": 62, "aarch64": 183}
 
 _BASE, _PAGE, _HEAP_BYTES = 0x1000_0000, 1 << 16, 1 << 29
 _HEAP, _DISPATCH, _REGISTERS, _RESULT = range(4)  # The words at the start of the data.
+_RESULTS, _NONE = 1, 2
 
 
 def command_for(name):
@@ -115,12 +116,12 @@ class _StandIn:
         array[1] = self.allocate(count.value)
         return shape
 
-    def service(self, *_):
-        """Grows a buffer. Anything else is an error, which the host words."""
+    def none(self, *_):
+        return _NONE
+
+    def grow(self, *_):
         k, registers = self.k, self.words(self.state[_REGISTERS])
         instruction = k.pointer(registers[Fixed.INSTRUCTIONS], int32) + registers[Fixed.POSITION]
-        with k.when(instruction[0].ne(Op.RESERVE)):
-            k.ret(0)
         slot, count = registers + instruction[2].to(int64), registers[instruction[3].to(int64)]
         block = k.pointer(self.allocate(count), uint8)
         for at in k.loop(count):
@@ -133,10 +134,11 @@ class _StandIn:
 
 @functools.cache
 def _system(target):
-    module = Module(target)
-    for name in (*cpython.FUNCTIONS, "main", "empty", "service"):
+    module, machine = Module(target), compile_machine(target)
+    imported = [symbol.removeprefix(IMPORTED) for symbol in machine.symbols if symbol.startswith(IMPORTED)]
+    for name in (*imported, "main", "empty", "none", "grow", "report"):
         _StandIn(module, name)
-    return link(compile_object(module.source(), target)), compile_machine(target)
+    return link(compile_object(module.source(), target)), machine
 
 
 def _start_up(target, main, data):
@@ -198,8 +200,7 @@ class Emulated:
     def run(self, feeds):
         program, memory, (stand_in, machine) = self.program, _Memory(), _system(self.target)
         system = memory.load(stand_in)
-        table = np.array([system[name] for name in cpython.FUNCTIONS], np.int64).tobytes()
-        dispatch = memory.load(machine.filled(cpython.TABLE, table))["dispatch"]
+        dispatch = memory.load(with_imports(machine, system.get))["dispatch"]
         registers = self._registers(memory, system)
         arrays = {
             name: memory.words(array.itemsize, memory.add(array.tobytes()), array.ndim, *array.shape)
@@ -221,8 +222,8 @@ class Emulated:
             return np.frombuffer(after, dtype, count, address - state).copy()
 
         if not (result := read(state, 4)[_RESULT]):
-            Service(program, read(registers_at, len(registers)), guarded=False)(feeds, {})
-        assert result == registers[Fixed.RESULTS], "the machine turned down inputs that fit the signature"
+            report(program, read(registers_at, len(registers)))
+        assert result == _RESULTS, "the machine turned down inputs that fit the signature"
         results = {}
         for name, type in program.signature.outputs.items():
             _, address, _, *shape = read(read(names[name], 1)[0], 3 + type.rank).tolist()
@@ -243,8 +244,10 @@ class Emulated:
         registers[Fixed.INSTRUCTIONS], registers[Fixed.THREADS] = memory.add(program.instructions.data), self.threads
         registers[Fixed.POOL] = memory.words(self.threads, *[0] * (Field.SEATS + self.threads * LINE))
         registers[Fixed.JOB] = memory.words(*[0] * (Job.ARGUMENTS + 1 + program.most_arguments))
-        registers[Fixed.SERVICE], registers[Fixed.EMPTY] = system["service"], system["empty"]
-        registers[Fixed.RESULTS], registers[Fixed.NONE] = 1, 2
+        shared = {Shared.RESULTS: _RESULTS, Shared.NONE: _NONE, Shared.USUAL_PATIENCE: 1 << 60}
+        shared |= {Shared.EMPTY: system["empty"], Shared.GROW: system["grow"], Shared.REPORT: system["report"]}
+        shared[Shared.CURRENT_STOP] = system["none"]
+        registers[Fixed.HOST] = memory.words(*(shared.get(word, 0) for word in Shared))
         registers[Fixed.TRACE] = trace = memory.words(0, 0, 0)  # One launch is timed, which tries the clock.
         registers[Fixed.TRACE_END] = trace + 24
         return registers

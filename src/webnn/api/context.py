@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Literal, get_type_hints
 from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from webnn import backends
+from webnn import backends, stopping
 from webnn.api import data
 from webnn.api.arguments import convert
 from webnn.api.descriptor import as_data_type, as_shape, check_limits
@@ -116,11 +117,24 @@ class MLContext(Resource):
             return support_limits()
         return support_limits(backends.lowering_table(self._name).operand_limits)
 
-    def compute(self, graph: MLGraph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Run `graph` on NumPy arrays or DLPack objects, which are never changed, and give new arrays."""
+    def compute(
+        self, graph: MLGraph, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """Run `graph` on NumPy arrays or DLPack objects, which are never changed, and give new arrays.
+
+        A run that is still going after `timeout` seconds is stopped, with a `TimeoutError`.
+        """
+        if timeout is not None:
+            return stopping.Stop(timeout).run(partial(self.compute, graph, inputs))
         if type(graph) is not MLGraph or graph.context is not self:
             self._check_graph(graph)
         return graph._run(inputs)
+
+    async def compute_async(
+        self, graph: MLGraph, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """Like `compute`, on another thread. Cancelling the task stops the run."""
+        return await stopping.run_async(partial(self.compute, graph, inputs), timeout)
 
     def dispatch(self, graph: MLGraph, inputs: Mapping[str, MLTensor], outputs: Mapping[str, MLTensor]) -> None:
         """Run `graph` from tensors to tensors. If it fails, the outputs keep their contents."""

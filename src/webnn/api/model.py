@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from webnn import stopping
 from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_named_sizes, is_sequence
 from webnn.api.graph import Compiled
@@ -75,11 +77,23 @@ class Model(Compiled):
         return self._chooser.source.defaults if self._chooser.summary.overridable else {}
 
     @property
+    def executables(self) -> list[Executable]:
+        """The usual one, and those of the variants that are kept."""
+        return self._chooser.executables
+
+    @property
     def graph(self) -> Graph:
         return self.imported.graph
 
-    def run(self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, Array]:
-        """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order."""
+    def run(
+        self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None, *, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order.
+
+        A run that is still going after `timeout` seconds is stopped, with a `TimeoutError`.
+        """
+        if timeout is not None:
+            return stopping.Stop(timeout).run(partial(self.run, feeds, outputs))
         if outputs is None:
             return self._run(feeds)
         if not is_sequence(outputs):
@@ -89,6 +103,12 @@ class Model(Compiled):
                 raise TypeError(f'there is no output named "{name}"; the outputs are {", ".join(self.outputs)}')
         results = self._run(feeds)
         return {name: results[name] for name in names}
+
+    async def run_async(
+        self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None, *, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """Like `run`, on another thread. Cancelling the task stops the run."""
+        return await stopping.run_async(partial(self.run, feeds, outputs), timeout)
 
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
         return self._chooser.graph_for(feeds)

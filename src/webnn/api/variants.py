@@ -41,6 +41,11 @@ class Chooser:
         self._twins = self.summary.selector.twins if self.summary.selector else ()
         self._is_plain = not (self.summary.overridable or self.summary.is_random or self.summary.unused_inputs)
 
+    @property
+    def executables(self) -> list[Executable]:
+        variants = [started.executable for started in self._started.values()]
+        return [self.usual, *variants] if self.usual else variants
+
     def runner(self) -> Callable[[Feeds], dict[str, Array]]:
         """The quickest function that does what `run` does."""
         if not self.usual or not self._is_plain:

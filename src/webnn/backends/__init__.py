@@ -4,7 +4,7 @@ import importlib
 from typing import Any, Literal, get_args
 
 from webnn.backends.base import Backend, Executable, Options
-from webnn.concurrency import COMPILING
+from webnn.concurrency import COMPILING, STARTING
 
 __all__ = ["NAMES", "TABLES", "Backend", "BackendName", "Executable", "Options", "create", "lowering_table"]
 
@@ -42,6 +42,6 @@ def lowering_table(name: str) -> Any:
 
 def create(name: BackendName, options: Options) -> Backend:
     module, function = _FACTORIES[name]
-    with COMPILING:
+    with STARTING if name == "cpu" else COMPILING:
         backend: Backend = getattr(importlib.import_module(f"{__name__}.{module}"), function)(options)
     return backend

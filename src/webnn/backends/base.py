@@ -29,7 +29,10 @@ class Options:
 
 class Executable(Protocol):
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """Checks `feeds` as `Signature.bind` does, never changes them, and returns arrays that nothing else holds."""
+        """Checks `feeds` as `Signature.bind` does, never changes them, and returns arrays that nothing else holds.
+
+        It ends early, wherever the engine can, when the current `webnn.stopping.Stop` falls due.
+        """
 
 
 class Backend(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from webnn import backends
+from webnn import backends, stopping
 from webnn.backends.base import Executable, Options
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.pipeline import Plan, count, listing
@@ -189,6 +189,7 @@ class _Program:
     def run(self, arrays: list[Array], sizes: dict[str, int], on_device: bool) -> dict[str, Array]:
         values = arrays + self._blank
         for step in self._steps:
+            stopping.check()
             inputs = [values[slot] for slot in step.reads]
             for name in step.part.witnesses:
                 inputs.append(np.empty((sizes[name], 0), np.int32))

@@ -54,6 +54,12 @@ class FreshName(_Coined):
     __slots__ = ()
 
 
+class HiddenName(_Coined):
+    """The name of an input or output that a back end adds to a graph."""
+
+    __slots__ = ()
+
+
 class Atom:
     """A factor that is not itself a polynomial: a name, or a function of other dimensions."""
 

@@ -6,6 +6,21 @@ from typing import NoReturn
 
 from webnn.onnxruntime import errors
 
+# Entries that change results or set a safeguard, and that webnn cannot honour; each with its harmless values.
+_REFUSED_ENTRIES = {
+    "optimization.constant_folding_max_output_size_in_bytes": ("0",),
+    "session.compile_only": ("0",),
+    "session.disable_model_compile": ("0",),
+    "session.function_expansion_byte_limit": (),
+    "session.function_expansion_node_limit": (),
+    "session.gqa_value_layout": ("BNSH",),
+    "session.load_model_format": ("ONNX",),
+    "session.model_external_initializers_file_folder_path": (),
+    "session.set_denormal_as_zero": ("0",),
+    "session.strict_shape_type_inference": ("0",),
+}
+_SHRINKAGE = "memory.enable_memory_arena_shrinkage"
+
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -42,7 +57,7 @@ class _Options:
 @dataclass(slots=True, kw_only=True, eq=False)
 class RunOptions(_Options):
     terminate: bool = False
-    """Refuses a run that has not yet begun."""
+    """Stops the runs that have these options, and refuses new ones."""
     only_execute_path_to_fetches: bool = False
 
     def add_run_config_entry(self, key: str, value: str) -> None:
@@ -50,6 +65,12 @@ class RunOptions(_Options):
 
     def get_run_config_entry(self, key: str) -> str:
         return self._entry(key)
+
+    def _shrinks_arena(self) -> bool:
+        arenas = [arena for arena in self._entries.get(_SHRINKAGE, "").split(";") if arena]
+        if others := [arena for arena in arenas if arena not in ("cpu", "cpu:0")]:
+            raise errors.InvalidArgument.because(f'{_SHRINKAGE} names "{others[0]}", but the only arena is "cpu:0"')
+        return bool(arenas)
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -61,6 +82,7 @@ class SessionOptions(_Options):
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
+    """If not, each run gives its large buffers back as it ends."""
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
@@ -82,6 +104,11 @@ class SessionOptions(_Options):
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         self._sizes_by_denotation[denotation.lower()] = size
+
+    def _check_entries(self) -> None:
+        for key, value in self._entries.items():
+            if value and key in _REFUSED_ENTRIES and value not in _REFUSED_ENTRIES[key]:
+                raise errors.NotImplemented.because(f'webnn cannot honour {key} = "{value}"; leave that entry out')
 
     def has_providers(self) -> bool:
         return False

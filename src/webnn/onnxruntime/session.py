@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from webnn.api.context import create_context
 from webnn.api.model import Model, load
 from webnn.backends.cpu import cache
+from webnn.backends.cpu.runtime.executable import CpuExecutable
 from webnn.errors import BadFeedError, BadIndexError, NotSupportedError, OperationError
 from webnn.importers import ModelSource
 from webnn.ir import Array
@@ -22,6 +24,7 @@ from webnn.onnxruntime.description import Description, ModelMetadata, NodeArg
 from webnn.onnxruntime.options import RunOptions, SessionOptions
 from webnn.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
 from webnn.onnxruntime.values import OrtValue
+from webnn.stopping import Stop, Stopped
 
 _FILES_NOT_WRITTEN = {
     "optimized_model_filepath": "compiled models are cached by themselves",
@@ -45,6 +48,10 @@ class InferenceSession:
         self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
         self._options = options = sess_options or SessionOptions()
         check_providers(providers, provider_options, options)
+        options._check_entries()
+        if optimizer_settings.get("read_config_from_model") in (1, "1"):
+            raise errors.NotImplemented.because("webnn cannot honour read_config_from_model; give SessionOptions")
+        self._keeps_memory = options.enable_cpu_mem_arena
         for option, advice in _FILES_NOT_WRITTEN.items():
             if getattr(options, option):
                 warnings.warn(f"webnn writes no file for {option}; {advice}", stacklevel=2)
@@ -94,13 +101,11 @@ class InferenceSession:
         """Gives the outputs named, or all of them, in order."""
         if isinstance(output_names, str):
             raise TypeError(f'output_names must be a list, such as ["{output_names}"]')
-        if run_options is not None and run_options.terminate:
-            raise errors.Fail.because("Exiting due to terminate flag being set to true.")
         try:
-            try:
-                results = self.model.run(input_feed)
-            except TypeError:
-                results = self._run_leniently(input_feed)
+            if run_options is None and self._keeps_memory:
+                results = self._run(input_feed)
+            else:
+                results = self._run_with_options(input_feed, run_options or RunOptions())
         except NotSupportedError as error:
             raise errors.NotImplemented.because(error) from error
         except BadIndexError as error:
@@ -173,6 +178,24 @@ class InferenceSession:
 
             cache.store(key, description := describe(self.model.origin.content(), self.model.signature, self._pinned))
         return description
+
+    def _run_with_options(self, feeds: Mapping[str, Any], options: RunOptions) -> dict[str, Array]:
+        gives_back = options._shrinks_arena() or not self._keeps_memory
+        try:
+            return Stop(is_requested=lambda: options.terminate).run(partial(self._run, feeds))
+        except Stopped:
+            raise errors.Fail.because("Exiting due to terminate flag being set to true.") from None
+        finally:
+            if gives_back:
+                for executable in self.model.executables:
+                    assert isinstance(executable, CpuExecutable)
+                    executable.release_memory()
+
+    def _run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        try:
+            return self.model.run(feeds)
+        except TypeError:
+            return self._run_leniently(feeds)
 
     def _run_leniently(self, given: Mapping[str, Any]) -> dict[str, Array]:
         """For inputs that the model refused: ONNX Runtime checks less, and programs have come to rely on that."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from webnn import ops
+from webnn import ops, stopping
 from webnn.errors import BadIndexError, NotSupportedError, OperationError
 from webnn.ir import Array, Condition, Constant, Graph, Node, Operator, Signature, Symbolic, Value, dims
 from webnn.reference.indexing import BadIndex
@@ -41,6 +41,7 @@ class _Scope:
         self.values.update(zip(graph.inputs, inputs))
         reads_left = graph.uses.copy()
         for node in graph.nodes:
+            stopping.check()
             results = self.compute(node)
             if self.observe:
                 self.observe(node, results)
@@ -115,6 +116,7 @@ class _Scope:
             for scan, result in zip(scans, results[count:]):
                 scan.append(result)
             iteration += 1
+            stopping.check()  # The body may have no nodes.
         return [*carried, *(self._stacked(node, output, scan) for output, scan in zip(node.outputs[count:], scans))]
 
     def _stacked(self, node: Node, output: Value, scan: Sequence[Array]) -> Array:

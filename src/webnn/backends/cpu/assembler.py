@@ -22,7 +22,7 @@ from webnn.backends.cpu.linker import link
 from webnn.backends.cpu.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
 from webnn.backends.cpu.runtime.library import Image
 from webnn.backends.cpu.runtime.memory import CACHE_LINE, aligned_bytes, wants_guard_pages
-from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Op, OutputAllocator, Program
+from webnn.backends.cpu.runtime.program import EMPTY_SLOT, Fixed, KernelStep, Op, OutputAllocator, Program
 from webnn.backends.cpu.slots import assign_slots
 from webnn.concurrency import together
 from webnn.ir import Array, Dim, Signature, Symbolic, dims
@@ -101,6 +101,7 @@ class _Assembler:
             self.sites,
             self.steps,
             self.most_arguments,
+            [self.scratch, *self.slot_registers.values()],
         )
 
     def urgency(self, step: Step, input_names: set[str]) -> int:
@@ -122,7 +123,7 @@ class _Assembler:
         return len(self.registers) - 1
 
     def new_slot(self) -> int:
-        address, _capacity = self.new_register(), self.new_register(-1)
+        address, *_ = map(self.new_register, EMPTY_SLOT)
         return address
 
     def object(self, item: Any) -> int:

@@ -3,18 +3,18 @@
 import functools
 import os
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from webnn import ops
+from webnn import ops, stopping
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.onnx.writer import SIZE_NODE, OnnxWriter
 from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import Loaded
+from webnn.concurrency import new_lock
 from webnn.errors import NotSupportedError, OperationError
 from webnn.ir import Array, Builder, DataType, Graph, Replay, TensorType
 from webnn.ir.types import bfloat16, float32, int4, int8, uint4, uint8
@@ -69,12 +69,19 @@ class Runtime:
             raise NotSupportedError(f"ONNX Runtime could not start {self.provider}; check its driver and libraries")
         run, inputs, outputs = session.run, [value.name for value in graph.inputs], list(graph.outputs)
         if self.one_call_at_a_time:
-            run = functools.partial(_locked, threading.Lock(), run)
+            run = functools.partial(_locked, new_lock(), run)
         failures = self._errors("Fail", "InvalidArgument", "RuntimeException", "EPFail", "NotImplemented")
 
         def call(arrays: Sequence[Array]) -> Sequence[Array]:
+            feeds = dict(zip(inputs, arrays))
             try:
-                results: list[Array] = run(outputs, dict(zip(inputs, arrays)))
+                if (stop := stopping.CURRENT.get()) is None:
+                    results: list[Array] = run(outputs, feeds)
+                else:
+                    options = self.ort.RunOptions()
+                    options.log_severity_level = _FATAL_ONLY
+                    with stopping.watching(stop, functools.partial(setattr, options, "terminate", True)):
+                        results = run(outputs, feeds, options)
             except failures as error:
                 raise OperationError(f"{self.table.name} failed: {error}") from None
             return results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -10,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from webnn.backends.cpu import cache as disk
-from webnn.backends.cpu.runtime.cpython import load_for_good
+from webnn.backends.cpu.runtime.binding import Machine
 from webnn.backends.cpu.runtime.growing import GrowingCaches
+from webnn.backends.cpu.runtime.janitor import Workspaces
 from webnn.backends.cpu.runtime.library import Library
 from webnn.backends.cpu.runtime.pool import Pool
 from webnn.backends.cpu.runtime.program import Fixed, KernelStep, Program
 from webnn.backends.cpu.runtime.workspace import Workspace
 from webnn.backends.cpu.target import Target, host_target
-from webnn.concurrency import COMPILING
+from webnn.concurrency import COMPILING, STARTING
 from webnn.ir import Array
 
 _MOST_TRACED = 1 << 18
@@ -25,18 +27,20 @@ _SECONDS_TO_CALIBRATE = 0.02
 
 
 @cache
-def _step_machine() -> Library:
+def _step_machine() -> Machine:
+    """Threads that come at once may each load one, and any of those will do."""
     target = host_target()
     if (image := disk.load(("machine", target))) is None:
-        from webnn.backends.cpu.runtime.machine import compile_machine
+        with COMPILING:
+            from webnn.backends.cpu.machine import compile_machine
 
-        disk.store(("machine", target), image := compile_machine(target))
-    return load_for_good(image)
+            disk.store(("machine", target), image := compile_machine(target))
+    return Machine(image)
 
 
 @cache
 def _pool(threads: int) -> Pool:
-    return Pool(threads, _step_machine().address("work"))
+    return Pool(threads, _step_machine().work)
 
 
 class CpuExecutable:
@@ -46,9 +50,11 @@ class CpuExecutable:
         self.program, self.target, self.threads = program, target, threads
         self._library = Library(program.image)
         self._registers = registers = program.registers.copy()
-        with COMPILING:
-            self._entry = _step_machine().address("dispatch")
-            registers[Fixed.POOL] = _pool(threads).address
+        self._machine = _step_machine()
+        with STARTING:
+            self._pool = _pool(threads)
+        self._pool.start()
+        registers[Fixed.POOL] = self._pool.address
         registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
         for register, name in program.kernels.items():
             registers[register] = self._library.address(name)
@@ -56,10 +62,16 @@ class CpuExecutable:
         registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + program.constants.ctypes.data
         for register, table in program.tables.items():
             registers[register] = table.ctypes.data
-        self._idle: list[Workspace] = []
+        self._workspaces = Workspaces()
+        self._idle = self._workspaces.idle
 
     def workspace(self) -> Workspace:
-        return Workspace(self.program, self._registers, self._entry)
+        self._pool.start()  # The child of a fork comes here, since it inherits no workspaces.
+        return Workspace(self.program, self._registers, self._machine, self._workspaces.on_growth)
+
+    def release_memory(self) -> None:
+        """Gives back at once what is kept for later runs."""
+        self._workspaces.release(math.inf)
 
     def trace(self, feeds: Mapping[str, Any], runs: int) -> list[list[tuple[KernelStep, float, float]]]:
         """For each of `runs` warm runs, every launch with its start and end, in seconds since the first began."""
@@ -90,10 +102,13 @@ class CpuExecutable:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self.workspace()
+            self._workspaces.all.append(workspace)
         try:
             results = workspace.dispatch(feeds)
             return workspace.convert_and_dispatch(feeds) if results is None else results
         finally:
+            if workspace.release_after_run is not None:
+                workspace.release(workspace.release_after_run)
             self._idle.append(workspace)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from webnn.backends.cpu.runtime.memory import aligned_bytes
 from webnn.ir import Array, Dim, Signature, dims
 
-SIZES, IS_PRIVATE, OVERWRITES = "#sizes", "#is_private", "#overwrites"
+SIZES, IS_PRIVATE, OVERWRITES = map(dims.HiddenName, ("#sizes", "#is_private", "#overwrites"))
 _SPARE_ROWS = 256
 _FLAGS = np.array(False), np.array(True)
 

@@ -3,7 +3,11 @@
 import ctypes
 import mmap
 import os
-import sys
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pickle import PickleBuffer
 
 import numpy as np
 
@@ -12,6 +16,8 @@ from webnn.ir import Array, dims
 
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+LEAST_RETURNED = 256 << 10
+"""Smaller blocks are not worth giving back to the system."""
 _MOST_GUARDED = 64 << 20
 
 
@@ -21,9 +27,32 @@ def aligned_bytes(count: int, *, zeroed: bool = False) -> Array:
     try:
         block = (np.zeros if zeroed else np.empty)(count + alignment, np.uint8)
     except (MemoryError, ValueError):
-        raise OperationError(f"there is not enough memory for a tensor of {count:,} bytes") from None
+        raise _no_memory_for(count) from None
+    return _aligned(block, count, alignment)
+
+
+def returnable_bytes(count: int) -> Array:
+    """Memory that goes back to the system as soon as it is dropped, which `malloc` does not promise."""
+    if count < LEAST_RETURNED:
+        return aligned_bytes(count)
+    alignment = _HUGE_PAGE if count >= _HUGE_PAGE else 1
+    try:
+        pages = mmap.mmap(-1, count + alignment, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError):
+        raise _no_memory_for(count) from None
+    if count >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # A kernel may be built without them.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return _aligned(np.frombuffer(pages, np.uint8), count, alignment)
+
+
+def _aligned(block: Array, count: int, alignment: int) -> Array:
     start = -block.ctypes.data % alignment
     return block[start : start + count]
+
+
+def _no_memory_for(count: int) -> OperationError:
+    return OperationError(f"there is not enough memory for a tensor of {count:,} bytes")
 
 
 def wants_guard_pages() -> bool:
@@ -43,24 +72,52 @@ def guarded_bytes(count: int) -> Array:
     return pages[-page - count :][:count]
 
 
+class Block:
+    """Memory that is kept from run to run."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory, self.last_needed = memory, time.monotonic()
+
+    def is_spare(self, since: float) -> bool:
+        return len(self.memory) >= LEAST_RETURNED and self.last_needed < since
+
+
+class _OutputBlock(Block):
+    loan: weakref.ref[PickleBuffer]
+
+    def __init__(self, memory: Array) -> None:
+        super().__init__(memory)
+        self._bytes, self.size = memory.data, len(memory)
+
+    def lend(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+        """The array's base is the loan: a plain exporter of the memory, which every view of the array keeps alive."""
+        loan = PickleBuffer(self._bytes)
+        self.loan, self.last_needed = weakref.ref(loan), time.monotonic()
+        return np.ndarray(shape, dtype, loan)  # type: ignore[arg-type]
+
+
 class Recycler:
-    """Allocates one output's arrays, reusing a block once the caller has dropped every array that looks into it."""
+    """Allocates one output's arrays. A block is the caller's while its loan lives, and is then used again."""
 
     _KEPT = 3
 
-    def __init__(self) -> None:
-        self._blocks: list[tuple[Array, int]] = []
+    def __init__(self, on_growth: Callable[[], None]) -> None:
+        self.blocks: list[_OutputBlock] = []
+        self._on_growth = on_growth
 
     def __call__(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
         count = dtype.itemsize
         for size in shape:
             count *= size
-        for entry in self._blocks:
-            # The two references are the entry's and the argument's.
-            if sys.getrefcount(entry[0]) == 2 and count <= len(entry[0]) - entry[1] <= 4 * count + _HUGE_PAGE:
-                return np.ndarray(shape, dtype, *entry)
-        room = aligned_bytes(count + count // 4 if self._blocks else count)  # An output that has grown will again.
-        assert isinstance(room.base, np.ndarray)
-        entry = room.base, room.ctypes.data - room.base.ctypes.data
-        self._blocks = [entry, *self._blocks[: self._KEPT - 1]]
-        return np.ndarray(shape, dtype, *entry)
+        for block in self.blocks:
+            if block.loan() is None and count <= block.size <= 4 * count + _HUGE_PAGE:
+                return block.lend(shape, dtype)
+        # An output that has grown will again.
+        block = _OutputBlock(returnable_bytes(count + count // 4 if self.blocks else count))
+        array = block.lend(shape, dtype)
+        self.blocks = [block, *self.blocks[: self._KEPT - 1]]
+        self._on_growth()
+        return array
+
+    def release(self, since: float) -> None:
+        self.blocks = [block for block in self.blocks if not block.is_spare(since)]

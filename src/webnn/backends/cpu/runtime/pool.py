@@ -1,15 +1,16 @@
-"""The thread pool. Workers are Python threads that sit in generated code, and so never wait for the GIL."""
+"""The thread pool. Workers are threads of the system that sit in generated code, and so never wait for the GIL."""
 
 from __future__ import annotations
 
-import ctypes
 import os
-import threading
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 
 from webnn.backends.cpu.runtime.memory import aligned_bytes
+from webnn.concurrency import STARTING, start_daemon
 
 LINE = 16  # Words that different threads write stay this far apart.
 
@@ -17,7 +18,6 @@ LINE = 16  # Words that different threads write stay this far apart.
 class Field(IntEnum):
     THREADS = 0
     JOB = 1
-    NAP_LOCK = 2  # Always held: waiting for it is a portable short sleep.
     TAKEN = LINE  # By the one dispatch that may use the pool.
     AWAITED = LINE + 1
     MISSED_CYCLES = LINE + 2
@@ -29,7 +29,7 @@ class Field(IntEnum):
 class Seat(IntEnum):
     SHARE = 0
     ASLEEP = 1
-    LOCK = 2
+    SEMAPHORE = 2
 
 
 class Job(IntEnum):
@@ -44,28 +44,24 @@ class Job(IntEnum):
 class Pool:
     """One for each thread count, shared by all models. A dispatch that finds it taken runs on its own thread."""
 
-    def __init__(self, threads: int, worker_address: int) -> None:
-        self._threads = threads
-        self._work = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(worker_address)
+    def __init__(self, threads: int, work: Callable[[int, int], object]) -> None:
+        self._threads, self._work = threads, work
         self._words = aligned_bytes(8 * (Field.SEATS + threads * LINE)).view(np.int64)
         self.address = self._words.ctypes.data
-        self._start()
+        self._reset()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._start)
+            os.register_at_fork(after_in_child=self._reset)
 
-    def _start(self) -> None:
-        words = self._words
-        words[:] = 0
-        words[Field.THREADS], words[Field.NAP_LOCK] = self._threads, _held_lock()
-        for number in range(1, self._threads):
-            words[Field.SEATS + number * LINE + Seat.LOCK] = _held_lock()
-            threading.Thread(target=self._serve, args=(number,), name=f"webnn-{number}", daemon=True).start()
+    def _reset(self) -> None:
+        self._words[:] = 0
+        self._words[Field.THREADS], self._started = self._threads, 1
+
+    def start(self) -> None:
+        """Starts the workers that are missing. A fork does not: gevent's own hook expects to find a single thread."""
+        with STARTING:
+            while (number := self._started) < self._threads:
+                self._started += 1
+                start_daemon(f"webnn-{number}", partial(self._serve, number))
 
     def _serve(self, number: int) -> None:
         self._work(self.address, number)  # Never returns, so the pool outlives the interpreter's clean-up.
-
-
-def _held_lock() -> int:
-    lock: int = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))()
-    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 1)
-    return lock

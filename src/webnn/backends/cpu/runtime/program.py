@@ -24,7 +24,7 @@ class Op(IntEnum):
     LOAD_INT64 = auto()  # result, address
     LOAD_BOOL = auto()  # result, address
     REQUIRE = auto()  # zero, #complaint, *shown
-    RESERVE = auto()  # slot (its address; the next register is its capacity), bytes, #keep
+    RESERVE = auto()  # slot (the first of its registers), bytes, #keep
     SWAP = auto()  # slot, slot
     JUMP_UNLESS = auto()  # condition, #target
     JUMP_BACK = auto()  # #target
@@ -43,13 +43,9 @@ class Fixed(IntEnum):
     POOL = auto()
     THREADS = auto()
     JOB = auto()
-    SERVICE = auto()  # the Python callable that deals with rare instructions
-    POSITION = auto()  # of the instruction that the service is to deal with
+    HOST = auto()  # whatever the host needs
+    POSITION = auto()  # of the instruction that the host is to deal with
     INPUT_COUNT = auto()
-    RESULTS = auto()  # a dictionary with the outputs' names, in order
-    DTYPE_NAME = auto()
-    EMPTY = auto()  # numpy.empty
-    NONE = auto()
     TRACE = auto()  # where to write the next launch's (position, start, end), or 0
     TRACE_END = auto()
     FAULT = auto()  # set by a kernel, with the next three
@@ -58,6 +54,16 @@ class Fixed(IntEnum):
     FAULT_SIZE = auto()
     FIRST_FREE = auto()
 
+
+class Slot(IntEnum):
+    """The registers of a piece of memory that grows to what a run needs."""
+
+    ADDRESS = 0
+    CAPACITY = auto()
+    PEAK = auto()  # the most bytes asked for since the host last cleared it
+
+
+EMPTY_SLOT = 0, -1, 0
 
 # Smaller outputs come from `numpy.empty`; larger ones are recycled, because fresh pages are slow.
 LARGE_OUTPUT_BYTES = 1 << 16
@@ -100,4 +106,5 @@ class Program:
     """The node and its rule, for each place that may meet a bad index."""
     steps: list[KernelStep]
     most_arguments: int
+    slots: list[int]
     growth: Growth | None = None

@@ -4,42 +4,83 @@ from __future__ import annotations
 
 import builtins
 import math
+import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
-from webnn import errors
-from webnn.backends.cpu.runtime.cpython import builtin_function
-from webnn.backends.cpu.runtime.memory import Recycler, aligned_bytes, guarded_bytes, wants_guard_pages
+from webnn import errors, stopping
+from webnn.backends.cpu.runtime.binding import Machine, Shared
+from webnn.backends.cpu.runtime.memory import (
+    LEAST_RETURNED,
+    Block,
+    Recycler,
+    aligned_bytes,
+    guarded_bytes,
+    returnable_bytes,
+    wants_guard_pages,
+)
 from webnn.backends.cpu.runtime.pool import Job
-from webnn.backends.cpu.runtime.program import Fixed, Op, OutputAllocator, Program
+from webnn.backends.cpu.runtime.program import EMPTY_SLOT, Fixed, Op, OutputAllocator, Program, Slot
 from webnn.ir import Array, DataType
 
 
 class Workspace:
-    def __init__(self, program: Program, first_registers: Array, entry: int) -> None:
+    def __init__(
+        self, program: Program, first_registers: Array, machine: Machine, on_growth: Callable[[], None]
+    ) -> None:
         self._signature = program.signature
-        self.registers = first_registers.copy()
-        self._job = aligned_bytes(8 * (Job.ARGUMENTS + 1 + program.most_arguments))
-        self.registers[Fixed.JOB] = self._job.ctypes.data
+        self.registers = registers = first_registers.copy()
+        self.release_after_run: float | None = None
+        """Asks the thread that has the workspace to call `release` with this."""
         guarded = wants_guard_pages()
-        self._objects: dict[int, Any] = {
-            Fixed.SERVICE: Service(program, self.registers, guarded),
-            Fixed.RESULTS: dict.fromkeys(program.signature.outputs),
-            Fixed.DTYPE_NAME: "dtype",
-            Fixed.EMPTY: _guarded_array if guarded else np.empty,
-            Fixed.NONE: None,
-        }
+        self._slots = _Slots(program, registers, guarded, on_growth)
+        self._recyclers: list[Recycler] = []
+        self._objects = dict(program.objects)  # Registers do not keep them alive.
         for register, item in program.objects.items():
             if isinstance(item, OutputAllocator):
-                self._objects[register] = _guarded_array if guarded else Recycler()
-            else:
-                self._objects[register] = item.numpy if isinstance(item, DataType) else item
-        for register, item in self._objects.items():
-            self.registers[register] = id(item)
+                self._recyclers.append(Recycler(on_growth))
+                self._objects[register] = _guarded_array if guarded else self._recyclers[-1]
+            elif isinstance(item, DataType):
+                self._objects[register] = item.numpy
+            registers[register] = id(self._objects[register])
+        self._shared = {
+            Shared.RESULTS: dict.fromkeys(program.signature.outputs),
+            Shared.DTYPE_NAME: "dtype",
+            Shared.NONE: None,
+            Shared.EMPTY: _guarded_array if guarded else np.empty,
+            Shared.GROW: self._slots.grow,
+            Shared.REPORT: partial(report, program, registers),
+            Shared.CURRENT_STOP: stopping.CURRENT.get,
+            Shared.CHECK_IN: machine.check_in,
+        }
+        self._host = np.empty(len(Shared), np.int64)
+        self._host[list(self._shared)] = list(map(id, self._shared.values()))
+        self._host[Shared.USUAL_PATIENCE] = machine.usual_patience
+        self._job = aligned_bytes(8 * (Job.ARGUMENTS + 1 + program.most_arguments))
+        registers[Fixed.HOST], registers[Fixed.JOB] = self._host.ctypes.data, self._job.ctypes.data
         self.dispatch: Callable[[Mapping[str, Any]], dict[str, Array] | None]
-        self.dispatch = builtin_function(entry, self.registers.ctypes.data)
+        self.dispatch = machine.dispatcher(registers.ctypes.data)
+
+    def bytes_kept(self) -> int:
+        return sum(len(block.memory) for block in self._blocks() if len(block.memory) >= LEAST_RETURNED)
+
+    def _blocks(self) -> list[Block]:
+        return [*self._slots.blocks.values(), *(block for recycler in self._recyclers for block in recycler.blocks)]
+
+    def survey(self) -> list[Block]:
+        """All that it keeps, each with the time of its last use brought up to date. Any thread may ask, at any time."""
+        self._slots.survey()
+        return self._blocks()
+
+    def release(self, since: float) -> None:
+        """Gives back the large blocks that no run has needed since that time. No run may be under way."""
+        self.release_after_run = None
+        self._slots.release(since)
+        for recycler in self._recyclers:
+            recycler.release(since)
 
     def convert_and_dispatch(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """For inputs that the machine turned down: says what is wrong with them, or makes them fit."""
@@ -52,39 +93,61 @@ def _guarded_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array
     return guarded_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
-class Service:
-    """Deals with the instruction that the machine stopped at. What it raises ends the dispatch."""
+def _current_instruction(program: Program, registers: Array) -> tuple[int, list[int]]:
+    position = registers[Fixed.POSITION]
+    opcode, _, *operands = program.instructions[position : position + program.instructions[position + 1]].tolist()
+    return opcode, operands
 
-    def __init__(self, program: Program, registers: Array, guarded: bool) -> None:
-        self._program, self._registers, self._guarded = program, registers, guarded
-        self._blocks: dict[int, Array] = {}
 
-    def __call__(self, feeds: dict[str, Any], results: dict[str, Any]) -> None:
-        program, registers = self._program, self._registers
-        position = registers[Fixed.POSITION]
-        opcode, _, *operands = program.instructions[position : position + program.instructions[position + 1]].tolist()
-        if opcode == Op.RESERVE:
-            self._grow(operands[0], int(registers[operands[1]]), keep=operands[2])
-        elif opcode == Op.REQUIRE:
-            error, message = program.complaints[operands[1]]
-            raise getattr(errors if hasattr(errors, error) else builtins, error)(
-                message.format(*registers[operands[2:]])
-            )
-        elif opcode == Op.LAUNCH:
-            from webnn.ops.indexing import IndexRule, bad_index_message
+def report(program: Program, registers: Array) -> NoReturn:
+    """Raises the error of the instruction that the machine stopped at."""
+    opcode, operands = _current_instruction(program, registers)
+    if opcode == Op.REQUIRE:
+        error, message = program.complaints[operands[1]]
+        raise getattr(errors if hasattr(errors, error) else builtins, error)(message.format(*registers[operands[2:]]))
+    if opcode == Op.LAUNCH and not registers[Fixed.FAULT]:
+        raise errors.OperationError("a signal handler forked during this run, which only the parent can finish")
+    if opcode == Op.LAUNCH:
+        from webnn.ops.indexing import IndexRule, bad_index_message
 
-            registers[Fixed.FAULT] = 0
-            number, index, size = registers[Fixed.FAULT_SITE : Fixed.FAULT_SIZE + 1].tolist()
-            node, rule = program.sites[number]
-            raise errors.BadIndexError(bad_index_message(node, index, size, IndexRule(rule)))
-        else:
-            raise errors.OperationError("with these inputs, the size of a tensor does not fit in 64 bits")
+        number, index, size = registers[Fixed.FAULT_SITE : Fixed.FAULT_SIZE + 1].tolist()
+        node, rule = program.sites[number]
+        raise errors.BadIndexError(bad_index_message(node, index, size, IndexRule(rule)))
+    raise errors.OperationError("with these inputs, the size of a tensor does not fit in 64 bits")
 
-    def _grow(self, slot: int, count: int, keep: bool) -> None:
-        address, capacity = self._registers[slot : slot + 2].tolist()
-        block = guarded_bytes(count) if self._guarded else aligned_bytes(max(count, capacity * 3 // 2, 64))
-        old = self._blocks.pop(address, None)
-        if keep and old is not None:
-            block[: len(old)] = old[: len(block)]
-        self._blocks[block.ctypes.data] = block
-        self._registers[slot : slot + 2] = block.ctypes.data, len(block)
+
+class _Slots:
+    """Owns the memory that the slots' registers point to."""
+
+    def __init__(self, program: Program, registers: Array, guarded: bool, on_growth: Callable[[], None]) -> None:
+        self._program, self._registers, self._guarded, self._on_growth = program, registers, guarded, on_growth
+        self.blocks: dict[int, Block] = {}  # By address, since slots swap their blocks.
+
+    def grow(self) -> None:
+        _, (slot, wanted, keep) = _current_instruction(self._program, self._registers)
+        count, (address, capacity) = int(self._registers[wanted]), self._registers[slot : slot + Slot.PEAK].tolist()
+        memory = guarded_bytes(count) if self._guarded else returnable_bytes(max(count, capacity * 3 // 2, 64))
+        if keep and (old := self.blocks.get(address)):
+            memory[: len(old.memory)] = old.memory[: len(memory)]
+        # In this order, a KeyboardInterrupt between two lines leaves no register pointing to freed memory.
+        self.blocks[memory.ctypes.data] = Block(memory)
+        self._registers[slot : slot + Slot.PEAK] = memory.ctypes.data, len(memory)
+        self.blocks.pop(address, None)
+        if len(memory) >= LEAST_RETURNED:
+            self._on_growth()
+
+    def survey(self) -> None:
+        now = time.monotonic()
+        for slot in self._program.slots:
+            address, capacity, peak = self._registers[slot : slot + len(Slot)].tolist()
+            if 2 * peak > capacity and (block := self.blocks.get(address)):
+                block.last_needed = now
+            self._registers[slot + Slot.PEAK] = 0
+
+    def release(self, since: float) -> None:
+        self.survey()
+        for slot in self._program.slots:
+            address = int(self._registers[slot])
+            if (block := self.blocks.get(address)) and block.is_spare(since):
+                self._registers[slot : slot + len(Slot)] = EMPTY_SLOT
+                del self.blocks[address]

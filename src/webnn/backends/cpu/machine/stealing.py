@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 from webnn.backends.cpu.dsl import Emitter, Module, Pointer, Reg, Routine
 from webnn.backends.cpu.kernel import NOTHING_PREPARED
+from webnn.backends.cpu.machine.host import Host
+from webnn.backends.cpu.machine.watch import CYCLES_A_PIECE, Watch, fewest_pieces
 from webnn.backends.cpu.runtime.pool import LINE, Field, Job, Seat
-from webnn.backends.cpu.runtime.python_calls import CPython
 from webnn.ir.types import int64
 
 _SPINS_BEFORE_SLEEP = 20_000  # A fraction of a millisecond.
@@ -33,10 +34,15 @@ def _has_chunks(share: Reg) -> Reg:
 
 @dataclass(frozen=True)
 class _Drain(Routine):
-    """Runs chunks until none is left. The caller of the step, in seat 0, gets its count back; workers add to DONE."""
+    """Runs chunks until none is left. The caller of the step, in seat 0, gets its count back; workers add to DONE.
+
+    The third argument is the time at which to return early, or 0.
+    """
+
+    host: type[Host]
 
     def emit(self, k: Emitter, *arguments: Reg) -> None:
-        pool, me = k.pointer(arguments[0], int64), arguments[1]
+        pool, me, until = k.pointer(arguments[0], int64), arguments[1], arguments[2]
         threads, completed = pool[Field.THREADS], k.variable(0)
         for line in range(3):  # Their trips between the cores then overlap with that of the share.
             k.pointer(pool[Field.JOB], int64).prefetch(8 * line)
@@ -54,6 +60,8 @@ class _Drain(Routine):
                 begin, end = chunk * items // chunks, (chunk + 1) * items // chunks
                 k.call(job[Job.KERNEL], job + Job.ARGUMENTS, begin, end, scratch)
                 completed.value += 1
+                with k.when(until.ne(0)), k.when(self.host(k).clock() >= until):
+                    k.ret(completed.value)
                 k.leave_if(~_has_chunks(share + 1))
             with k.when((me > 0) & (completed.value > 0)):
                 pool.atomically("add", completed.value, Field.DONE)
@@ -61,18 +69,19 @@ class _Drain(Routine):
         k.ret(completed.value)
 
 
-def emit_worker(module: Module) -> None:
+def emit_worker(module: Module, host_type: type[Host]) -> None:
     k = Emitter(module, "work", 2)
     pool, me = k.pointer(k.parameters[0], int64), k.parameters[1]
-    seat, python = _seat(pool, me), CPython(k)
+    seat, host = _seat(pool, me), host_type(k)
+    seat[Seat.SEMAPHORE] = host.new_semaphore()
     with k.forever():
         pool.atomically("add", 1, Field.SLEEPERS)
         seat.release(1, Seat.ASLEEP)
-        python.call("PyThread_acquire_lock", seat[Seat.LOCK], 1)
+        host.wait(seat[Seat.SEMAPHORE])
         spins = k.variable(0)
         with k.forever():
             with k.when(spins.value.eq(0) | _has_chunks(seat.acquire(Seat.SHARE))):
-                k.call(_Drain(), pool, me)
+                k.call(_Drain(host_type), pool, me, 0)
                 spins.value = 0
             k.pause()
             spins.value += 1
@@ -84,11 +93,12 @@ def is_worth_sharing(items: Reg, cost: Reg) -> Reg:
     return (items > 1) & (cost >= _CYCLES_WORTH_SHARING)
 
 
-def emit_shared_step(k: Emitter, pool: Pointer, job: Pointer, cost: Reg) -> None:
+def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost: Reg) -> None:
     """Runs `job` on all threads. The caller has taken the pool."""
-    threads, python = pool[Field.THREADS], CPython(k)
+    k, threads = host.k, pool[Field.THREADS]
     each = k.min(cost // (threads * _CYCLES_A_CHUNK) + 1, _CHUNKS_A_THREAD)
-    chunks = k.min(k.min(each * threads, job[Job.ITEMS]), cost // (_CYCLES_WORTH_SHARING // 2))
+    wanted = k.max(each * threads, fewest_pieces(cost))
+    chunks = k.min(k.min(wanted, job[Job.ITEMS]), cost // (_CYCLES_WORTH_SHARING // 2))
     job[Job.CHUNKS] = chunks
     for number in k.loop(threads):
         first, last = ((n * chunks + threads - 1) // threads for n in (number, number + 1))
@@ -101,13 +111,27 @@ def emit_shared_step(k: Emitter, pool: Pointer, job: Pointer, cost: Reg) -> None
             seat = _seat(pool, number)
             with k.when(seat.atomically("xchg", 0, Seat.ASLEEP).ne(0)):
                 pool.atomically("add", -1, Field.SLEEPERS)
-                python.call("PyThread_release_lock", seat[Seat.LOCK])
+                host.wake(seat[Seat.SEMAPHORE])
 
-    pool[Field.AWAITED] = awaited = pool[Field.AWAITED] + chunks - k.call(_Drain(), pool, 0)
+    pool[Field.AWAITED] += chunks
+    is_long = cost > CYCLES_A_PIECE
+    with k.forever():
+        completed = k.call(_Drain(type(host)), pool, 0, k.select(is_long, watch.due.value, 0))
+        pool[Field.AWAITED] -= completed
+        k.leave_if(~is_long | completed.eq(0))
+        k.leave_if(~watch.is_due())
+        watch.check()  # The workers carry on meanwhile.
+        k.leave_if(watch.has_ended)
+    with k.when(watch.has_ended):
+        for number in k.loop(threads):
+            share = _seat(pool, number).atomically("xchg", 0, Seat.SHARE)
+            pool[Field.AWAITED] -= k.max((share >> 32) - (share & 0xFFFFFFFF), 0)
+
+    awaited = pool[Field.AWAITED]
     spins = k.variable(0)
     with k.forever():
         k.leave_if(pool.acquire(Field.DONE).eq(awaited))
         k.pause()
         spins.value += 1
         with k.when(spins.value > _SPINS_BEFORE_SLEEP):  # The thread with the last chunk may need this core.
-            python.call("PyThread_acquire_lock_timed", pool[Field.NAP_LOCK], 20, 0)
+            host.nap()
