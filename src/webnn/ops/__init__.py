@@ -20,6 +20,7 @@ from webnn.ops.recurrence import *
 from webnn.ops.recurrent import *
 from webnn.ops.reduction import *
 from webnn.ops.resampling import *
+from webnn.ops.resize_coordinates import ResizeCoordinates as ResizeCoordinates
 from webnn.ops.scalars import *
 from webnn.ops.sizes import *
 from webnn.ops.statistics import *

@@ -45,22 +45,7 @@ def resample2d(
 def _resample2d(input: Value, mode: str, scales: object, sizes: Sequence[Dim], axes: Sequence[int]) -> Value:
     if mode == "linear" and input.dtype.is_integer:
         return _interpolated_exactly(input, sizes, axes)
-    if mode != "linear" and not all(map(_suits_float32, (input.shape[axis] for axis in axes), sizes)):
-        return _nearest_exactly(input, sizes, axes)
     return resize(input, axes=axes, sizes=sizes, mode="linear" if mode == "linear" else "nearest")
-
-
-def _suits_float32(old: Dim, new: Dim) -> bool:
-    """Whether `resize`, whose coordinates are floats, is sure to pick the nearest element."""
-    return (isinstance(factor := new // old, int) and factor * old == new) or dims.high(old * new) < 1 << 22
-
-
-def _nearest_exactly(input: Value, sizes: Sequence[Dim], axes: Sequence[int]) -> Value:
-    for axis, size in zip(axes, sizes):
-        old = input.shape[axis]
-        positions = (iota(size) * size_as(2 * old, int64) + size_as(old - 1, int64)) / size_as(2 * size, int64)
-        input = gather(input, positions, axis=axis, rule=IndexRule.VALID)
-    return input
 
 
 def _interpolated_exactly(input: Value, sizes: Sequence[Dim], axes: Sequence[int]) -> Value:

@@ -104,7 +104,8 @@ def resample2d(input: Array, mode: str, scales: object, sizes: Ints, axes: Ints)
         below, share = np.divmod(np.clip((2 * np.arange(size) + 1) * old - size, 0, (old - 1) * unit), unit)
         if mode == "linear":
             weights = share.reshape(size, *[1] * (3 - axis))
-            result = result.take(below, axis) * (unit - weights) + result.take(below + (share > 0), axis) * weights
+            above = np.where(weights > 0, result.take(below + (share > 0), axis), 0)
+            result = result.take(below, axis) * (unit - weights) + above * weights
             total_weight *= unit
         else:
             result = result.take(below + (share > size), axis)

@@ -2,40 +2,54 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from webnn import ops
+from webnn.errors import OperationError
 from webnn.ir import Array, DataType
+from webnn.ops.resize_coordinates import SNAP
 from webnn.reference.elementwise import cast
 from webnn.reference.registry import implements
 
+_HALF = Fraction(1, 2)
 
-def _source(x: int, old: int, new: int, scale: float | None, bounds: Array, coordinates: str, real: type) -> float:
-    """The input coordinate of the output element `x`. Quotients are rounded to `real`."""
 
-    def shrunk(length: float) -> float:
-        return float(real(length * old / new if scale is None else length / scale))
+def _snapped(coordinate: Fraction) -> Fraction:
+    """A scale of 0.6 is meant to map 3 to 5, and does so in float32."""
+    rounded = float(np.float32(coordinate))
+    return Fraction(rounded) if rounded % 0.5 == 0 and abs(rounded - coordinate) < SNAP else coordinate
+
+
+def _source(
+    x: int, old: int, new: int, scale: Fraction | None, bounds: Sequence[Fraction], coordinates: str
+) -> Fraction:
+    """The input coordinate of the output element `x`."""
+
+    def shrunk(length: Fraction | int) -> Fraction:
+        return length * Fraction(old, new) if scale is None else _snapped(length / scale)
 
     match coordinates:
         case "tf_crop_and_resize":
             start, end = bounds
-            return float(real((start + (end - start) * (x / (new - 1) if new > 1 else 0.5)) * (old - 1)))
+            return _snapped((start + (end - start) * (Fraction(x, new - 1) if new > 1 else _HALF)) * (old - 1))
         case "align_corners":
-            return x * (old - 1) / max(new - 1, 1)
+            return Fraction(x * (old - 1), max(new - 1, 1))
         case "asymmetric":
             return shrunk(x)
         case "tf_half_pixel_for_nn":
-            return shrunk(x + 0.5)
+            is_resized = old != new if scale is None else scale != 1
+            return shrunk(x + _HALF) if is_resized else Fraction(x)
         case "half_pixel_symmetric":
-            return shrunk(x + 0.5) - 0.5 + (old - shrunk(new)) / 2
+            return shrunk(x + _HALF) - _HALF + (old - shrunk(new)) / 2
         case "pytorch_half_pixel" if new == 1:
-            return 0
-    return shrunk(x + 0.5) - 0.5
+            return Fraction(0)
+    return shrunk(x + _HALF) - _HALF
 
 
-def _rounded(source: float, rounding: str) -> int:
+def _rounded(source: Fraction, rounding: str) -> int:
     fraction = source % 1
     goes_up = {
         "floor": False,
@@ -46,16 +60,23 @@ def _rounded(source: float, rounding: str) -> int:
     return math.floor(source) + goes_up[rounding]
 
 
-def _taps(source: float, old: int, stretch: float, options: dict[str, Any]) -> tuple[Array, Array]:
+def _taps(source: Fraction, old: int, stretch: Fraction, options: dict[str, Any]) -> tuple[Array, Array]:
     """The positions around `source` and their weights, under a kernel that is widened by `stretch`."""
     a, radius = options["cubic_coefficient"], stretch * (2 if options["mode"] == "cubic" else 1)
     positions = np.arange(math.floor(source - radius) + 1, math.ceil(source + radius))
-    d = np.abs(positions - source) / stretch
-    cubic = np.where(d <= 1, np.polyval([a + 2, -a - 3, 0, 1], d), np.polyval([a, -5 * a, 8 * a, -4 * a], d))
+    d = np.array([float(abs(position - source) / stretch) for position in positions.tolist()])
+    cubic = np.where(d < 1, np.polyval([a + 2, -a - 3, 0, 1], d), a * (d - 1) * (d - 2) ** 2)
     weights = cubic if options["mode"] == "cubic" else 1 - d
     if options["exclude_outside"]:
         weights[(positions < 0) | (positions >= old)] = 0
-    return np.clip(positions, 0, old - 1), weights / (weights.sum() or 1)
+    is_read = weights != 0
+    return np.clip(positions[is_read], 0, old - 1), weights[is_read] / (weights.sum() or 1)
+
+
+def _exactly(number: float) -> Fraction:
+    if not math.isfinite(number):
+        raise OperationError(f"resize: a scale or a bound of the region is {number}, but must be finite")
+    return Fraction(float(number))
 
 
 @implements(ops.resize)
@@ -65,20 +86,20 @@ def resize(
     nearest = options["mode"] == "nearest"
     result = input if nearest else input.astype(np.float64)
     bounds = np.zeros((2, len(axes))) if region is None else region.reshape(2, -1)
-    # Which element is nearest, or inside the region, is decided in float32: a scale of 0.6 is meant to map 3 to 5.
-    real = np.float32 if nearest or region is not None else np.float64
     for position, (axis, new) in enumerate(zip(axes, sizes)):
         rows, old = np.moveaxis(result, axis, -1), input.shape[axis]
-        scale = None if scales is None else scales[position]
+        scale = None if scales is None else _exactly(scales[position])
+        ends = [_exactly(bound) for bound in bounds[:, position]]
         result = np.empty((*rows.shape[:-1], new), rows.dtype)
         for x in range(new):
-            source = _source(x, old, new, scale, bounds[:, position], options["coordinates"], real)
+            source = _source(x, old, new, scale, ends, options["coordinates"])
             if region is not None and not 0 <= source <= old - 1:
                 result[..., x] = options["extrapolation_value"]
             elif nearest:
                 result[..., x] = rows[..., min(max(_rounded(source, options["rounding"]), 0), old - 1)]
             else:
-                stretch = max(1, old / new if scale is None else 1 / scale) if options["antialias"] else 1
+                shrinking = Fraction(old, new) if scale is None else 1 / scale
+                stretch = shrinking if options["antialias"] and shrinking > 1 else Fraction(1)
                 positions, weights = _taps(source, old, stretch, options)
                 result[..., x] = rows[..., positions] @ weights
         result = np.moveaxis(result, -1, axis)

@@ -66,7 +66,7 @@ def _weighted_pixels(image: Value, entries: Value, taps: Sequence[Sequence[_Tap]
             row = row * as_scalar(size) + ops.between(tap.pixel, 0, as_scalar(size - 1))
         weight = reduce(ops.mul, (tap.weight for tap in corner))
         pixels = ops.gather(table, row, rule=ops.IndexRule.STRICT)
-        yield ops.cast(pixels, weight.dtype) * ops.reshape(weight, (*weight.shape, 1))
+        yield ops.weighted(ops.cast(pixels, weight.dtype), ops.reshape(weight, (*weight.shape, 1)))
 
 
 @converts("GridSample", since=16)
