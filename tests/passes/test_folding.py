@@ -8,7 +8,7 @@ from support.rewriting import operator_names, optimized, tensor, trace, weights
 from webnn import ops
 from webnn.errors import OperationError
 from webnn.ir import Builder, Constant, DataType, dims, rewrite
-from webnn.ir.types import boolean, float16, float32, int8, int32, int64, uint8
+from webnn.ir.types import boolean, float16, float32, float64, int8, int32, int64, uint8
 from webnn.ops.indexing import IndexRule
 from webnn.passes import optimize
 from webnn.passes.folding import FOLDING, known_dimensions
@@ -84,8 +84,9 @@ def test_pinning_a_size_settles_branches_and_requirements():
         (lambda s: ops.reduce_product(s) / 2, [n * m // 2]),
         (lambda s: ops.select(s.equals(-1), ints(1, 1), s), [n, m]),
         (lambda s: ops.cast(ops.cast(s, int32) * 2 + 1, int64), [2 * n + 1, 2 * m + 1]),
-        (lambda s: ops.cast(ops.floor(ops.cast(s, float32) * 1.5), int64), [n * 3 // 2, m * 3 // 2]),
-        (lambda s: ops.cast(ops.ceil(ops.cast(s, float32) / 7), int64), [(n + 6) // 7, (m + 6) // 7]),
+        (lambda s: ops.cast(ops.floor(ops.cast(s, float64) * 1.5), int64), [n * 3 // 2, m * 3 // 2]),
+        (lambda s: ops.cast(ops.ceil(ops.cast(s, float64) / 7), int64), [(n + 6) // 7, (m + 6) // 7]),
+        (lambda s: ops.cast(ops.ceil(ops.cast(s, float32) / 7), int64), None),
         (lambda s: ops.scatter_nd(s, ints(0), Constant.of(5, int64)), [5, m]),
         (lambda s: ops.cast(ops.floor(ops.cast(s, float32) * 0.7), int64), None),
         (lambda s: ops.cast(ops.cast(s, float16), int64), None),
@@ -95,6 +96,14 @@ def test_pinning_a_size_settles_branches_and_requirements():
 def test_shape_arithmetic_becomes_dimensions(formula, expected):
     graph = optimized(lambda x: formula(shape_of(x)), tensor("n", "m"), sizes=SIZES, tolerance=0)
     assert known_dimensions(graph.outputs["0"]) == expected
+
+
+@pytest.mark.parametrize("highest", [2**24 - 1, 2**24 + 1])
+def test_float32_is_followed_only_while_it_is_exact(highest):
+    size = dims.named("n", high=highest)
+    with Builder(FOLDING):
+        halved = ops.cast(ops.ceil(ops.size_as(size, float32) / 2), int64)
+    assert known_dimensions(halved) == ([(size + 1) // 2] if highest < 2**24 else None)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -117,6 +126,11 @@ def test_random_shape_arithmetic_keeps_its_value(seed):
         return values
 
     optimized(model, tensor("n", "m"), sizes=SIZES[::2], tolerance=0)
+    for highest in 2**11 + 1, 2**23 + 1, 2**24 + 3:
+        graph = trace(model, tensor(dims.named("n", high=highest), 0))
+        feeds = {"x": np.empty((highest, 0), np.float32)}
+        if dtype is float32:
+            np.testing.assert_equal(evaluate(optimize(graph), feeds), evaluate(graph, feeds))
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ class Chooser:
 
     def runner(self) -> Callable[[Feeds], dict[str, Array]]:
         """The quickest function that does what `run` does."""
-        if not self.usual or not self._is_plain:
+        if not self.usual or not self._is_plain or (self.summary.selector and self._selector.excesses):
             return self.run
         if not self._twins:
             return self.usual.run
@@ -96,6 +96,8 @@ class Chooser:
 
     def _suits_usual(self, feeds: Feeds) -> bool:
         if not self.usual or not self.summary.overridable.isdisjoint(feeds):
+            return False
+        if self.summary.selector and self._selector.is_huge(feeds):
             return False
         return _agree(self._twins, feeds) or not self._clash(feeds)
 

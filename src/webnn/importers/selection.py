@@ -49,6 +49,8 @@ class Selector:
     """As declared, those with an initialiser included."""
     optional: frozenset[str]
     needs: Needs = field(default_factory=Needs)
+    excesses: tuple[Dim, ...] = ()
+    """What the usual graph takes to be 0, because only huge sizes make it more. Variants assume nothing."""
 
     @cached_property
     def _named_axes(self) -> list[tuple[str, str, int]]:
@@ -84,9 +86,19 @@ class Selector:
             return None if _told_apart(declared.inputs, shapes) == declared.inputs else error
         return None
 
+    def is_huge(self, feeds: Mapping[str, Any]) -> bool:
+        """Whether `feeds` are too large for the usual graph."""
+        if not self.excesses:
+            return False
+        try:
+            sizes = {name: np.shape(feeds[input])[axis] for name, input, axis in self._named_axes if input in feeds}
+            return any(dims.evaluate(excess, sizes) for excess in self.excesses)
+        except (LookupError, TypeError, ValueError):  # Running says what is wrong with them.
+            return False
+
     def pattern(self, feeds: Mapping[str, Any]) -> tuple[int, ...] | None:
         """Which axes of one name have equal sizes, if that alone selects. Far quicker than `select`; checks nothing."""
-        if self.optional or self.needs != Needs():
+        if self.optional or self.excesses or self.needs != Needs():
             return None
         try:
             axes = [(name, feeds[input].shape[axis]) for name, input, axis in self._named_axes]

@@ -1,10 +1,12 @@
 """Turns arithmetic on tensors of sizes into arithmetic on dimensions.
 
 A small tensor whose elements follow from named dimensions has one normal form: `ops.dimensions`, cast to its data type
-and, if it holds fractions, divided by another such tensor. Sizes are taken to be exact in float32 and to fit in int32.
+and, if it holds fractions, divided by another such tensor. Sizes are taken to fit in int32. A step in floats is
+followed only if it cannot round, which a `Proof` decides.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +24,10 @@ MAX_ELEMENTS = 2 * 32
 _MAX_TERMS = 64
 _FINEST_FRACTION = 256
 _LARGEST_WHOLE_FLOAT = 2**24
+_EXACT_BELOW = {float32: 2**24, float64: 2**53}
+
+Proof = Callable[[Dim, int], bool]
+"""Whether the magnitude of a dimension is below a limit."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,18 @@ def _from_number(number: float) -> Ratio:
     return ratio
 
 
-def _elements(value: Value) -> Array:
+def _check_exact(ratio: Ratio, dtype: DataType, is_below: Proof) -> Ratio:
+    """`ratio`, if a float of `dtype` holds it; or, for a quotient, holds a number between the same two integers."""
+    top = ratio.top
+    if isinstance(top, Symbolic) and dtype.is_float:
+        common = math.gcd(*top.terms.values())
+        powers_of_two = common & -common if ratio.is_exact else 1
+        if dtype not in _EXACT_BELOW or not is_below(top // powers_of_two, _EXACT_BELOW[dtype]):
+            raise _Unknown
+    return ratio
+
+
+def _elements(value: Value, is_below: Proof) -> Array:
     """`value` as an array of `Ratio`."""
     if isinstance(value, Constant):
         ratios = list(map(_from_number, value.array.ravel().tolist()))
@@ -80,9 +97,11 @@ def _elements(value: Value) -> Array:
     elif (
         value.dtype.is_float and (quotient := value.made_by(ops.div)) and not any(map(_is_quotient, quotient.operands))
     ):
-        return np.asarray(np.frompyfunc(_divide, 2, 1)(*map(_elements, quotient.operands)))
+        operands = (_elements(operand, is_below) for operand in quotient.operands)
+        ratios = list(np.ravel(np.frompyfunc(_divide, 2, 1)(*operands)))
     else:
         raise _Unknown
+    ratios = [_check_exact(ratio, value.dtype, is_below) for ratio in ratios]
     return np.array(ratios, object).reshape(tuple(dims.evaluate(size, {}) for size in value.shape))
 
 
@@ -181,7 +200,7 @@ _MOVEMENT: tuple[Operator[..., Any], ...] = (
 )  # fmt: skip
 
 
-def moved(node: Node, elements_of: Callable[[Value], Array] = _elements) -> Array:
+def moved(node: Node, elements_of: Callable[[Value], Array]) -> Array:
     """Runs a movement operator on the positions of the elements, which may be any objects."""
     found = [Ratio(0)]
 
@@ -220,16 +239,17 @@ def _element_function(node: Node, operands: Sequence[Array]) -> Callable[..., Ra
     return (_ARITHMETIC | _LOGIC | _REDUCTIONS)[node.operator]
 
 
-def _computed(node: Node) -> Array:
-    operands = list(map(_elements, node.operands))
+def _computed(node: Node, is_below: Proof) -> Array:
+    operands = [_elements(operand, is_below) for operand in node.operands]
     function = _element_function(node, operands)
     if node.operator not in _REDUCTIONS:
         return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands))
     result = operands[0]
     if not result.size:
         raise _Unknown
+    step = np.frompyfunc(lambda a, b: _check_exact(function(a, b), node.output.dtype, is_below), 2, 1)
     for axis in node["axes"]:
-        result = np.frompyfunc(function, 2, 1).reduce(result, axis, keepdims=True)
+        result = step.reduce(result, axis, keepdims=True)
     return result
 
 
@@ -243,13 +263,41 @@ def _is_normal(node: Node) -> bool:
     return node.operator is ops.cast and node["input"].made_by(ops.dimensions) is not None
 
 
-@rule(ops.cast, ops.compare, ops.div, *_ARITHMETIC, *_LOGIC, *_ROUNDING, *_REDUCTIONS, *_MOVEMENT)
-def fold_shape_arithmetic(node: Node) -> Value | None:
+def folded(node: Node, is_below: Proof) -> Value | None:
     if not all(map(_is_small, (node.output, *node.operands))) or _is_normal(node):
         return None
     if all(isinstance(operand, Constant) for operand in node.operands) or node.dimension_names():
         return None
     try:
-        return _tensor(list((moved if node.operator in _MOVEMENT else _computed)(node).flat), node.output)
+        if node.operator in _MOVEMENT:
+            ratios = list(moved(node, lambda value: _elements(value, is_below)).flat)
+        else:
+            ratios = list(_computed(node, is_below).flat)
+        for ratio in ratios:
+            if not ratio.is_exact:  # The normal form must round once, as the node does, and not its two parts too.
+                _check_exact(Ratio(ratio.top), node.output.dtype, is_below)
+                _check_exact(Ratio(ratio.bottom), node.output.dtype, is_below)
+        return _tensor(ratios, node.output)
     except (_Unknown, BadIndex):
         return None
+
+
+def is_always_below(size: Dim, limit: int) -> bool:
+    return -limit < dims.low(size) and dims.high(size) < limit
+
+
+FOLDED_OPERATORS: tuple[Operator[..., Any], ...] = (
+    ops.cast,
+    ops.compare,
+    ops.div,
+    *_ARITHMETIC,
+    *_LOGIC,
+    *_ROUNDING,
+    *_REDUCTIONS,
+    *_MOVEMENT,
+)
+
+
+@rule(*FOLDED_OPERATORS)
+def fold_shape_arithmetic(node: Node) -> Value | None:
+    return folded(node, is_always_below)

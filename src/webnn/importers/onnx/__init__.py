@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -18,6 +19,7 @@ from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.onnx.variants import OnnxVariants, Unbound, declared_type
 from webnn.importers.onnx.wire import parse_model
 from webnn.importers.selection import UNKNOWN_RANK, Needs, Selector
+from webnn.importers.usual_sizes import UsualSizes
 from webnn.ir import Array, Signature, TensorType, checkpoint, dims
 from webnn.ir.types import float32
 
@@ -83,8 +85,10 @@ def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int])
         reason = f"the rank of {', '.join(unranked)} is not declared"
     else:
         try:
-            graph = checkpoint(variants.build(required, {}, Needs()), "import")
-            may_vary = defaults or variants.selector.shares_names
+            usual = UsualSizes(required)
+            graph = checkpoint(usual.guarded(variants.build(required, {}, Needs(), [usual.rule])), "import")
+            variants.selector = replace(variants.selector, excesses=tuple(usual.excesses))
+            may_vary = defaults or usual.excesses or variants.selector.shares_names
             return ImportedModel(graph, defaults, metadata, variants if may_vary else None, unused)
         except Unbound as unbound:
             reason = str(unbound)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -81,7 +81,9 @@ class OnnxVariants:
         values = {name: np.ndarray(shape, types[name].dtype.numpy, data) for name, shape, data in variant.contents}
         return self.build(types, values, needs)
 
-    def build(self, types: Mapping[str, TensorType], values: Mapping[str, Array], needs: Needs) -> Graph:
+    def build(
+        self, types: Mapping[str, TensorType], values: Mapping[str, Array], needs: Needs, rules: Sequence[Rule] = ()
+    ) -> Graph:
         """The graph with inputs of `types`, of which some are bound to `values`. Raises Unbound if more must be."""
         definers: dict[str, Node] = {}
 
@@ -90,7 +92,7 @@ class OnnxVariants:
 
         functions, opsets = structure.functions_of(self.model), structure.opsets_of(self.model)
         scope = Scope(self.tensors, functions, opsets, Budget(10_000 + 64 * self.node_count))
-        with Builder([*FOLDING, Rule((), note_definitions)]) as builder:
+        with Builder([*FOLDING, *rules, Rule((), note_definitions)]) as builder:
             inputs: dict[str, Value] = {name: builder.input(name, type) for name, type in types.items()}
             for value in inputs.values():
                 check_limits(value)
