@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +12,8 @@ from onnx.backend.test.runner import Runner
 
 import webnn
 
+PASSING = Path(__file__).with_name("passing_node_tests.txt")
+"""Running this file rewrites the list."""
 # These cases' expected values are NumPy's random draws, or carry its rounding errors. They are not counted as passes.
 DRAWN = {"Bernoulli", "RandomUniformLike"}
 ROUNDING_IN_EXPECTED = {"test_dft_inverse": 2e-7, "test_dft_inverse_opset19": 2e-7}
@@ -42,22 +45,27 @@ def passes(case, backend):
     return not is_drawn and case.name not in ROUNDING_IN_EXPECTED
 
 
-def count_passes(chosen, backend):
-    passed, wrong = 0, {}
+def assert_pinned_cases_pass(chosen, backend):
+    """No case is answered wrongly, and none that is listed is refused."""
+    refused, wrong = set(), {}
     for case in chosen:
         try:
-            passed += passes(case, backend)
+            if not passes(case, backend):
+                refused.add(case.name)
         except Exception as error:
             wrong[case.name] = error
     assert not wrong
-    return passed
+    assert not refused & set(PASSING.read_text("utf-8").split())
 
 
 def test_single_operators_on_the_reference():
-    assert count_passes([case for case in cases() if "_expanded" not in case.name], "reference") >= 1390
+    assert_pinned_cases_pass([case for case in cases() if "_expanded" not in case.name], "reference")
 
 
 @pytest.mark.full
-def test_every_case_on_the_cpu(record_property):
-    record_property("passed", passed := count_passes(cases(), "cpu"))
-    assert passed >= 1990
+def test_every_case_on_the_cpu():
+    assert_pinned_cases_pass(cases(), "cpu")
+
+
+if __name__ == "__main__":
+    PASSING.write_text("".join(sorted(f"{case.name}\n" for case in cases() if passes(case, "cpu"))), "utf-8")
