@@ -68,13 +68,13 @@ def test_a_loop_grows_what_it_carries_and_stops_on_its_condition(backend):
 
 
 @on_both_back_ends
-def test_a_counted_loop_ignores_the_condition_of_its_body(backend):
+def test_a_counted_loop_obeys_the_condition_of_its_body(backend):
     model = load(
         """g (int64 n) => (int64[?] y) <bool no = {0}> {
           y = Loop(n, "") <body = b (int64 i, bool c) => (bool no, int64 i) { }> }""",
         backend,
     )
-    assert_gives(model, {"n": 3}, [0, 1, 2])
+    assert_gives(model, {"n": 3}, [0])
 
 
 @on_both_back_ends

@@ -12,6 +12,8 @@ MOST, LEAST = 2**63 - 1, -(2**63)
 
 
 def sliced(x, start, end, step):
+    end = LEAST if step < 0 and end == MOST else end
+
     def clamped(bound, low, high):
         return min(max(bound + len(x) * (bound < 0), low), high)
 
@@ -229,3 +231,12 @@ def test_a_fed_width_leaves_the_other_sizes_known():
     assert model.graph.outputs["y"].shape[1] == 3
     assert_gives(model, {"x": x, "w": [2]}, np.pad(x, [(2, 0), (0, 0)]))
     assert_gives(model, {"x": x, "w": [-1]}, x[1:])
+
+
+def test_a_slice_of_an_axis_longer_than_int32():
+    model = load(
+        """g (uint8[a, b] x) => (uint8[?] y)
+          <int64[1] flat = {-1}, int64[1] s = {3000000000}, int64[1] e = {3000000005}> {
+          line = Reshape (x, flat)  y = Slice (line, s, e) }"""
+    )
+    assert webnn.ir.dims.evaluate(model.graph.outputs["y"].shape[0], {"a": 2**16, "b": 2**16}) == 5

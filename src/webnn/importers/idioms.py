@@ -52,15 +52,20 @@ def sliced(
             first = _position(end, extent, -1, extent - 1) + 1
             stop = _position(start, extent, -1 if as_in_python else 0, extent - 1) + 1
         offsets[axis], spans[axis] = first, static.tamed(dims.maximum(stop - first, 0))
-        strides[axis] = min(abs(step), dims.MAX_SIZE)
+        strides[axis] = min(abs(step), static.FAR, max(dims.high(extent), 1))
     if not (backward := [axis for axis, step in zip(axes, steps) if step < 0]):
         return ops.slice(input, offsets, spans, strides=strides)
     turned = ops.reverse(ops.slice(input, offsets, spans), axes=backward)
     return ops.slice(turned, [0] * input.rank, spans, strides=strides)
 
 
+def _is_open(bound: int, extent: Dim) -> bool:
+    """Exporters write int32's limits for a bound that is left out, whatever the axis."""
+    return abs(bound) >= min(dims.high(extent) + 1, static.FAR) or abs(bound) in (dims.MAX_SIZE, dims.MAX_SIZE + 1)
+
+
 def _position(bound: Dim, extent: Dim, lowest: Dim, highest: Dim) -> Dim:
-    if isinstance(bound, int) and not isinstance(extent, int) and abs(bound) >= dims.MAX_SIZE:
+    if isinstance(bound, int) and not isinstance(extent, int) and _is_open(bound, extent):
         return highest if bound > 0 else dims.minimum(lowest, highest)
     return static.tamed(dims.minimum(dims.maximum(static.from_front(bound, extent), lowest), highest))
 
@@ -99,9 +104,12 @@ def number_range(start: Value, limit: Value, delta: Value) -> Value:
 
 def _whole(number: Value) -> Dim | None:
     """The size that a scalar is known to equal. Exporters cast sizes to floats to count in floats."""
-    if cast := number.made_by(ops.cast):
-        number = cast["input"] if number.dtype.is_float and number.dtype.bits >= 32 else number
-    if number.dtype.is_float and not (isinstance(number, Constant) and float(number.array).is_integer()):
+    if isinstance(number, Constant):
+        is_whole = float(number.array).is_integer()
+    else:
+        cast = number.made_by(ops.cast)
+        is_whole = not number.dtype.is_float or (cast is not None and not cast["input"].dtype.is_float)
+    if not is_whole:
         return None
     (element,) = static.elements_of(number)
     return None if isinstance(element, Value) else element

@@ -18,6 +18,8 @@ MAX_SIZES = 65536
 """The most elements that a tensor of sizes may have."""
 MAX_COMPUTED_SIZES = 4096
 """The same where only a run reveals them, since each then takes nodes of its own."""
+FAR = 2**41
+"""Beyond either end of the longest axis that a tensor may have."""
 _REACH = 2**48
 _STEPS_TRACED = 8
 
@@ -81,14 +83,14 @@ def dimensions_of(value: Value, low: int = 0) -> list[Dim]:
 
 
 def bounds_of(value: Value) -> list[Dim]:
-    """Positions that may lie far outside any axis, as the ends of a slice do."""
-    reach = dims.MAX_SIZE + 1
-    return [
-        ops.dimension_of(ops.min(ops.max(each, each.like(-reach)), each.like(reach)), -reach, reach)
-        if isinstance(each, Value)
-        else each
-        for each in elements_of(value)
-    ]
+    return list(map(as_bound, elements_of(value)))
+
+
+def as_bound(position: Dim | Value) -> Dim:
+    """A position that may lie far outside any axis, as the ends of a slice do."""
+    if not isinstance(position, Value):
+        return position
+    return ops.dimension_of(ops.between(position, -FAR, FAR), -FAR, FAR)
 
 
 def tamed(size: Dim) -> Dim:

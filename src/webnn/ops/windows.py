@@ -61,7 +61,8 @@ def window_counts(
 ) -> Shape:
     check_window_options(check, len(spatial), window, strides, dilations, padding)
     # Otherwise a tiny input could ask for years of work, in a kernel that nothing interrupts.
-    idle = math.prod(min(dims.low(taps), dims.low(dims.total(widths)) + 1) for taps, widths in zip(window, padding))
+    least_padding = [max(dims.low(dims.total(widths)), 0) for widths in padding]
+    idle = math.prod(min(dims.low(taps), least + 1) for taps, least in zip(window, least_padding))
     check.that(idle <= MAX_PADDING_IN_A_WINDOW, f"a window covers {idle} elements of padding; the limit is 2**24")
     counts = []
     for size, taps, stride, dilation, (beginning, ending) in zip(spatial, window, strides, dilations, padding):

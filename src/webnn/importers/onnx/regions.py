@@ -136,7 +136,9 @@ def repeat(trip_count: Value | None, condition: Value | None, initial: Sequence[
         with Builder.active().region() as body:
             iteration = body.input("iteration", TensorType(int64, ()))
             inputs = iter([body.input("carried", type) for form in forms for type in form.types()])
-            flag, *results = step(iteration, [form.read(inputs) for form in forms])
+            if not (given := step(iteration, [form.read(inputs) for form in forms])):
+                raise InvalidModelError("the body gives no condition")
+            flag, *results = given
             if len(results) < len(forms):
                 raise InvalidModelError(f"the body gives {len(results)} values, but the loop carries {len(forms)}")
             if (wider := [form | Form.of(item) for form, item in zip(forms, results)]) == forms:

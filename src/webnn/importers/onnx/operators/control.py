@@ -27,8 +27,8 @@ def loop(node: OnnxNode) -> Sequence[Item]:
         # Some exporters declare these two as vectors of one element.
         ranks = [len(value.type.tensor_type.shape.dim) for value in body.input[:2]]
         controls = [ops.reshape(value, [1] * rank) for value, rank in zip((iteration, TRUE), ranks)]
-        flag, *results = node.scope.call(body, [*controls, *carried])
-        return [TRUE if trip_count and not condition else flag, *results]
+        # The specification ignores the body's condition if the loop has none, but exporters write `break` that way.
+        return node.scope.call(body, [*controls, *carried])
 
     return repeat(trip_count, condition, [node.item(index) for index in range(2, len(node.inputs))], step)
 

@@ -52,10 +52,14 @@ def _attend(
     """Gives the result, both caches, and the scores if wanted. With `past_length`, the caches are buffers to fill."""
     query, *news = (split_heads(projection, node.attribute("num_heads")) for projection in projections)
     options: dict[str, Any] = {"scale": node.attribute("scale", 0) or None, "causal": node.flag("unidirectional")}
+    queries, new_keys = query.shape[2], news[0].shape[2]
     if past_length and pasts[0] and pasts[1]:
         starts = ops.reshape(ops.cast(past_length, int64), [1])
         key, value = (ops.extend_cache(p, n, starts, length=p.shape[2]) for p, n in zip((pasts[0], pasts[1]), news))
-        options |= {"query_offsets": starts, "key_counts": starts + as_tensor([news[0].shape[2]])}
+        options |= {
+            "query_offsets": starts,
+            "key_counts": starts + as_tensor([new_keys]),
+        }
         padding_mask, bias = (
             ops.lengthen(mask, mask.rank - 1, key.shape[2]) if mask and mask.rank > 1 else mask
             for mask in (padding_mask, bias)
@@ -63,7 +67,14 @@ def _attend(
     else:
         key, value = map(appended, pasts, news)
         if options["causal"]:
-            options["query_offsets"] = offsets_after(key.shape[2] - news[0].shape[2], query, key)
+            options["query_offsets"] = offsets_after(key.shape[2] - new_keys, query, key)
+    if options["causal"] and queries != new_keys:
+        # In ONNX Runtime the last query sees every key, however many new keys come with it.
+        offsets, rows = options.pop("query_offsets"), ops.along(ops.iota(queries), 2, 4)
+        offsets = as_scalar(key.shape[2] - queries) if offsets is None else ops.along(offsets, 0, 4)
+        seen = (ops.iota(key.shape[2]) <= rows + offsets) | rows.equals(as_scalar(queries - 1))
+        hiding = ops.select(seen, query.like(0), query.like(float("-inf")))
+        bias, options["causal"] = hiding if bias is None else bias + hiding, False
     if padding_mask:
         visible = _visible_keys(node, padding_mask, query.shape[0], key.shape[2])
         penalty = ops.select(visible, query.like(0), query.like(node.attribute("mask_filter_value", -10000.0)))

@@ -9,6 +9,7 @@ from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.microsoft_fused import as_standard, biased, embed_layer_normalization
 from webnn.importers.onnx.operators.quantized import dequantized, integer_product, quantized
+from webnn.importers.onnx.operators.windows import average_over_whole_windows
 from webnn.importers.onnx.registry import MICROSOFT, converts
 from webnn.importers.shaping import flattened, gathered, move_axis
 from webnn.ir import Builder, Constant, Node, Replay, Value, dims, rule
@@ -85,9 +86,17 @@ def gather_block_quantized(node: OnnxNode) -> Value:
     )
 
 
+def _are_swapped(a_scale: Value, b_scale: Value) -> bool:
+    """ONNX Runtime's optimiser writes the scales in either order, and its kernel tells them apart by their shapes."""
+    if a_scale.rank > 1 or a_scale.type.size != 1:
+        return a_scale.rank == 1 or a_scale.shape[-1] != 1
+    return b_scale.rank > 1 and b_scale.shape[-2] != 1
+
+
 @converts("MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_integer_to_float(node: OnnxNode) -> Value:
-    product = integer_product(node[0], node[1], node.optional(4), node.optional(5), (node[2], node[3]))
+    scales = (node[3], node[2]) if _are_swapped(node[2], node[3]) else (node[2], node[3])
+    product = integer_product(node[0], node[1], node.optional(4), node.optional(5), scales)
     return biased(ops.cast(product, node[2].dtype), node.optional(6))
 
 
@@ -158,6 +167,8 @@ def q_linear_unary(node: OnnxNode) -> Value:
         merged = (*input.shape[:axis], dims.product(input.shape[axis:]))
         rows = ops.reshape(input, merged) if node.attribute("opset") < 13 else input
         result = ops.reshape(ops.softmax(rows, axis), input.shape)
+    elif op_type == "AveragePool" and node.flag("count_include_pad"):
+        result = average_over_whole_windows(node, input)
     else:
         (result,) = as_standard(node, op_type, input)
     if node.flag("channels_last"):

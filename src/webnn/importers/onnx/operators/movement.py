@@ -139,7 +139,19 @@ def slice_by_attributes(node: OnnxNode) -> Value:
 @converts("Slice", since=10)
 def slice_by_inputs(node: OnnxNode) -> Value:
     axes, steps = listed_axes(node, 3), node.ints(4) if node.has(4) else None
-    return _sliced(node, static.bounds_of(node[1]), static.bounds_of(node[2]), axes, steps)
+    ends = static.elements_of(node[2])
+    if steps:
+        checks.counted(ends, len(steps), "ends")
+        ends = [_backward_end(end) if step < 0 else end for end, step in zip(ends, steps)]
+    return _sliced(node, static.bounds_of(node[1]), list(map(static.as_bound, ends)), axes, steps)
+
+
+def _backward_end(end: Dim | Value) -> Dim | Value:
+    """To ONNX Runtime, and in files made for it, the largest int32 or int64 means "to the end" in either direction."""
+    lowest, open_ends = -static.FAR, (2**31 - 1, 2**63 - 1)
+    if isinstance(end, Value):
+        return ops.select(end.equals(open_ends[0]) | end.equals(open_ends[1]), end.like(lowest), end)
+    return lowest if end in open_ends else end
 
 
 def _sliced(

@@ -1,5 +1,6 @@
 """Convolutions and pools."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
@@ -78,11 +79,11 @@ def conv_transpose(node: OnnxNode) -> Value:
     return ops.transposed_convolution(node[0], node[1], node.optional(2), output_padding=extra, groups=groups, **window)
 
 
-def _pool_window(node: OnnxNode) -> Window:
+def _pool_window(node: OnnxNode, input: Value) -> Window:
     """In ceil mode, the end is padded for a last window that partly fits, unless that would start in the padding."""
-    spatial, kernel = node[0].shape[2:], node.attribute("kernel_shape")
+    spatial, kernel = input.shape[2:], node.attribute("kernel_shape")
     window = window_options(node, spatial, kernel)
-    if node.flag("ceil_mode") and node.attribute("auto_pad", "") in ("", "NOTSET"):
+    if node.flag("ceil_mode") and not _pads_to_same(node):
         padding = []
         axes = zip(spatial, window["strides"], _reaches(kernel, window), window["padding"])
         for size, stride, reach, (beginning, ending) in axes:
@@ -99,7 +100,7 @@ def _pool(node: OnnxNode, input: Value, kind: Literal["max", "average", "sum"], 
 
 @converts("AveragePool")
 def average_pool(node: OnnxNode) -> Value:
-    input, window = node[0], _pool_window(node)
+    input, window = node[0], _pool_window(node, node[0])
     if node.flag("count_include_pad"):
         # The padding that the node states counts, but not what ceil mode adds to it.
         stated = window_options(node, input.shape[2:], node.attribute("kernel_shape"))["padding"]
@@ -112,9 +113,14 @@ def average_pool(node: OnnxNode) -> Value:
     return _pool(node, input, "average", window)
 
 
+def average_over_whole_windows(node: OnnxNode, input: Value) -> Value:
+    """Unlike in AveragePool, even the part of a window that ceil mode adds counts toward its size."""
+    return _pool(node, input, "sum", _pool_window(node, input)) / math.prod(node.attribute("kernel_shape"))
+
+
 @converts("MaxPool")
 def max_pool(node: OnnxNode) -> list[Value]:
-    window = _pool_window(node)
+    window = _pool_window(node, node[0])
     largest = _pool(node, node[0], "max", window)
     return [largest, _places_of(node, largest, window)] if node.wants(1) else [largest]
 
@@ -175,7 +181,7 @@ def lp_pool(node: OnnxNode) -> Value:
     magnitudes = ops.abs(widened(node[0]))
     powers = ops.pow(magnitudes, magnitudes.like(power))
     if node.op_type == "LpPool":
-        total = _pool(node, powers, "sum", _pool_window(node))
+        total = _pool(node, powers, "sum", _pool_window(node, node[0]))
     else:
         total = ops.reduce_sum(powers, axes=range(2, powers.rank), keep_dimensions=True)
     return ops.cast(ops.pow(total, total.like(1 / power)), node[0].dtype)

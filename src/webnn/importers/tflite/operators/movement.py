@@ -165,7 +165,7 @@ def strided_slice(node: TfliteNode) -> Value:
     indexed = sum(not (ellipsis | new_axes) >> position & 1 for position in range(len(entries)))
     if indexed > x.rank:
         raise InvalidModelError(f"it slices {indexed} axes of a tensor that has {x.rank}")
-    axis, far = 0, dims.MAX_SIZE + 1
+    axis, far = 0, static.FAR
     kept: list[int | None] = []
     for position, (start, end, step) in enumerate(entries):
         bit = 1 << position
