@@ -16,6 +16,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from webnn.api.context import create_context
 from webnn.api.model import Model, load
 from webnn.errors import NotSupportedError
+from webnn.ir.arrays import resolved
 
 _CONTEXT_OPTIONS = frozenset({"backend", "threads", "fallback", "precision", "instruction_set"})
 
@@ -53,7 +54,7 @@ class WebnnBackend(Backend):
         cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Sequence[Any] | None = None, **kwargs: Any
     ) -> tuple[Any, ...]:
         feeds = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
-        arrays = {name: np.asarray(array) for name, array in feeds.items()}
+        arrays = {name: np.asarray(resolved(array)) for name, array in feeds.items()}
         declared = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
             for name, array in arrays.items()

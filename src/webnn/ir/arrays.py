@@ -12,11 +12,19 @@ def has_data_type(given: object) -> bool:
     return hasattr(given, "__array__") or hasattr(given, "__dlpack__")
 
 
+def resolved(given: Any) -> Any:
+    """PyTorch negates and conjugates lazily, by flags on a tensor that DLPack does not pass on."""
+    for name in "resolve_conj", "resolve_neg":
+        if resolve := getattr(given, name, None):
+            given = resolve()
+    return given
+
+
 def read_array(given: Any, what: str, wanted: DataType | None = None) -> Array:
     """A view of an array, or an array of the items in nested lists, which lose no digit that `wanted` could hold."""
     if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray | np.generic):
         try:
-            return np.from_dlpack(given)
+            return np.from_dlpack(resolved(given))
         except (BufferError, RuntimeError) as error:
             raise TypeError(f"{what} cannot be read through DLPack: {error}") from None
     try:

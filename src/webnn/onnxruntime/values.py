@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from webnn.ir import Array
+from webnn.ir.arrays import resolved
 
 
 def check_device(device_type: str) -> None:
@@ -32,7 +33,7 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
         check_device(device_type)
-        return cls(np.asarray(numpy_obj, order="C"))
+        return cls(np.asarray(resolved(numpy_obj), order="C"))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
@@ -46,13 +47,13 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.from_dlpack(data))
+        return cls.ortvalue_from_numpy(np.from_dlpack(resolved(data)))
 
     def numpy(self) -> Array:
         return self._array.view()
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        array = np.asarray(data)
+        array = np.asarray(resolved(data))
         if (array.dtype, array.size) != (self._array.dtype, self._array.size):
             given = f"{array.dtype}{list(array.shape)}"
             raise RuntimeError(f"{given} does not fit an OrtValue of {self._array.dtype}{self.shape()}")
