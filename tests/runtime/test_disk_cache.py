@@ -122,7 +122,7 @@ def test_a_huge_table_is_never_copied(tmp_path, monkeypatch):
 def test_options_and_the_compiler_are_part_of_the_key(model, compilations, monkeypatch):
     assert [answer(model, threads=1), answer(model, threads=1), answer(model, threads=3)] == [2] * 3
     assert len(compilations) == 2
-    monkeypatch.setattr(cache, "_compiler_version", lambda: "another")
+    monkeypatch.setattr(cache, "compiler_version", lambda: "another")
     assert (answer(model, threads=1), len(compilations)) == (2, 3)
 
 
@@ -136,7 +136,7 @@ def test_changed_external_data_is_noticed_even_with_the_old_date(model):
 
 
 @on_posix
-def test_a_model_that_is_replaced_while_it_compiles_is_not_stored(model, monkeypatch):
+def test_a_model_that_is_replaced_while_it_compiles_is_not_mistaken_for_the_new_one(model, monkeypatch):
     compile, newer = CpuBackend.compile, model.with_name("newer")
     newer.write_bytes(weights(7).tobytes())
     with monkeypatch.context() as patch:

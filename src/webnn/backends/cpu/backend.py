@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,9 @@ class CpuBackend:
         return None if notes is None else (program and self.start(program), notes)
 
     def _key(self, key: object) -> object:
-        return key, self.target, self.threads, self.options.precision, self.options.cache_in_place
+        """Every option counts, but for those that the target and the thread count settle or that change no code."""
+        options = replace(self.options, device=None, threads=None, fallback=True, instruction_set=None)
+        return key, self.target, self.threads, options
 
     def start(self, program: Program) -> CpuExecutable:
         return (GrowingExecutable if program.growth else CpuExecutable)(program, self.target, self.threads)

@@ -6,17 +6,16 @@ import logging
 import os
 import stat
 import struct
-import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from webnn.backends.cpu import entry
 from webnn.backends.cpu.trust import is_private, is_private_folder
+from webnn.backends.cpu.versions import compiler_version
 
 logger = logging.getLogger("webnn.cache")
 
@@ -113,16 +112,7 @@ def _warn_once(message: str) -> None:
 def _path(key: object) -> Path | None:
     if any(map(os.environ.get, _DEBUG_SETTINGS)) or (place := folder()) is None:
         return None
-    return place / f"{xxhash.xxh3_128_hexdigest(repr((_compiler_version(), key)).encode())}{SUFFIX}"
-
-
-@cache
-def _compiler_version() -> str:
-    """A digest of the source, since a checkout changes without a new version number, and of what pickles rely on."""
-    digest = xxhash.xxh3_128(f"{sys.version_info[:2]} {np.__version__}".encode())
-    for place, folders, names in os.walk(Path(__file__).parents[2]):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with open(os.path.join(place, name), "rb", buffering=0) as file:
-                digest.update(file.read())
-    return digest.hexdigest()
+    if (version := compiler_version()) is None:
+        _warn_once("not using the cache, because the files that webnn was imported from cannot be found")
+        return None
+    return place / f"{xxhash.xxh3_128_hexdigest(repr((version, key)).encode())}{SUFFIX}"
