@@ -14,14 +14,20 @@ from webnn.errors import NotSupportedError, OperationError
 HUB_PREFIX = "hf://"
 
 
+class UnavailableError(OperationError):
+    """A file that a model names is missing, or may not be read."""
+
+
 def file_at(address: str | os.PathLike[str]) -> LocalFile | HubFile:
     if isinstance(address, str) and address.startswith(HUB_PREFIX):
         return HubFile.at(address)
     return LocalFile(Path(address).absolute())
 
 
-def _outside(location: str) -> OperationError:
-    return OperationError(f'the external data "{location}" lies outside the model\'s folder; copy it beside the model')
+def _outside(location: str) -> UnavailableError:
+    return UnavailableError(
+        f'the external data "{location}" lies outside the model\'s folder; copy it beside the model'
+    )
 
 
 def _check_relative(location: str) -> None:
@@ -49,7 +55,7 @@ class LocalFile:
         _check_relative(location)
         path = self.path.parent / location
         if not path.is_file():
-            raise OperationError(f"the model keeps its weights in {path}, which is missing; copy it beside the model")
+            raise UnavailableError(f"the model keeps its weights in {path}, which is missing; copy it beside the model")
         if not any(map(path.resolve().is_relative_to, self._own_folders())):
             raise _outside(location)
         return path
@@ -82,7 +88,7 @@ class HubFile:
         try:
             return Path(huggingface_hub.hf_hub_download(self.repository, self.name, revision=self.revision))
         except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
-            raise OperationError(
+            raise UnavailableError(
                 f"{self.name} could not be fetched from {self.repository}; check the address, the connection and, "
                 f"for a private model, HF_TOKEN: {error}"
             ) from error
@@ -94,4 +100,6 @@ class HubFile:
 
 
 def nothing_beside(location: str) -> NoReturn:
-    raise OperationError(f'the model keeps its weights in "{location}"; load it by its path, so that they can be found')
+    raise UnavailableError(
+        f'the model keeps its weights in "{location}"; load it by its path, so that they can be found'
+    )

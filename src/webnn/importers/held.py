@@ -7,28 +7,26 @@ it: whoever needs the bytes gets a private copy, which the system makes and the 
 
 from __future__ import annotations
 
+import mmap
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from webnn.errors import OperationError
 from webnn.ir import Array
-from webnn.ir.mapping import map_open_file, release_mapped_pages
+from webnn.ir.mapping import map_open_file, mapping_of, release_mapped_pages, release_pages
 
-SMALL_BYTES = 1 << 16
-"""A file up to this size is held in memory."""
-
+_SMALL_BYTES = 1 << 16  # A file up to this size is held in memory.
 _PIECE_BYTES = 1 << 18  # Read and hashed while it is in the processor's cache.
-_RESIDENT_BYTES = 1 << 23
+_RESIDENT_BYTES = 1 << 23  # Small writes make a copy several times slower.
 _MAPPING_LOCKS = sys.platform == "win32"  # Nobody can replace or delete a file there while it is open or mapped.
 
 
@@ -38,8 +36,23 @@ class FileChangedError(OperationError):
 
 def hold(find: Callable[[], Path]) -> Held:
     """`find` gives the file's path, here and wherever the result is unpickled."""
-    held = HeldFile(find)
-    return HeldBytes(held.content().tobytes(), held.path) if held.size <= SMALL_BYTES else held
+    path = find().absolute()
+    with path.open("rb", buffering=0) as file:
+        stamp = _Stamp.of(os.fstat(file.fileno()))
+        held = HeldBytes(file.read(), path) if stamp.size <= _SMALL_BYTES else HeldFile(file, stamp, path, find)
+        if _Stamp.of(os.fstat(file.fileno())) != stamp:
+            raise FileChangedError(f"{path} has changed while it was being read; load it again")
+    return held
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+
+    @staticmethod
+    def of(status: os.stat_result) -> _Stamp:
+        return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 class HeldBytes:
@@ -51,31 +64,19 @@ class HeldBytes:
 
 
 class HeldFile:
-    def __init__(self, find: Callable[[], Path]) -> None:
-        self._find, self.path = find, find().absolute()
-        digest, room = xxhash.xxh3_128(), memoryview(bytearray(_PIECE_BYTES))
-        with self.path.open("rb", buffering=0) as file:
-            self._stamp = _stamp(status := os.fstat(file.fileno()))
-            self.size = status.st_size
-            self._is_copy = _MAPPING_LOCKS or self.size <= SMALL_BYTES
-            if self._is_copy:
-                self._bytes = _copied(lambda: _rewound(file, room), self.size, digest)
-            else:
-                self._bytes = map_open_file(file)
-                for piece in _rewound(file, room):
-                    digest.update(piece)
-            if _stamp(os.fstat(file.fileno())) != self._stamp:
-                raise FileChangedError(f"{self.path} has changed while it was being read; load it again")
-        self.digest = digest.hexdigest()
+    def __init__(self, file: FileIO, stamp: _Stamp, path: Path, find: Callable[[], Path]) -> None:
+        self.path, self._stamp, self._find = path, stamp, find
+        mapping = mapping_of(file.fileno(), stamp.size)
+        self._kept = _copy_of(mapping) if _MAPPING_LOCKS else mapping
         self._copy_in_use: Callable[[], Array | None] = lambda: None
+        self.digest = _digest_of_copy(self._kept) if isinstance(self._kept, np.ndarray) else _digest_of_file(file)
 
     def content(self) -> Array:
         """The bytes that were loaded, read-only, in a place where they cannot change."""
-        if self._is_copy:
-            return self._bytes
+        if isinstance(self._kept, np.ndarray):
+            return self._kept
         if (copy := self._copy_in_use()) is None:
-            copy = _copied(partial(_through_a_pipe, self._bytes), self.size, digest := xxhash.xxh3_128())
-            if digest.hexdigest() != self.digest:
+            if _digest_of_copy(copy := _copy_of(self._kept)) != self.digest:
                 raise _changed(self.path)
             self._copy_in_use = weakref.ref(copy)
         return copy
@@ -83,7 +84,7 @@ class HeldFile:
     def __reduce__(self) -> tuple[Any, ...]:
         """As the way to the file while that leads to it, and otherwise as its bytes."""
         with suppress(OSError):
-            if _stamp(self.path.stat()) == self._stamp:
+            if _Stamp.of(self.path.stat()) == self._stamp:
                 return _found_again, (self._find, str(self.path), self.digest)
         return HeldBytes, (self.content().tobytes(), self.path)
 
@@ -105,51 +106,44 @@ def _changed(name: object) -> FileChangedError:
     return FileChangedError(f"{name} has changed since it was loaded; load it again")
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def _digest_of_file(file: FileIO) -> str:
+    digest, room = xxhash.xxh3_128(), memoryview(bytearray(_PIECE_BYTES))
+    while count := file.readinto(room):
+        digest.update(room[:count])
+    return digest.hexdigest()
 
 
-def _copied(pieces: Callable[[], Iterable[bytes | memoryview]], size: int, digest: xxhash.xxh3_128) -> Array:
-    """A large copy goes to a file without a name, whose pages need not stay in memory, if there is room for one."""
-    if size > SMALL_BYTES:
-        import tempfile
+def _digest_of_copy(copy: Array) -> str:
+    digest = xxhash.xxh3_128()
+    for start in range(0, copy.size, _RESIDENT_BYTES):
+        digest.update(copy.data[start : start + _RESIDENT_BYTES])
+        release_mapped_pages()
+    return digest.hexdigest()
 
-        with suppress(OSError), tempfile.TemporaryFile() as file:
-            for piece in pieces():
-                digest.update(piece)
-                file.write(piece)
-            file.flush()
-            return map_open_file(file)
-    digest.reset()
-    data = bytearray()
-    for piece in pieces():
-        digest.update(piece)
-        data += piece
+
+def _copy_of(mapping: mmap.mmap) -> Array:
+    """In a file without a name, whose pages need not stay in memory, or in memory if there is no room for one.
+
+    Only `os.write` reads the mapping: it answers a lost page with an error, not with a signal. The copy is then short.
+    """
+    import tempfile
+
+    with suppress(OSError), tempfile.TemporaryFile(buffering=0) as file:
+        position = 0
+        while position < len(mapping):
+            position += os.write(file.fileno(), memoryview(mapping)[position : position + _RESIDENT_BYTES])
+            release_pages(mapping)
+        return map_open_file(file)
+    data = mapping[:] if _MAPPING_LOCKS else _through_a_pipe(mapping)  # A locked file loses no page.
     return np.frombuffer(memoryview(data).toreadonly(), np.uint8)
 
 
-def _rewound(file: FileIO, room: memoryview) -> Iterator[memoryview]:
-    file.seek(0)
-    while count := file.readinto(room):
-        yield room[:count]
-
-
-def _through_a_pipe(mapped: Array) -> Iterator[bytes]:
-    """The system answers a lost page with an error, not with a signal. The pieces then end early."""
+def _through_a_pipe(mapping: mmap.mmap) -> bytearray:
+    data = bytearray()
     outlet, inlet = os.pipe()
-    try:
+    with open(outlet, "rb", buffering=0) as reader, open(inlet, "wb", buffering=0), suppress(OSError):
         os.set_blocking(inlet, False)  # A write then takes as much as fits.
-        position = released = 0
-        while position < mapped.size:
-            try:
-                count = os.write(inlet, mapped.data[position : position + _PIECE_BYTES])
-            except OSError:
-                return
-            yield (piece := os.read(outlet, count))
-            position += len(piece)
-            if position - released >= _RESIDENT_BYTES or position == mapped.size:
-                release_mapped_pages()
-                released = position
-    finally:
-        os.close(outlet)
-        os.close(inlet)
+        while len(data) < len(mapping):
+            data += reader.read(os.write(inlet, memoryview(mapping)[len(data) : len(data) + _PIECE_BYTES]))
+    release_pages(mapping)
+    return data

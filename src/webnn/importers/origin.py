@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from webnn.errors import OperationError, within_resources
-from webnn.importers.files import file_at, nothing_beside
+from webnn.errors import within_resources
+from webnn.importers.files import UnavailableError, file_at, nothing_beside
 from webnn.importers.held import Held, HeldBytes, hold
 from webnn.importers.model import ImportedModel
 from webnn.ir import Array
@@ -39,7 +39,7 @@ def model_files(source: str | os.PathLike[str]) -> list[Path]:
         from webnn.importers.onnx.external import locations_in
 
         for location in locations_in(content):
-            with suppress(OperationError):
+            with suppress(UnavailableError):
                 paths.append(file.beside(location))
     return paths
 
@@ -98,13 +98,13 @@ class Origin:
         if location not in self._companions:
             try:
                 self._companions[location] = hold(partial(self._beside, location))
-            except OperationError as error:
+            except UnavailableError as error:
                 self._companions[location] = str(error)
         return self._companions[location]
 
     def _companion(self, location: str) -> Array:
         if isinstance(held := self._hold(location), str):
-            raise OperationError(held)
+            raise UnavailableError(held)
         return held.content()
 
 

@@ -6,13 +6,13 @@ import os
 import sys
 from pathlib import Path
 from typing import IO
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from webnn.ir.types import Array
 
-_mappings: WeakSet[mmap.mmap] = WeakSet()
+_mappings: WeakValueDictionary[int, mmap.mmap] = WeakValueDictionary()
 
 
 def map_file(path: Path) -> Array:
@@ -24,28 +24,30 @@ def map_file(path: Path) -> Array:
         return map_open_file(file)
 
 
-def map_open_file(file: IO[bytes], *, is_lasting: bool = False) -> Array:
-    """Like `map_file`. The array outlives the file's name and its descriptor.
-
-    One that `is_lasting` is read by every run, so `release_mapped_pages` leaves it alone.
-    """
+def map_open_file(file: IO[bytes]) -> Array:
+    """Like `map_file`. The array outlives the file's name and its descriptor."""
     if not (size := os.fstat(file.fileno()).st_size):
         return np.empty(0, np.uint8)
-    mapping = _mapped(file.fileno(), size)
-    if not is_lasting:
-        _mappings.add(mapping)
+    mapping = mapping_of(file.fileno(), size)
+    _mappings[id(mapping)] = mapping
     return np.frombuffer(mapping, np.uint8)
 
 
 def release_mapped_pages() -> None:
     """For whoever has read weights for the last time: they stop counting toward this process's memory."""
-    for mapping in list(_mappings) if hasattr(mmap, "MADV_DONTNEED") else []:
+    for reference in _mappings.valuerefs():  # Unlike iterating, this bears with threads that add to it.
+        if (mapping := reference()) is not None:
+            release_pages(mapping)
+
+
+def release_pages(mapping: mmap.mmap) -> None:
+    if sys.platform != "win32":
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
 if sys.platform == "win32":
 
-    def _mapped(descriptor: int, size: int) -> mmap.mmap:
+    def mapping_of(descriptor: int, size: int) -> mmap.mmap:
         return mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
 
 else:
@@ -54,7 +56,7 @@ else:
     _mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
     _mmap.restype = ctypes.c_void_p
 
-    def _mapped(descriptor: int, size: int) -> mmap.mmap:
+    def mapping_of(descriptor: int, size: int) -> mmap.mmap:
         """Before Python 3.13, `mmap` keeps a descriptor for each file. So it reserves room, and the file goes there."""
         room = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
         address = np.frombuffer(room, np.uint8).ctypes.data

@@ -15,7 +15,7 @@ import xxhash
 
 from webnn.backends.cpu.runtime.memory import CACHE_LINE, aligned_bytes
 from webnn.concurrency import together
-from webnn.ir.mapping import map_open_file, release_mapped_pages
+from webnn.ir.mapping import mapping_of, release_mapped_pages
 
 _HEADER = struct.Struct("<16sQ")  # The digest, and the count of parts.
 _PART = struct.Struct("<Q?")  # Its length, and whether it is to be mapped.
@@ -62,7 +62,7 @@ def read(path: Path) -> Any:
         *starts, end = _starts([length for length, _ in layout])
         if end != status.st_size:
             raise ValueError("its length is wrong")
-        whole = map_open_file(file, is_lasting=True).data
+        whole = memoryview(mapping_of(file.fileno(), status.st_size))
     parts = [
         whole[start : start + length] if is_mapped else aligned_bytes(length).data
         for start, (length, is_mapped) in zip(starts, layout)

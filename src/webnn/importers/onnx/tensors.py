@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
-from webnn.errors import InvalidModelError, NotSupportedError, OperationError
+from webnn.errors import InvalidModelError, NotSupportedError
+from webnn.importers.files import UnavailableError
 from webnn.ir import Array, DataType
 from webnn.ir.types import NIBBLES, unpack_nibbles
 
@@ -49,7 +50,7 @@ class TensorReader:
         """The files at `locations` are taken at once, since they may be gone when a later variant reads them."""
         self._files, self._beside = {OWN_FILE: content}, beside
         for location in locations:
-            with suppress(OperationError):  # It is raised again if a node reads from that file.
+            with suppress(UnavailableError):  # It is raised again if a node reads from that file.
                 self._files[location] = beside(location)
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
