@@ -11,6 +11,7 @@ from support.shared import needs_shared
 import webnn
 from webnn.backends.onnx import writer
 from webnn.cli import main
+from webnn.destinations import receipt
 
 WEIGHTS = np.random.default_rng(0).standard_normal((6, 64), np.float32)
 
@@ -73,9 +74,9 @@ def test_indices_keep_their_meaning(tmp_path, context, case):
 
 @pytest.mark.parametrize("failing_move", [1, 2, 3])
 def test_a_failed_export_leaves_the_old_files_whole(tmp_path, graph, monkeypatch, failing_move):
-    old = {"m.onnx": b"old model", "m.onnx.data": b"old weights"}
-    for name, content in old.items():
-        (tmp_path / name).write_bytes(content)
+    (data := tmp_path / "m.onnx.data").write_bytes(b"old weights")
+    (tmp_path / "m.onnx").write_text(receipt(data))
+    old = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     moves, replace = iter(range(1, 99)), os.replace
 
     def faulty_replace(source, target):

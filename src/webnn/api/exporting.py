@@ -17,7 +17,7 @@ def export(model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping
 
     Args:
         path: Ends in `.onnx`, `.mlir` (StableHLO), `.mlpackage` (Core ML) or `.js` (WebNN in JavaScript). If the
-            export fails, what was there stays whole.
+            export fails, what was there stays whole. It may not be one of the files that `model` was loaded from.
         dimensions: Fixes named dimensions to these sizes.
     """
     if not isinstance(model, Compiled):
@@ -26,7 +26,8 @@ def export(model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping
         raise TypeError(f"path must be a string or a path, not {path!r:.80}")
     sizes = as_named_sizes(dimensions)
     graph = _pinned(model.graph, sizes) if sizes else model.graph
-    exporting.export(exporting.Exported(graph, model.metadata if isinstance(model, Model) else {}), Path(path))
+    metadata, sources = (model.metadata, model.files) if isinstance(model, Model) else ({}, ())
+    exporting.export(exporting.Exported(graph, metadata), Path(path), sources)
 
 
 def _pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:

@@ -4,11 +4,11 @@ Each command is a module whose docstring is its help, with `add_arguments(parser
 """
 
 import argparse
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Container, Sequence
-from pathlib import Path
+from typing import Any
 
 from webnn.errors import InvalidStateError, NotSupportedError, OperationError
 
@@ -21,8 +21,7 @@ def make_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        summary = Path(__file__).with_name(f"{name}.py").read_text("utf-8").partition("\n")[0].strip('"')
-        command = commands.add_parser(name, help=summary)
+        command = commands.add_parser(name, help=_summary(name))
         if name not in wanted:
             continue
         module = importlib.import_module(f"{__name__}.{name}")
@@ -32,6 +31,12 @@ def make_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
         command.add_argument("--traceback", action="store_true", help="show where in the code an error arose")
         command.set_defaults(execute=module.execute)
     return parser
+
+
+def _summary(command: str) -> str:
+    """The first line of a command's docstring, from its compiled code, since a frozen program has no source."""
+    spec: Any = importlib.util.find_spec(f"{__name__}.{command}")
+    return str(spec.loader.get_code(spec.name).co_consts[0]).partition("\n")[0]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from webnn.backends.exporting import Exported, export
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, printable, progress
-from webnn.importers import read_model
+from webnn.importers import model_files, read_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Status:
     with progress("Exporting the model"):
         model = read_model(arguments.model, dict(arguments.dim))
-        files = list(map(str, export(Exported(model.graph, model.metadata), arguments.output)))
+        written = export(Exported(model.graph, model.metadata), arguments.output, model_files(arguments.model))
+    files = list(map(str, written))
     print(as_json({"files": files}) if arguments.json else "\n".join(map(printable, files)))
     return Status.SUCCESS

@@ -6,6 +6,7 @@ On the cpu back end, that compiles and times the model. The device of another ba
 
 import argparse
 import math
+import os
 import timeit
 from collections import Counter
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from typing import Any
 from webnn import ops
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, note, print_table, progress, type_of
+from webnn.destinations import writing
 from webnn.errors import OperationError
 from webnn.importers import NeedsInputs, read_model
 from webnn.importers.model import ENTROPY
@@ -41,8 +43,7 @@ def execute(arguments: argparse.Namespace) -> Status:
             raise TypeError("inspect needs a MODEL")
         arguments.model, arguments.html = arguments.html, ""
     if arguments.html is not None:
-        options.check_folder_of(path := Path(arguments.html or f"{Path(arguments.model).stem}.html"))
-        path.write_text(_timed_page(arguments) if arguments.backend == "cpu" else _placement_page(arguments), "utf-8")
+        path = _write_page(arguments)
         print(as_json({"page": str(path)}) if arguments.json else path)
         return Status.SUCCESS
     with progress("Reading the model"):
@@ -78,6 +79,22 @@ def execute(arguments: argparse.Namespace) -> Status:
 
 def _amount(size: int) -> str:
     return f"{size / 1e6:.1f} MB" if size >= 100_000 else f"{size:,} bytes"
+
+
+def _write_page(arguments: argparse.Namespace) -> Path:
+    from webnn.tools.page import is_page
+
+    path = Path(arguments.html or f"{Path(arguments.model).stem}.html")
+    options.check_destination(path, arguments)
+    options.check_kind("--html", path, ".html", ".htm")
+    if not arguments.html and os.path.lexists(path) and not is_page(path):
+        raise TypeError(
+            f'"{path}" is not a page that inspect wrote; to replace it, or to choose a name, use --html FILE'
+        )
+    page = _timed_page(arguments) if arguments.backend == "cpu" else _placement_page(arguments)
+    with writing(path) as draft:
+        draft.write_text(page, "utf-8")
+    return path
 
 
 def _timed_page(arguments: argparse.Namespace) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from webnn import destinations
 from webnn.api.context import MLContext, create_context
 from webnn.api.model import Model, load
 from webnn.backends import BackendName, Options
 from webnn.cli import tensor_files
 from webnn.cli.reporting import note, printable, progress, type_of
+from webnn.importers import model_files
 from webnn.tools.sample_inputs import sample_inputs
 
 BACKENDS = get_args(BackendName)
@@ -39,10 +41,21 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return parts[1], tuple(map(int, re.findall(r"\d+", parts[2])))
 
 
-def check_folder_of(destination: Path | None) -> None:
+def check_destination(path: Path | None, arguments: argparse.Namespace) -> None:
     """For a file that is written only after long work."""
-    if destination and not destination.parent.is_dir():
-        raise TypeError(f'cannot write "{destination}": there is no folder "{destination.parent}"')
+    if path is None:
+        return
+    sources = [*model_files(arguments.model), *tensor_files.paths_in(arguments.input)] if path.exists() else []
+    try:
+        destinations.check_destination(path, sources)
+    except OSError as error:
+        raise TypeError(str(error)) from None
+
+
+def check_kind(option: str, path: Path | None, *suffixes: str) -> None:
+    """After an option, a wildcard such as *.onnx makes its first match the destination."""
+    if path and path.is_file() and path.stat().st_size and path.suffix.lower() not in suffixes:
+        raise TypeError(f'{option} would replace "{path}", which is not a {suffixes[0]} file; name the file to write')
 
 
 def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:

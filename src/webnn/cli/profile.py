@@ -10,6 +10,7 @@ from pathlib import Path
 
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, print_table, progress
+from webnn.destinations import writing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,13 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Status:
     from webnn.tools.profile import profile
 
-    options.check_folder_of(arguments.trace)
+    options.check_destination(arguments.trace, arguments)
+    options.check_kind("--trace", arguments.trace, ".json", ".trace")
     model = options.model_from(arguments)
     feeds = options.feeds_from(arguments, model)
     with progress("Profiling"):
         result = profile(model, feeds, arguments.runs)
     if arguments.trace:
-        arguments.trace.write_text(as_json(result.trace_events()), "utf-8")
+        with writing(arguments.trace) as draft:
+            draft.write_text(as_json(result.trace_events()), "utf-8")
     tables = {"kernel": result.by_kernel(), "node": result.by_node()}
     if arguments.json:
         rows = {f"{title}s": list(map(asdict, totals)) for title, totals in tables.items()}

@@ -8,6 +8,7 @@ import numpy as np
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, note, print_table, progress, type_of
 from webnn.cli.tensor_files import WRITERS
+from webnn.destinations import writing
 from webnn.ir import Array
 
 _VALUES_SHOWN = 6
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Status:
-    options.check_folder_of(arguments.save)
+    options.check_destination(arguments.save, arguments)
     model = options.model_from(arguments)
     for name in arguments.output or ():
         if name not in model.outputs and Path(name).suffix.lower() in WRITERS:
@@ -37,7 +38,8 @@ def execute(arguments: argparse.Namespace) -> Status:
     with progress("Running"):
         outputs = model.run(feeds, arguments.output)
     if arguments.save:
-        WRITERS[arguments.save.suffix.lower()](arguments.save, outputs)
+        with writing(arguments.save) as draft:
+            WRITERS[arguments.save.suffix.lower()](draft, outputs)
         note(f"Saved {arguments.save}.")
     if arguments.json:
         tensors = {

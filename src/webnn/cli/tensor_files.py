@@ -1,6 +1,7 @@
 """Reads inputs from files, and writes outputs to them."""
 
 import json
+import os
 import re
 import zipfile
 from collections import Counter
@@ -113,6 +114,12 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Any
                 raise TypeError(f'the input "{name}" is given twice')
             feeds[name] = tensor
     return feeds
+
+
+def paths_in(arguments: Sequence[str]) -> list[Path]:
+    """The files that `--input` arguments may name."""
+    sources = (source for argument in arguments for source in (argument, argument.partition("=")[2]))
+    return [Path(source) for source in sources if os.path.isfile(source)]
 
 
 def _standard(array: Array) -> Array:

@@ -14,6 +14,7 @@ from webnn.backends.javascript.limits import BrowserLimits
 from webnn.backends.javascript.table import JAVASCRIPT, translate
 from webnn.backends.javascript.writer import JavaScriptWriter, descriptor, record, string
 from webnn.backends.pipeline import Plan, whole
+from webnn.destinations import receipt
 from webnn.ir import Graph, dims
 from webnn.passes.partition import partition
 from webnn.passes.placement import Explanation, Placement
@@ -30,9 +31,13 @@ def export(model: Exported, path: Path) -> None:
         writer = JavaScriptWriter(graph, file)
     named = [dim for value in graph.inputs for dim in value.shape if dims.name_of(dim) is not None]
     ranges = {str(dim): f"{{min: {max(dims.low(dim), 1)}, max: {dims.high(dim)}}}" for dim in named}
+    page = path.with_suffix(".html")
+    _fill("page.html", page, title=html.escape(path.stem), module_url=string(f"./{quote(path.name)}"))
     _fill(
         "module.js",
         path,
+        page_receipt=receipt(page),
+        weights_receipt=receipt(weights),
         dimensions=record(ranges, ""),
         metadata=record({key: string(text) for key, text in model.metadata.items()}, ""),
         checks=f"[{', '.join(map(string, guarded.checks))}]",
@@ -43,9 +48,6 @@ def export(model: Exported, path: Path) -> None:
         unread=f"[{', '.join(string(value.name) for value in graph.inputs if value not in writer.inputs)}]",
         outputs=record({name: descriptor(value) for name, value in graph.outputs.items()}, "    "),
         statements=writer.statements,
-    )
-    _fill(
-        "page.html", path.with_suffix(".html"), title=html.escape(path.stem), module_url=string(f"./{quote(path.name)}")
     )
 
 

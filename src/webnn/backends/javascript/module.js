@@ -5,6 +5,9 @@
 //   const outputs = await model.run(inputs);   // typed arrays, by name
 //
 // `build` adds the model to a builder of your own.
+//
+// Weights: @@weights_receipt.
+// Page: @@page_receipt.
 
 /** The named dimensions, and the sizes that each may have. */
 export const dimensions = @@dimensions;

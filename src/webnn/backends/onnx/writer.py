@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.undefined import spell_out
+from webnn.destinations import receipt
 from webnn.errors import NotSupportedError
 from webnn.ir import Array, Constant, DataType, Dim, Graph, Node, Symbolic, TensorType, Value, dims
 from webnn.ir.types import boolean, int64
@@ -137,7 +138,10 @@ class OnnxWriter:
 
     def save(self, path: Path, metadata: Mapping[str, str] | None = None) -> None:
         data_file = path.with_name(path.name + ".data") if self.is_large else None
-        path.write_bytes(self.model(metadata, data_file).SerializeToString(deterministic=True))
+        model = self.model(metadata, data_file)
+        if data_file and data_file.exists():
+            model.doc_string = receipt(data_file)
+        path.write_bytes(model.SerializeToString(deterministic=True))
 
     def _main(self, graph: Graph) -> onnx.GraphProto:
         inputs = [_info(self._input(value), value.type) for value in graph.inputs]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib import resources
+from pathlib import Path
 from string import Template
 
 from webnn.backends.cpu.runtime.program import KernelStep
@@ -48,6 +49,15 @@ def render_page(
     # Without "<", no name can end the element that holds the data. The script puts names only into text nodes.
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     return Template(_part("html")).substitute(style=_part("css"), script=_part("js"), data=text)
+
+
+def is_page(path: Path) -> bool:
+    """Whether the file begins as those of `render_page` do."""
+    head = _part("html").partition("$")[0]
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(len(head)) == head
 
 
 def _part(suffix: str) -> str:

@@ -1,0 +1,97 @@
+"""Writes files so that none is lost: only the one that the user named is replaced, and only by a whole one."""
+
+import errno
+import hashlib
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def receipt(companion: Path) -> str:
+    """What a file says of one that is written beside it, so that a later export may replace both."""
+    with companion.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return f"written with the file whose SHA-256 is {digest}"
+
+
+def check_destination(path: Path, sources: Collection[Path] = ()) -> None:
+    """Raises unless `path` can be written without harm to `sources`, the files that are being read."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f'cannot write "{path}": there is no folder "{path.parent}"')
+    if not path.exists():
+        return
+    for source in sources:
+        if any(place.exists() and path.samefile(place) for place in (source, *source.resolve().parents)):
+            raise FileExistsError(f'cannot write "{path}": that would replace "{source}", which is being read')
+    if not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+
+
+@contextmanager
+def replacing(path: Path, sources: Collection[Path] = ()) -> Iterator[Path]:
+    """Gives a name to write to, in an empty folder. All that is then there moves beside `path`, or nothing does."""
+    check_destination(path, sources)
+    with tempfile.TemporaryDirectory(prefix=".webnn-", dir=path.parent) as folder:
+        draft, aside = Path(folder, "new", path.name), Path(folder, "old")
+        draft.parent.mkdir()
+        aside.mkdir()
+        yield draft
+        companions = sorted(set(draft.parent.iterdir()) - {draft})
+        for companion in companions:
+            _check_companion(companion, path, sources)
+        _move_in([*companions, draft], path.parent, aside)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Like `replacing`, for one file. As with a shell's `>`, a link is followed, and a pipe or a device written to."""
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    with replacing(path.resolve() if path.is_symlink() else path) as draft:
+        yield draft
+
+
+def _check_companion(new: Path, named: Path, sources: Collection[Path]) -> None:
+    check_destination(old := named.with_name(new.name), sources)
+    if not os.path.lexists(old):
+        return
+    if not old.is_file() or not ((known := receipt(old)) == receipt(new) or _holds(named, known)):
+        raise FileExistsError(
+            f'cannot write "{named}": it needs "{old}" beside it, and what is there was not written with it, '
+            "or has been changed since; move that away, or choose another name"
+        )
+
+
+def _holds(path: Path, text: str) -> bool:
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(text.encode()) >= 0
+
+
+def _move_in(files: list[Path], folder: Path, aside: Path) -> None:
+    """The last file is the named one. It goes in at a stroke, unless it is a folder."""
+    for file in files:
+        if (old := folder / file.name).is_dir() and not file.is_dir():
+            raise IsADirectoryError(f'cannot write "{old}": it is a folder')
+        if old.is_file() and file.is_file():
+            shutil.copymode(old, file)
+    done: list[tuple[Path, Path]] = []
+    try:
+        for file in files:
+            target = folder / file.name
+            moves = [(file, target)]
+            if target.exists() and (file is not files[-1] or file.is_dir()):
+                moves.insert(0, (target, aside / file.name))
+            for source, place in moves:
+                os.replace(source, place)
+                done.append((source, place))
+    except BaseException:
+        for source, place in reversed(done):
+            os.replace(place, source)
+        raise
