@@ -28,6 +28,26 @@ def mlpackage(tmp_path):
 
 
 @pytest.fixture
+def onnxruntime():
+    return webnn.create_context("onnxruntime", threads=1)
+
+
+@pytest.fixture
+def qnn():
+    return webnn.create_context("qnn")
+
+
+@pytest.fixture
+def onnx_file(tmp_path):
+    return exported.through(tmp_path, ".onnx", exported.run_with_onnx_runtime)
+
+
+@pytest.fixture
+def mlir_file(tmp_path):
+    return exported.through(tmp_path, ".mlir", exported.run_with_xla)
+
+
+@pytest.fixture
 def iree(tmp_path):
     return exported.through(tmp_path, ".mlir", exported.run_with_iree)
 

@@ -6,10 +6,13 @@ import numpy as np
 import onnx.parser
 import pytest
 from support import mil
+from support.contract import assert_keeps, fed
 from support.samples import floats, levels
 
 import webnn
+from webnn import ops
 from webnn.backends.coreml.writer import import_coremltools
+from webnn.ir import Constant
 
 
 @pytest.fixture
@@ -77,11 +80,12 @@ def test_export_warns_of_wide_arithmetic(builder, path):
 @pytest.mark.parametrize(
     ("dtype", "compute", "fitting", "overflowing"),
     [
-        ("int64", lambda b, x: x * x, [46340, -3], [65536, 1]),
+        ("int64", lambda b, x: x * x, [4095, -3], [4096, 1]),
         ("int64", lambda b, x: b.reduce_max(x + 1) * 4, [5, -9], [2**29, 0]),
-        ("int64", lambda b, x: b.cumulative_sum(x, 0), [2**30, 2**29], [2**30, 2**30]),
+        ("int64", lambda b, x: b.cumulative_sum(x, 0), [2**23, 2**23 - 1], [2**23, 2**23]),
         ("int64", lambda b, x: x / b.reverse(x), [7, 0], [-(2**31), -1]),
         ("uint32", lambda b, x: x - b.reverse(x), [4, 4], [2**30, 2**30 + 1]),
+        ("int32", lambda b, x: x * x, [4095, 0], [65536, 0]),
         ("int32", lambda b, x: b.cast(x, "uint32"), [0, 7], [-1, 7]),
         ("float32", lambda b, x: b.cast(x, "int64"), [np.nan, -7.5], [3e9, 0]),
     ],
@@ -108,6 +112,24 @@ def test_one_status_serves_indices_and_overflows(mlpackage):
     for index, problem in (0, "32 bits"), (2, "out of range"):
         with pytest.raises(webnn.OperationError, match=problem):
             model.run({"x": x, "i": np.int64([index])})
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:Core ML computes")
+def test_no_result_looks_like_an_answer_after_a_failed_check(builder, path):
+    x = builder.input("x", [1], "int32")
+    webnn.export(builder.build({"whole": x * x, "real": builder.cast(x, "float32")}), path)
+    results = mil.Interpreter(path).predict({"x": np.int32([4097])})
+    assert results["index_status"] > 0 and np.isnan(results["real"]) and results["whole"] == -(2**31)
+
+
+@pytest.mark.full
+def test_a_float16_transposed_convolution_gets_no_uneven_padding(mlpackage):
+    def make():
+        x, filter = (np.abs(floats(1, 1, size, size)).astype(np.float16) for size in (4, 3))
+        return [ops.conv_transpose2d(fed(x), Constant(filter), strides=[2, 2], padding=[1, 0, 1, 0])]
+
+    assert_keeps(mlpackage, make, rtol=2e-3)
 
 
 @pytest.mark.full

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from support.contract import FEEDS, built, fed
 from support.exported import on
 from support.samples import floats, levels
 
@@ -17,16 +18,6 @@ pytestmark = pytest.mark.filterwarnings("error::webnn.FallbackWarning")
 
 ODD_FLOATS = np.float32([0, -0.5, 0.5, 1.5, 2.5, -2.5, 127.9, -129, 256, 3e9, -3e9, 1e30, np.inf, -np.inf, np.nan])
 ODD_INTEGERS = np.int32([0, 1, -1, 2, -3, 7, -8, 200, 2**31 - 1, -(2**31)])
-
-
-def fed(array):
-    builder, array = Builder.active(), np.asarray(array)
-    value = builder.input(f"x{len(builder.inputs)}", TensorType(DataType.of(array.dtype), array.shape))
-    FEEDS[value.name] = array
-    return value
-
-
-FEEDS = {}
 
 
 def integer_arithmetic():
@@ -177,9 +168,7 @@ def bits_and_wide_types():
 
 
 def check(context, make):
-    FEEDS.clear()
-    with Builder() as builder:
-        graph = builder.finish(make())
+    graph = built(make)
     results = context._compile(graph).run(FEEDS)
     for name, wanted in evaluate(graph, FEEDS).items():
         assert results[name].dtype == wanted.dtype
@@ -198,12 +187,42 @@ def check(context, make):
 @pytest.mark.parametrize(
     "make",
     [
-        integer_arithmetic, casts, functions, truth, positions, windows, movement, quantised,
-        recurrence, attention, sorting_and_combining, reductions_of_known_values,
+        functions, truth, positions, windows, movement, recurrence, attention, reductions_of_known_values,
     ],
 )  # fmt: skip
 def test_every_format_matches_the_reference(context, make):
     check(context, make)
+
+
+@on("xla", "iree", "node", "chromium", "gpu")
+@pytest.mark.parametrize("make", [integer_arithmetic, casts, quantised, sorting_and_combining])
+def test_integers_of_any_size(context, make):
+    check(context, make)
+
+
+@on("coreml")
+@pytest.mark.parametrize("make", [integer_arithmetic, casts, quantised, sorting_and_combining, integer_powers])
+def test_core_ml_leaves_large_integers_to_the_cpu(context, make):
+    with pytest.warns(webnn.FallbackWarning, match="would cut its int32"):
+        check(context, make)
+
+
+def small_integers():
+    a, x = fed(ODD_INTEGERS[:-2, None]), fed(ODD_FLOATS)
+    narrowed = [ops.cast(value, dtype) for value in (x, a) for dtype in (int8, uint4, boolean)]
+    return [a / fed(ODD_INTEGERS[:-2]), ops.remainder(a, a.like(-3)), ops.pow(a, Constant.of([0, 3], int32)), *narrowed]
+
+
+@on("mlpackage")
+@pytest.mark.filterwarnings("ignore:Core ML computes")
+@pytest.mark.parametrize("make", [small_integers, quantised, sorting_and_combining])
+def test_a_package_is_exact_on_small_integers(context, make):
+    check(context, make)
+
+
+@on("xla", "iree", "gpu")
+def test_integer_powers(context):
+    check(context, integer_powers)
 
 
 @on("xla", "iree", "coreml", "node", "gpu")
@@ -214,7 +233,7 @@ def test_the_last_bits(context, make):
 
 
 @on("xla", "iree", "coreml", "gpu")
-@pytest.mark.parametrize("make", [integer_powers, branches_and_loops, float_remainders])
+@pytest.mark.parametrize("make", [branches_and_loops, float_remainders])
 def test_what_webnn_lacks(context, make):
     check(context, make)
 

@@ -12,6 +12,7 @@ import webnn
 from support.shared import needs_shared
 from support.vendors import context_on
 from webnn.backends.exporting import Exported, export
+from webnn.backends.onnx.runtime import import_runtime
 from webnn.ir import Signature
 
 # CI must run the modules, so there the absence of Node is a failure.
@@ -57,6 +58,23 @@ def in_bytes(array):
 def _as(value, result):
     assert result.dtype == value.dtype.numpy if value.dtype.is_float else result.dtype.kind in "biu"
     return result.astype(value.dtype.numpy).reshape(result.shape if value.rank else ())
+
+
+def run_with_onnx_runtime(path, feeds, sizes):
+    """With the default session options."""
+    return import_runtime("onnxruntime").InferenceSession(path).run(None, feeds)
+
+
+def run_with_xla(path, feeds, sizes):
+    """With the default compile options."""
+    import jax
+    from jax.extend import backend
+
+    client = backend.get_backend("cpu")
+    device = client.local_devices()[0]
+    with jax.enable_x64(True):
+        program = client.compile_and_load(path.read_text(), [device], backend.get_compile_options(1, 1))
+        return list(map(np.asarray, program.execute([jax.device_put(in_bytes(x), device) for x in feeds.values()])))
 
 
 def run_with_iree(path, feeds, sizes):

@@ -105,17 +105,29 @@ class Interpreter:
         if operation.op_type == "cond":
             forbid(np.ndim(arguments["pred"]) != 0, "the predicate is no scalar")
             return self.run(operation.blocks[0 if arguments["pred"] else 1], (), (), values)
+        if operation.op_type == "conv_transpose" and arguments["x"].dtype == np.float16:
+            forbid(arguments["pad"][::2] != arguments["pad"][1::2], "uneven padding shifts a float16 conv_transpose")
         if operation.op_type == "while_loop":
             (condition, body), state = operation.blocks, arguments["loop_vars"]
             while self.run(condition, condition.inputs, state, values)[0]:
                 state = self.run(body, body.inputs, state, values)
             return state
         # Each operation rounds once, as an accurate device would.
-        return OPERATIONS[operation.op_type](**{name: _widened(value) for name, value in arguments.items()})
+        result = OPERATIONS[operation.op_type](**{name: _widened(value) for name, value in arguments.items()})
+        return list(map(_in_float32, result)) if isinstance(result, list) else _in_float32(result)
+
+
+def _in_float32(value):
+    """Core ML computes integers in float32. The reports cover arithmetic and `select`; this assumes the worst."""
+    if np.asarray(value).dtype not in (np.int32, np.int64):
+        return value
+    return np.clip(np.asarray(value, np.float32).astype(np.float64), -(2**31), 2**31 - 1).astype(np.int32)
 
 
 def _widened(value):
-    return value.astype(np.float64) if getattr(value, "dtype", None) in (np.float16, np.float32) else value
+    if not hasattr(value, "dtype"):
+        return value
+    return value.astype(np.float64) if value.dtype in (np.float16, np.float32) else _in_float32(value)
 
 
 def cast(x, dtype):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from webnn.api.descriptor import MLOperandDescriptor, as_shape
 from webnn.api.resource import Resource
 from webnn.backends import Executable
+from webnn.backends.options import unused_options
 from webnn.errors import InvalidStateError, NotSupportedError
 from webnn.ir import Array, Condition, Graph, Node, Signature, dims, format_graph
 
@@ -88,9 +90,13 @@ class Compiled(Resource):
         from webnn.backends.partitioned import Partitioned
         from webnn.passes.placement import Explanation
 
+        context = self.context
         if isinstance(self.executable, Partitioned):
-            return self.executable.explain()
-        return Explanation.whole(self.graph, self.context.backend)
+            explanation = self.executable.explain()
+        else:
+            explanation = Explanation.whole(self.graph, context.backend)
+        unused = unused_options(context.backend, context.options, context.power_preference)
+        return dataclasses.replace(explanation, unused_options=unused)
 
     def destroy(self) -> None:
         """Release the compiled code and its memory. Running is then an `InvalidStateError`."""

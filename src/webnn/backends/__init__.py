@@ -4,6 +4,7 @@ import importlib
 from typing import Any, Literal, get_args
 
 from webnn.backends.base import Backend, Executable, Options
+from webnn.backends.options import check_options
 from webnn.concurrency import COMPILING, STARTING
 
 __all__ = ["NAMES", "TABLES", "Backend", "BackendName", "Executable", "Options", "create", "lowering_table"]
@@ -41,6 +42,7 @@ def lowering_table(name: str) -> Any:
 
 
 def create(name: BackendName, options: Options) -> Backend:
+    check_options(name, options)
     module, function = _FACTORIES[name]
     with STARTING if name == "cpu" else COMPILING:
         backend: Backend = getattr(importlib.import_module(f"{__name__}.{module}"), function)(options)

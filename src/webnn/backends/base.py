@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from webnn.errors import NotSupportedError
 from webnn.ir import Array, Graph
 
 MAX_THREADS = 1024
@@ -20,11 +19,6 @@ class Options:
     precision: Literal["model", "bfloat16"] = "model"
     instruction_set: str | None = None
     cache_in_place: bool = False
-
-    def check_device(self, backend: str, *devices: str) -> None:
-        if self.device not in (None, *devices):
-            offered = " and ".join(devices)
-            raise NotSupportedError(f'the {backend} back end has no device "{self.device}", only {offered}')
 
 
 class Executable(Protocol):

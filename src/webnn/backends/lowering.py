@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from webnn import ops
-from webnn.ir import DataType, Node, Operand, Operator, Value, dims
+from webnn.ir import DataType, Graph, Node, Operand, Operator, Value, dims
 from webnn.ir.builder import Rewrite
 from webnn.ir.operator import MAX_RANK, describe_ranks
 from webnn.ir.types import ANY
 from webnn.passes.abilities import Abilities, Indexing
+from webnn.passes.bounds import INT32, Interval
 from webnn.passes.legalize import NOT_DATA, carriers, data_operand
+from webnn.passes.placement import Placement
 
 Writer = TypeVar("Writer")
 AnyOperator = Operator[..., Any]
@@ -66,9 +68,14 @@ class LoweringTable(Generic[Writer]):
     """Whether sizes must be numbers, may follow from those of the inputs, or may also depend on data."""
     empty_tensors: bool = True
     cut_types: frozenset[DataType] = frozenset()
-    """Integer types that the back end holds in an int32. It gets only those values that provably fit."""
+    """Integer types of which the back end gets only those values that provably lie in `held`."""
+    held: Interval = INT32
     loses_nan: tuple[AnyOperator, ...] = ()
     """The searches for an extreme that pass over NaN, and so get a guard."""
+    prepare: Callable[[Graph], Graph] = field(default=lambda graph: graph)
+    """A pass of the back end's own, which runs before any node is decomposed."""
+    on_host: Callable[[Graph], Mapping[Node, Placement]] = field(default=lambda graph: {})
+    """The nodes that must stay on the host for the sake of their readers."""
     entries: dict[AnyOperator, tuple[Entry[Writer], ...]] = field(default_factory=dict)
     other_forms: dict[AnyOperator, tuple[Rewrite, ...]] = field(default_factory=dict)
 
@@ -152,7 +159,9 @@ class LoweringTable(Generic[Writer]):
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(self.name, self.refusal, self.indexing, self.other_forms, self.sizes == "any", self.cut_types)
+        return Abilities(
+            self.name, self.refusal, self.indexing, self.other_forms, self.sizes == "any", self.cut_types, self.held
+        )
 
     def operand_limits(self, operator: AnyOperator, name: str) -> Operand:
         """Types and ranks beyond which that operand certainly moves its node, for `op_support_limits`."""

@@ -218,7 +218,7 @@ def _compile(backend: VendorBackend, plan: Plan, part: Part) -> tuple[Loaded, Se
             placements = [dataclasses.replace(p, place=HOST, reason=str(error), moved=True) for p in placements]
         else:
             return loaded, guarded.checks, _corrected(placements, loaded.moved)
-    executable = backends.create("cpu", dataclasses.replace(backend.options, device=None)).compile(part.graph)
+    executable = backends.create("cpu", Options(threads=backend.options.threads)).compile(part.graph)
     names = [value.name for value in part.graph.inputs]
     return Loaded(lambda arrays: list(executable.run(dict(zip(names, arrays))).values())), (), placements
 

@@ -1,12 +1,14 @@
 """The way from a graph to what a vendor's back end can lower: optimise, legalise, place, partition, guard indices."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from webnn import ops
 from webnn.backends.lowering import LoweringTable
 from webnn.errors import NotSupportedError
-from webnn.ir import Graph, Node, Value, dims
+from webnn.ir import Builder, DataType, Graph, Node, Replay, Value, dims
 from webnn.passes import optimize
 from webnn.passes.bounds import Bounds, Interval
 from webnn.passes.indices import Guarded, guard_indices
@@ -27,8 +29,8 @@ class Plan:
     @staticmethod
     def of(graph: Graph, table: LoweringTable[Any]) -> "Plan":
         legalizer = Legalizer(table.abilities)
-        graph = legalizer.run(keep_nan(optimize(graph, keep_quantization=True), table.loses_nan))
-        return Plan(table, graph, place(graph, legalizer))
+        graph = legalizer.run(keep_nan(table.prepare(optimize(graph, keep_quantization=True)), table.loses_nan))
+        return Plan(table, graph, place(graph, legalizer, table.on_host(graph)))
 
     @property
     def explanation(self) -> Explanation:
@@ -63,6 +65,24 @@ def whole(graph: Graph, table: LoweringTable[Any]) -> Guarded:
         if reason := table.tensor_refusal(value):
             raise NotSupportedError(f'the output "{name}" is {value.type}, and {reason}')
     return plan.guarded()
+
+
+def voided_on_failure(guarded: Guarded, table: LoweringTable[Any], given_as: Callable[[DataType], DataType]) -> Graph:
+    """For a file that cannot raise: after a failed check, no result can be taken for an answer.
+
+    Floats become NaN, and integers the end of their range that is furthest from 0.
+    """
+    if not guarded.checks:
+        return guarded.graph
+    with Builder() as builder:
+        inputs = [builder.input(value.name, value.type) for value in guarded.graph.inputs]
+        *results, status = Replay().inline(guarded.graph, inputs)
+        is_fine, voided = ops.reshape(status, []).equals(0), []
+        for result in (ops.cast(result, given_as(result.dtype)) for result in results):
+            void = math.nan if result.dtype.is_float else max(result.dtype.limits, key=abs)
+            voided.append(ops.select(is_fine, result, result.like(void)))
+        graph = builder.finish(dict(zip(guarded.graph.outputs, [*voided, status])))
+    return Legalizer(table.abilities).run(graph, fold=False)
 
 
 def count(placements: Sequence[Placement]) -> str:

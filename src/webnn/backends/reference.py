@@ -23,5 +23,4 @@ class ReferenceBackend:
 
 
 def create(options: Options) -> ReferenceBackend:
-    options.check_device("reference", "cpu")
     return ReferenceBackend()

@@ -31,6 +31,8 @@ def execute(arguments: argparse.Namespace) -> Status:
         explanation, absence = explain(graph, arguments.backend, options.backend_options(arguments), limits)
     if absence:
         note(f"This follows from the lowering table alone, and the runtime may move more: {absence}")
+    for sentence in explanation.unused_options:
+        note(sentence)
     shown = explanation.moved if arguments.moved else explanation.placements
     if arguments.json:
         print(as_json({"backend": explanation.backend, "nodes": list(map(dataclasses.asdict, shown))}))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from webnn import ops
 from webnn.ir import DataType, Node, Operator
 from webnn.ir.builder import Rewrite
+from webnn.passes.bounds import INT32, Interval
 
 INDEX_OPERATORS = (ops.gather, ops.gather_elements, ops.gather_nd, ops.scatter_elements, ops.scatter_nd)
 
@@ -34,4 +35,5 @@ class Abilities:
     data_dependent_sizes: bool = True
     """Whether a size may be unknown until the node that defines it has run."""
     cut_types: frozenset[DataType] = frozenset()
-    """Integer types that it holds in an int32, whatever their values."""
+    """Integer types that it cuts or rounds, unless their values lie in `held`."""
+    held: Interval = INT32

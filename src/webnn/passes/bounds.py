@@ -26,8 +26,14 @@ class Interval(NamedTuple):
         lowest, highest = dtype.limits
         return lowest <= dims.low(self.low) and dims.high(self.high) <= highest
 
+    def within(self, other: "Interval") -> bool:
+        return dims.high(other.low) <= dims.low(self.low) and dims.high(self.high) <= dims.low(other.high)
+
     def numeric(self) -> tuple[int, int]:
         return dims.low(self.low), dims.high(self.high)
+
+
+INT32 = Interval.of(DataType.int32)
 
 
 def _hull(*intervals: Interval) -> Interval:
@@ -86,6 +92,11 @@ class Bounds:
         if node.operator in (ops.gather, ops.gather_elements, ops.gather_nd):
             found = self(node["input"])
             return _hull(found, Interval(0, 0)) if node["rule"] is ops.IndexRule.ZEROS else found
+        if node.operator in (ops.scatter_elements, ops.scatter_nd) and node["reduction"] in ("none", "max", "min"):
+            return _hull(self(node["input"]), self(node["updates"]))
+        if node.operator in (ops.reduce_max, ops.reduce_min):
+            is_filled = all(dims.low(node["input"].shape[axis]) > 0 for axis in node["axes"])
+            return self(node["input"]) if is_filled else None
         if node.operator is ops.concat:
             return _hull(*map(self, node.operands))
         if node.operator in (ops.select, ops.where):
@@ -107,6 +118,13 @@ class Bounds:
             count = dims.high(dims.product(node["input"].shape[axis] for axis in axes))
             least, most = self(node["input"]).numeric()
             return Interval(min(least, 0) * count, max(most, 0) * count)
+        if node.operator in (ops.abs, ops.neg):
+            least, most = self(node["input"]).numeric()
+            return Interval(0, max(-least, most)) if node.operator is ops.abs else Interval(-most, -least)
+        if node.operator is ops.matmul:
+            corners = [0, *(x * y for x in self(node["a"]).numeric() for y in self(node["b"]).numeric())]
+            count = dims.high(node["a"].shape[-1])
+            return Interval(min(corners) * count, max(corners) * count)
         if node.operator in (ops.add, ops.sub, ops.mul, ops.div, ops.remainder, ops.max, ops.min, ops.bitwise_and):
             return _arithmetic(node, self(node["a"]), self(node["b"]))
         return None
@@ -126,7 +144,8 @@ def _arithmetic(node: Node, a: Interval, b: Interval) -> Interval | None:
             corners = [x * y for x in a.numeric() for y in b.numeric()]
             return Interval(min(corners), max(corners))
     if dims.low(a.low) < 0 or dims.low(b.low) < 0:
-        return None
+        reach = max(map(abs, a.numeric()))
+        return None if node.operator is ops.bitwise_and else Interval(-reach, reach)
     if node.operator is ops.div:
         return Interval(0, a.high // max(dims.low(b.low), 1))
     return Interval(0, dims.minimum(a.high, dims.maximum(b.high - 1, 0) if node.operator is ops.remainder else b.high))

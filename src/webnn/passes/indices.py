@@ -25,6 +25,12 @@ class Guarded:
     checks: Sequence[str]
     """If there are any, the graph's last output is a status, int32[1]. A status of k > 0 means `checks[k - 1]`."""
 
+    @property
+    def results(self) -> dict[str, Value]:
+        """The outputs other than the status."""
+        outputs = list(self.graph.outputs.items())
+        return dict(outputs[:-1] if self.checks else outputs)
+
 
 def guard_indices(
     graph: Graph, abilities: Abilities, bounds: Bounds | None = None, checked_names: frozenset[str] = frozenset()

@@ -26,7 +26,7 @@ from webnn.ir.types import boolean, float32, float64, int8, int32, int64, uint8
 from webnn.passes.abilities import INDEX_OPERATORS, Abilities
 from webnn.passes.bounds import Bounds, Interval
 from webnn.passes.folding import FOLDING
-from webnn.passes.indices import index_refusal, saturated
+from webnn.passes.indices import index_refusal
 
 NOT_DATA = ("indices", "condition")
 _CARRIERS = (uint8, int8, int32, int64, float32, float64)
@@ -107,8 +107,12 @@ class Legalizer:
             return None
         if isinstance(indices, Constant) and all(isinstance(size, int) for size in ops.indexed_sizes(node)):
             return None
-        fits = self._bounds(indices).fits(int32)
-        return copy(node, indices=ops.cast(indices, int32) if fits else saturated(indices, int32))
+        if not self._bounds(indices).within(self.abilities.held):
+            lowest, highest = self.abilities.held.numeric()
+            indices = ops.clamp(indices, min_value=lowest, max_value=highest)
+        elif indices.dtype is int32:
+            return None
+        return copy(node, indices=ops.cast(indices, int32))
 
 
 def data_operand(node: Node) -> Value | None:

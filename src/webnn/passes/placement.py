@@ -45,6 +45,8 @@ class Explanation:
 
     backend: str
     placements: tuple[Placement, ...]
+    unused_options: tuple[str, ...] = ()
+    """A sentence for each option of the context that only permits something, and that the back end does not use."""
 
     @staticmethod
     def whole(graph: Graph, backend: str) -> "Explanation":
@@ -63,19 +65,22 @@ class Explanation:
         return f"{len(self.placements)} nodes: {counts or 'none to run'}; {len(self.moved)} moved from {self.backend}"
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.placements), self.summary()])
+        return "\n".join([*map(str, self.placements), *self.unused_options, self.summary()])
 
     __repr__ = __str__
 
 
-def place(graph: Graph, legalizer: Legalizer) -> dict[Node, Placement]:
-    """A place for each node but the conditions on sizes, in a graph that `legalizer` has rewritten."""
+def place(graph: Graph, legalizer: Legalizer, settled: Mapping[Node, Placement]) -> dict[Node, Placement]:
+    """A place for each node but the conditions on sizes, in a graph that `legalizer` has rewritten.
+
+    The `settled` nodes are on the host already.
+    """
     abilities, bounds = legalizer.abilities, Bounds()
     bounds.bound_iterations(graph)
     input_names = dims.names_in(dim for value in graph.inputs for dim in value.shape)
 
     def would_be_cut(value: Value) -> bool:
-        return value.dtype in abilities.cut_types and not bounds(value).fits(int32)
+        return value.dtype in abilities.cut_types and not bounds(value).within(abilities.held)
 
     def refusal(node: Node) -> str | None:
         if reason := legalizer.refusal(node):
@@ -83,7 +88,10 @@ def place(graph: Graph, legalizer: Legalizer) -> dict[Node, Placement]:
         if not abilities.data_dependent_sizes and (node.defines or not node.dimension_names() <= input_names):
             return "one of its sizes depends on data"
         cut = next(filter(would_be_cut, _numbers_in(node)), None) if abilities.cut_types else None
-        return f"{abilities.name} would cut its {cut.dtype} values to 32 bits" if cut else None
+        lowest, highest = abilities.held
+        return (
+            f"{abilities.name} would cut its {cut.dtype} values, which may leave [{lowest}, {highest}]" if cut else None
+        )
 
     nodes = [node for node in graph.nodes if node.operator is not ops.require]
     reasons = {node: reason for node in nodes if (reason := refusal(node))}
@@ -100,14 +108,19 @@ def place(graph: Graph, legalizer: Legalizer) -> dict[Node, Placement]:
         if node.operator in _CONVERSIONS and (is_narrowing or any(map(would_be_cut, wide))):
             boundary.add(node)
     for node in reversed(nodes):
-        stays_wide = node in boundary and node.output.dtype in abilities.cut_types
-        if stays_wide and (node.output in graph.outputs.values() or not boundary.issuperset(readers[node.output])):
+        if node not in boundary or node.output.dtype not in abilities.cut_types:
+            continue
+        is_narrowed = node.output.dtype is int32 and not would_be_cut(node.output)
+        if node.output in graph.outputs.values() or not (is_narrowed or boundary.issuperset(readers[node.output])):
             boundary.remove(node)
     reasons = {node: reason for node, reason in reasons.items() if node not in boundary}
-    for node in _stranded([node for node in nodes if node not in reasons and node not in boundary], reasons, readers):
+    kept = [node for node in nodes if node not in reasons and node not in boundary and node not in settled]
+    for node in _stranded(kept, reasons, readers):
         reasons[node] = f"it only prepares or passes on data for nodes on {HOST}"
 
     def placement(node: Node) -> Placement:
+        if node in settled and node not in reasons:
+            return settled[node]
         if node in boundary:
             return Placement.of(node, HOST, f"wide integers are converted before {abilities.name} can cut them")
         return Placement.of(node, HOST, reasons[node], True) if node in reasons else Placement.of(node, abilities.name)

@@ -53,6 +53,9 @@ class StatusReplay(Replay):
         codes = ops.select(flat, Constant.of(0, int32), Constant.of(len(self.checks), int32))
         self._statuses[-1].append(codes if codes.shape == (1,) else ops.reduce_max(codes, keep_dimensions=True))
 
+    def check_outputs(self) -> None:
+        """Where a subclass adds checks once all nodes are made."""
+
     def require(self, zero: Dim, problem: str) -> None:
         if self._checks_sizes:
             ops.require(zero=zero, message=escaped(problem), shown=())
@@ -84,6 +87,8 @@ class StatusReplay(Replay):
         inputs = [builder.input(old.name, TensorType(old.dtype, self._argument(old.shape))) for old in graph.inputs]
         self._statuses.append([])
         results = self.inline(graph, inputs)
+        if not self.in_region:
+            self.check_outputs()
         return results, functools.reduce(ops.max, self._statuses.pop() or [_FINE])
 
     def _region(self, region: Graph) -> tuple[Builder, list[Value], Value]:

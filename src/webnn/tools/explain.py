@@ -7,6 +7,7 @@ from typing import Any
 
 from webnn import backends
 from webnn.backends import Options, javascript
+from webnn.backends.options import check_options, unused_options
 from webnn.backends.partitioned import VendorBackend
 from webnn.backends.pipeline import Plan
 from webnn.errors import FallbackWarning, NotSupportedError
@@ -25,6 +26,15 @@ def explain(
     """
     if backend not in EXPLAINED:
         raise TypeError(f'there is no back end named "{backend}"; the back ends are {", ".join(EXPLAINED)}')
+    options = options or Options()
+    check_options(backend, options)
+    explanation, absence = _placements(graph, backend, options, limits)
+    return dataclasses.replace(explanation, unused_options=unused_options(backend, options)), absence
+
+
+def _placements(
+    graph: Graph, backend: str, options: Options, limits: Mapping[str, Any] | None
+) -> tuple[Explanation, str | None]:
     if backend == "javascript":
         return javascript.explain(graph, limits), "no browser's limits were given" if limits is None else None
     if limits is not None:
@@ -33,7 +43,7 @@ def explain(
         return Explanation.whole(graph, backend), None
     try:
         name = backends.NAMES[backends.NAMES.index(backend)]
-        vendor = backends.create(name, dataclasses.replace(options or Options(), fallback=True))
+        vendor = backends.create(name, dataclasses.replace(options, fallback=True))
     except NotSupportedError as error:
         return Plan.of(graph, backends.lowering_table(backend)).explanation, str(error)
     assert isinstance(vendor, VendorBackend)

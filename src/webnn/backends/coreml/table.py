@@ -8,17 +8,22 @@ import numpy as np
 
 from webnn import ops
 from webnn.backends import forms
+from webnn.backends.coreml.products import with_float_products
 from webnn.backends.coreml.writer import HELD_IN, NARROW, WIDE, MilWriter, Variable, held_shape
 from webnn.backends.lowering import LoweringTable
-from webnn.ir import Constant, Node, Shape, Value, copy, ranks
+from webnn.ir import Constant, Node, Shape, Value, copy, dims, ranks
 from webnn.ir.types import boolean, float16, float32, int32
 from webnn.passes.abilities import INDEX_OPERATORS, Indexing
+from webnn.passes.bounds import Interval
 
 _REALS = frozenset({float16, float32})
 _WHOLE = WIDE | {int32}
 _NUMBERS = _REALS | _WHOLE
 # Core ML does not say in which type it accumulates.
 _SUMMED = _WHOLE | {float32}
+
+EXACT = Interval(1 - 2**24, 2**24 - 1)
+"""Core ML computes integers in float32. A larger one is rounded, though never into this range."""
 
 COREML = LoweringTable[MilWriter](
     "coreml",
@@ -27,7 +32,9 @@ COREML = LoweringTable[MilWriter](
     max_rank=5,
     sizes="named",
     empty_tensors=False,
-    cut_types=WIDE,
+    cut_types=_WHOLE,
+    held=EXACT,
+    prepare=with_float_products,
 )
 
 COREML.rewrites(ops.expm1)(forms.expm1_from_exp)
@@ -50,7 +57,7 @@ COREML.rewrites(ops.loop)(forms.scan_into_buffers)
 COREML.rewrites(ops.convolution, ops.transposed_convolution, ops.pool)(forms.channels_first)
 COREML.rewrites(ops.transposed_convolution)(forms.spread_then_cut)
 COREML.rewrites(ops.pool)(forms.pool_after_pad)
-COREML.rewrites(ops.pool)(forms.sum_from_average)
+COREML.rewrites(ops.pool)(forms.sum_from_convolution)
 COREML.rewrites(ops.pool)(forms.pool_from_slices)
 
 _SAME_NAME = (
@@ -226,6 +233,14 @@ def lower_scatter(out: MilWriter, node: Node) -> Variable:
     return out.op("scatter_along_axis", axis=node["axis"], **arguments)
 
 
+def _spans_too_much(node: Node) -> str | None:
+    is_long = any(dims.low(size) > EXACT.numeric()[1] for size in ops.indexed_sizes(node))
+    return "Core ML rounds the indices of so long an axis" if is_long else None
+
+
+COREML.restrict(*INDEX_OPERATORS, unless=_spans_too_much)
+
+
 @COREML.lowers(ops.reduce_sum, ops.reduce_product, types=_SUMMED)
 @COREML.lowers(ops.reduce_max, ops.reduce_min, types=_NUMBERS)
 @COREML.lowers(ops.reduce_mean, types={float32})
@@ -293,6 +308,8 @@ def _window_objection(node: Node) -> str | None:
         return "Core ML needs a constant filter for it"
     if node["bias"] and not _is_weight(node["bias"]):
         return "Core ML needs a constant bias"
+    if node.operator is ops.transposed_convolution and any(start != end for start, end in node["padding"]):
+        return "Core ML has shifted such results in float16, when their padding is uneven"
     return "Core ML cannot lengthen the result" if set(node.arguments.get("output_padding", ())) - {0} else None
 
 

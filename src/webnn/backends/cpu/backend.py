@@ -20,7 +20,6 @@ from webnn.ir import Graph
 
 class CpuBackend:
     def __init__(self, options: Options) -> None:
-        options.check_device("cpu", "cpu")
         self.target = host_target(options.instruction_set)
         self.threads = options.threads or min(usable_cores(), MAX_THREADS)
         self.options = options

@@ -101,7 +101,9 @@ def power_from_products(node: Node) -> Value | None:
     result, square, rest = base.like(1), base, exponent
     for _ in range(max(-lowest, highest).bit_length()):
         result = ops.select((rest / 2 * 2).equals(rest), result, result * square)
-        square, rest = square * square, rest / 2
+        rest = rest / 2
+        square = ops.select(rest.equals(0), base.like(1), square)  # An unused square must not fail an overflow check.
+        square = square * square
     if lowest < 0:
         result = ops.select((exponent >= 0) | base.equals(1) | base.equals(-1), result, base.like(0))
     return ops.expand(result, node.output.shape)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from webnn import ops
-from webnn.ir import Constant, Node, Value, dims
+from webnn.ir import Builder, Constant, Node, TensorType, Value, dims
 from webnn.ir.types import boolean, int32, int64
 
 _MOST_SEARCHES = 512
@@ -19,6 +19,19 @@ def sum_from_running_totals(node: Node) -> Value | None:
         totals = ops.cumulative_sum(ops.pad(total, widths, [0] * total.rank), axis)
         total = ops.slice_axis(totals, axis, total.shape[axis], 1)
     return ops.reshape(total, node.output.shape)
+
+
+def product_from_loop(node: Node) -> Value:
+    """Multiplies by one slice at a time."""
+    product: Value = node["input"]
+    for axis in node["axes"]:
+        ones = ops.expand(product.like(1), ops.with_size(product.shape, axis, 1))
+        with Builder.active().region() as region:
+            place = ops.reshape(region.input("iteration", TensorType(int64, ())), [1])
+            factor = ops.gather(product, place, axis=axis, rule=ops.IndexRule.VALID)
+            body = region.finish([Constant.of(True, boolean), region.input("product", ones.type) * factor])
+        (product,) = ops.loop(ops.size_as(product.shape[axis], int64), None, [ones], body=body)
+    return ops.reshape(product, node.output.shape)
 
 
 def position_from_extreme(node: Node) -> Value:

@@ -3,6 +3,8 @@
 import functools
 import itertools
 
+import numpy as np
+
 from webnn import ops
 from webnn.ir import Constant, Node, Value, copy, dims
 from webnn.ir.types import float32
@@ -78,10 +80,18 @@ def may_have_empty_window(node: Node) -> bool:
     return False
 
 
-def sum_from_average(node: Node) -> Value | None:
-    if node["kind"] != "sum" or is_padded(node) or not node.output.dtype.is_float:
+def sum_from_convolution(node: Node) -> Value | None:
+    """A window of ones, which keeps a count exact, as an average times its size does not."""
+    input: Value = node["input"]
+    if node["kind"] != "sum" or not input.dtype.is_float or dims.names_in(node["window"]):
         return None
-    return copy(node, kind="average")[0] * ops.size_as(dims.product(node["window"]), node.output.dtype)
+    if node["channels_last"]:
+        return channels_first(node)
+    batch, channels, *spatial = input.shape
+    ones = Constant.of(np.ones([1, 1, *node["window"]]), input.dtype)
+    window = {name: node[name] for name in ("strides", "dilations", "padding")}
+    sums = ops.convolution(ops.reshape(input, [batch * channels, 1, *spatial]), ones, **window)
+    return ops.reshape(sums, node.output.shape)
 
 
 def window_in_two_dimensions(node: Node) -> Value | None:

@@ -83,7 +83,7 @@ JAVASCRIPT.rewrites(ops.matmul_n_bits)(forms.matmul_after_dequantize)
 JAVASCRIPT.rewrites(ops.convolution, ops.transposed_convolution, ops.pool)(forms.window_in_two_dimensions)
 JAVASCRIPT.rewrites(ops.loop)(forms.scan_into_buffers)
 JAVASCRIPT.rewrites(ops.pool)(forms.pool_after_pad)
-JAVASCRIPT.rewrites(ops.pool)(forms.sum_from_average)
+JAVASCRIPT.rewrites(ops.pool)(forms.sum_from_convolution)
 
 _REALS = FLOATS & WEBNN
 _RECURRENT_ACTIVATIONS = {ops.Activation(kind) for kind in ("relu", "sigmoid", "tanh")}

@@ -7,10 +7,10 @@ from typing import Any
 
 from webnn.backends.base import Options
 from webnn.backends.exporting import Exported
-from webnn.backends.onnx.dialects import CUDA, DIRECTML, ONNXRUNTIME
+from webnn.backends.onnx.dialects import CUDA, DIRECTML, IN_A_FILE, ONNXRUNTIME
+from webnn.backends.onnx.optimizer import with_fences, with_unsigned_weights
 from webnn.backends.onnx.qnn import QNN
 from webnn.backends.onnx.runtime import CPU_PROVIDER, Runtime, import_runtime
-from webnn.backends.onnx.table import ONNX
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import VendorBackend
@@ -24,11 +24,11 @@ _SIMULATED_SOC = "60"
 
 
 def export(model: Exported, path: Path) -> None:
-    OnnxWriter(ONNX, whole(model.graph, ONNX).graph).save(path, model.metadata)
+    graph = with_fences(with_unsigned_weights(whole(model.graph, IN_A_FILE).graph))
+    OnnxWriter(IN_A_FILE, graph).save(path, model.metadata)
 
 
 def create(options: Options) -> VendorBackend:
-    options.check_device("onnxruntime", "cpu", "gpu")
     if options.device != "gpu":
         ort = import_runtime("onnxruntime")
         return _backend(Runtime(ort, ONNXRUNTIME, CPU_PROVIDER, lambda _: [CPU_PROVIDER], options.threads), options)
@@ -39,7 +39,6 @@ def create(options: Options) -> VendorBackend:
 
 
 def create_directml(options: Options) -> VendorBackend:
-    options.check_device("directml", "gpu")
     provider = "DmlExecutionProvider"
     ort = _runtime_with(provider, "directml", "onnxruntime-directml")
 
@@ -52,7 +51,6 @@ def create_directml(options: Options) -> VendorBackend:
 
 
 def create_qnn(options: Options) -> VendorBackend:
-    options.check_device("qnn", "npu")
     ort = import_runtime("qnn", "onnxruntime-qnn")
     qnn = import_optional("onnxruntime_qnn", "the qnn back end", "onnxruntime-qnn")
     if not (devices := _qnn_devices(ort, qnn)):
@@ -64,7 +62,7 @@ def create_qnn(options: Options) -> VendorBackend:
     def configure(session_options: Any) -> None:
         session_options.add_provider_for_devices(devices[:1], settings)
 
-    return _backend(Runtime(ort, QNN, qnn.EP_NAME, configure, options.threads), options)
+    return _backend(Runtime(ort, QNN, qnn.EP_NAME, configure, options.threads, fences=False), options)
 
 
 @functools.cache

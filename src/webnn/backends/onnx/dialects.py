@@ -1,32 +1,32 @@
-"""The ONNX table as each of ONNX Runtime's providers needs it."""
+"""The ONNX table as ONNX Runtime needs it: in a file, and for each of its providers."""
+
+import itertools
 
 from webnn import ops
 from webnn.backends import forms
-from webnn.backends.onnx import elementwise, movement, quantization, reductions, windows  # noqa: F401
-from webnn.backends.onnx.table import ONNX
+from webnn.backends.lowering import LoweringTable
+from webnn.backends.onnx import elementwise, movement, optimizer, quantization, reductions, windows  # noqa: F401
+from webnn.backends.onnx.table import ONNX, REALS
+from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Node, Value, copy, dims
-from webnn.ir.types import ANY, bfloat16, float64, int64, uint64
+from webnn.ir.types import ANY, bfloat16, float16, float64, int64, uint64
 from webnn.passes.abilities import Indexing
 from webnn.passes.bounds import Bounds, Interval
 
-ONNXRUNTIME = ONNX.derive(
-    name="onnxruntime",
+WORKED_AROUND = ONNX.derive(
     loses_nan=(
         ops.reduce_max, ops.reduce_min, ops.arg_max, ops.arg_min, ops.pool, ops.max_pool2d, ops.scatter_elements,
         ops.scatter_nd,
     ),
 )  # fmt: skip
-ONNXRUNTIME.remove(ops.require)
-ONNXRUNTIME.restrict(
-    ops.tan, ops.atan, ops.erf, ops.softplus, ops.softsign, ops.hard_swish, ops.elu, ops.gelu, ops.leaky_relu,
-    ops.hard_sigmoid, ops.prelu, ops.convolution, ops.transposed_convolution, ops.instance_normalization,
-    ops.log_softmax,
+"""Without what the CPU provider gets wrong. Any other provider may leave a node to that one."""
+WORKED_AROUND.restrict(
+    ops.softplus, ops.softsign, ops.hard_swish, ops.elu, ops.gelu, ops.leaky_relu, ops.hard_sigmoid, ops.prelu,
+    ops.instance_normalization, ops.log_softmax,
     types=ANY - {float64},
 )  # fmt: skip
-ONNXRUNTIME.restrict(
-    ops.pool,
-    unless=lambda node: node["kind"] == "average" and node.output.dtype is float64 and "it averages float64",
-)
+WORKED_AROUND.restrict(ops.pow, types=REALS)  # Integer powers go through float64.
+WORKED_AROUND.rewrites(ops.pow)(forms.power_from_products)
 
 
 def _may_be_rounded(node: Node) -> str | None:
@@ -38,8 +38,8 @@ def _may_be_rounded(node: Node) -> str | None:
     return None if is_safe else f"ONNX Runtime's integer {node.operator.name} rounds and saturates large values"
 
 
-ONNXRUNTIME.restrict(ops.reduce_sum, ops.reduce_product, unless=_may_be_rounded)
-ONNXRUNTIME.rewrites(ops.reduce_sum)(forms.sum_from_running_totals)
+WORKED_AROUND.restrict(ops.reduce_sum, ops.reduce_product, unless=_may_be_rounded)
+WORKED_AROUND.rewrites(ops.reduce_sum)(forms.sum_from_running_totals)
 
 
 def _may_average_nothing(node: Node) -> str | None:
@@ -52,7 +52,7 @@ def _may_lack_channels(node: Node) -> str | None:
     return "ONNX Runtime's pools need a channel" if may_be_empty else None
 
 
-@ONNXRUNTIME.rewrites(ops.pool)
+@WORKED_AROUND.rewrites(ops.pool)
 def channels_as_batch(node: Node) -> Value | None:
     if not _may_lack_channels(node):
         return None
@@ -61,14 +61,53 @@ def channels_as_batch(node: Node) -> Value | None:
     return ops.reshape(pooled, node.output.shape)
 
 
-ONNXRUNTIME.restrict(ops.reduce_mean, unless=_may_average_nothing)
-ONNXRUNTIME.restrict(ops.pool, unless=_may_lack_channels)
+WORKED_AROUND.restrict(ops.reduce_mean, unless=_may_average_nothing)
+WORKED_AROUND.restrict(ops.pool, unless=_may_lack_channels)
 
 _BIASED = (ops.add, ops.gemm, ops.convolution)
-ONNXRUNTIME.restrict(
+WORKED_AROUND.restrict(
     *_BIASED, unless=lambda node: quantization.misscaled_bias(node) and "ONNX Runtime would ignore its bias's scale"
 )
-ONNXRUNTIME.rewrites(*_BIASED)(quantization.dequantize_bias)
+WORKED_AROUND.rewrites(*_BIASED)(quantization.dequantize_bias)
+
+
+def _misplaces_samples(node: Node) -> str | None:
+    if node["mode"] != "nearest":
+        return "ONNX Runtime reads neighbours that have no weight, and so spreads NaN"
+    return None if scales_by_powers_of_two(node) else "ONNX Runtime rounds the positions of samples"
+
+
+def scales_by_powers_of_two(node: Node) -> bool:
+    """Whether floats hold the positions of a resize's samples exactly."""
+    pairs = [(node["input"].shape[axis], size) for axis, size in zip(node["axes"], node["sizes"])]
+    if node["coordinates"] == "align_corners" or any(dims.low(size) > 2**22 for size in itertools.chain(*pairs)):
+        return False
+    return all(any(old * 2**power == new or new * 2**power == old for power in range(8)) for old, new in pairs)
+
+
+_ACCURATE = WORKED_AROUND.derive()
+_ACCURATE.restrict(ops.resize, unless=_misplaces_samples)
+# These cancel digits near 0 or in their tails, though by less than float16 can tell.
+_ACCURATE.restrict(ops.sigmoid, ops.gelu, ops.elu, types={float16})
+_ACCURATE.remove(ops.instance_normalization)  # Its mean is too coarse to take a constant image to 0.
+
+IN_A_FILE = _ACCURATE.derive()
+IN_A_FILE.rewrites(ops.reduce_product)(forms.product_from_loop)
+
+
+def for_a_session(table: LoweringTable[OnnxWriter]) -> LoweringTable[OnnxWriter]:
+    """Without what ONNX Runtime has no kernel for. A file may hold that, since the runtime then refuses to load it."""
+    table = table.derive(name="onnxruntime")
+    table.remove(ops.require)
+    table.restrict(ops.tan, ops.atan, ops.erf, ops.convolution, ops.transposed_convolution, types=ANY - {float64})
+    table.restrict(
+        ops.pool,
+        unless=lambda node: node["kind"] == "average" and node.output.dtype is float64 and "it averages float64",
+    )
+    return table
+
+
+ONNXRUNTIME = for_a_session(_ACCURATE)
 
 # A GPU kernel counts negative indices from the end, but cannot raise.
 _ON_A_GPU = {operator: Indexing(native.types, True, "unsafe") for operator, native in ONNX.indexing.items()}

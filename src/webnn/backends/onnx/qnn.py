@@ -10,7 +10,8 @@ import numpy as np
 
 from webnn import ops
 from webnn.backends import forms
-from webnn.backends.onnx.dialects import ONNXRUNTIME
+from webnn.backends.onnx import qnn_masks
+from webnn.backends.onnx.dialects import WORKED_AROUND, for_a_session, scales_by_powers_of_two
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Array, Constant, Node, Value, copy, dims, ranks
 from webnn.ir.types import (
@@ -37,7 +38,7 @@ _REALS = frozenset({float16, float32})
 _NUMBERS = _REALS | {int32, int64}
 _EXACT_IN_FLOAT32 = 2**24
 
-QNN = ONNXRUNTIME.derive(
+QNN = for_a_session(WORKED_AROUND).derive(
     name="qnn",
     indexing=dict.fromkeys(INDEX_OPERATORS, Indexing((int32,), wraps=False, outside="unsafe")),
     types=ANY - {float64, bfloat16},
@@ -46,6 +47,8 @@ QNN = ONNXRUNTIME.derive(
     empty_tensors=False,
     cut_types=frozenset({int64, uint64, uint32}),
     loses_nan=(),  # The HTP has none to keep.
+    prepare=qnn_masks.with_shifted_masks,
+    on_host=qnn_masks.on_host,
 )
 QNN.remove(ops.if_else, ops.loop, ops.non_zero, ops.read_dimension, ops.shift_left, ops.shift_right)
 QNN.remove(ops.log_softmax, ops.softsign, ops.triangular, ops.remainder, ops.matmul_integer, ops.convolution_integer)
@@ -67,8 +70,7 @@ QNN.restrict(
 
 
 def _misplaces_samples(node: Node) -> str | None:
-    ratios = [size / node["input"].shape[axis] for axis, size in zip(node["axes"], node["sizes"])]
-    is_exact = node["mode"] != "nearest" or all(math.log2(ratio).is_integer() for ratio in ratios)
+    is_exact = node["mode"] != "nearest" or scales_by_powers_of_two(node)
     return None if is_exact else "the HTP rounds the positions of nearest samples"
 
 
@@ -97,15 +99,7 @@ def _may_overflow(node: Node) -> str | None:
     return f"the HTP's integer {node.operator.name} saturates, and this one might overflow" if is_unbounded else None
 
 
-def _tests_for_special_values(node: Node) -> str | None:
-    """Minus infinity passes: masks compare with it, and it acts as the lowest number."""
-    a, b = node.operands
-    is_special = a is b or any(isinstance(v, Constant) and not (v.array < np.inf).all() for v in (a, b))
-    return "the HTP has no NaN and no infinity" if a.dtype.is_float and is_special else None
-
-
 QNN.restrict(ops.add, ops.sub, unless=_may_overflow)
-QNN.restrict(ops.compare, unless=_tests_for_special_values)
 QNN.restrict(
     ops.mul, ops.reduce_sum, ops.reduce_product, ops.cumulative_sum, ops.arg_max, ops.arg_min, ops.top_k,
     unless=_may_be_inexact,
@@ -159,7 +153,8 @@ def pool_from_convolution(node: Node) -> Value | None:
     input: Value = node["input"]
     if node["kind"] == "max" or not input.dtype.is_float or node.dimension_names():
         return None
-    share = 1 / math.prod(node["window"])  # Scaling each term keeps the total within float16.
+    # Scaling each term keeps the total within float16, and a power of two keeps it exact.
+    share = 0.5 ** (math.prod(node["window"]) - 1).bit_length()
     window = {name: node[name] for name in ("strides", "dilations", "padding", "channels_last")}
 
     def means(value: Value, channels: int) -> Value:
@@ -169,7 +164,7 @@ def pool_from_convolution(node: Node) -> Value | None:
     _, count, spatial = split_layout(input.shape, node["channels_last"])
     channels = dims.evaluate(count, {})
     if node["kind"] == "sum":
-        return means(input, channels) / share
+        return means(input, channels) * (1 / share)
     covered = means(ops.expand(input.like(1), join_layout(1, 1, spatial, node["channels_last"])), 1)
     return means(input, channels) / ops.select(covered > 0, covered, covered.like(1))
 

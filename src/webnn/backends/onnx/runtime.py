@@ -11,6 +11,7 @@ from typing import Any
 
 from webnn import ops, stopping
 from webnn.backends.lowering import LoweringTable
+from webnn.backends.onnx.optimizer import with_fences
 from webnn.backends.onnx.writer import SIZE_NODE, OnnxWriter
 from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import Loaded
@@ -30,7 +31,9 @@ _SETTINGS = {
     "session.qdq_matmulnbits_accuracy_level": "1",
     "session.x64quantprecision": "1",
 }
+# Fences keep these from the CPU provider too, but the HTP gets none.
 _FAULTY_OPTIMIZERS = (
+    "DoubleQDQPairsRemover",  # It makes two roundings one.
     "QDQPropagationTransformer",  # On x86 it leaves int8 nodes that contradict themselves.
     "Pad_Fusion",  # It puts back padding that a table took out.
     "DivMulFusion",  # It turns 1 / a * b into b / a, for integers too.
@@ -59,11 +62,13 @@ class Runtime:
     """Adds the provider's own settings to the session options, and gives the list of providers if it needs one."""
     threads: int | None
     one_call_at_a_time: bool = False
+    fences: bool = True
+    """False for a provider that takes its nodes before they are fused, and needs quantised groups whole."""
 
     def load(self, graph: Graph) -> Loaded:
         types = [value.dtype for value in (*graph.inputs, *graph.outputs.values())]
         plain = graph if _PASSED_AS.keys().isdisjoint(types) else _with_plain_types(graph)
-        writer = OnnxWriter(self.table, plain)
+        writer = OnnxWriter(self.table, with_fences(plain) if self.fences else plain)
         session = self._session(writer)
         if self.provider not in session.get_providers():
             raise NotSupportedError(f"ONNX Runtime could not start {self.provider}; check its driver and libraries")

@@ -12,7 +12,7 @@ from webnn.ir.types import float64, int8, uint8
 ONNX.rewrites(ops.convolution, ops.transposed_convolution, ops.convolution_integer, ops.pool)(forms.channels_first)
 ONNX.rewrites(ops.convolution)(forms.convolution_after_pad)
 ONNX.rewrites(ops.pool)(forms.pool_after_pad)
-ONNX.rewrites(ops.pool)(forms.sum_from_average)
+ONNX.rewrites(ops.pool)(forms.sum_from_convolution)
 
 
 def _window(node: Node) -> tuple[Any, ...]:

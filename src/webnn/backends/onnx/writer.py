@@ -157,7 +157,10 @@ class OnnxWriter:
                 renamed[source] = name
             elif source != name:
                 renamed[self.op("Identity", source)] = name
-        outputs = [_info(name, value.type) for name, value in graph.outputs.items()]
+        # A formula must not read like a name, or a runtime would take the two sizes for equal.
+        sizes = {size for value in (*graph.inputs, *graph.outputs.values()) for size in value.shape}
+        is_unambiguous = len(set(map(str, sizes))) == len(sizes)
+        outputs = [_info(name, value.type, named=is_unambiguous) for name, value in graph.outputs.items()]
         main = helper.make_graph(self._named_nodes(), "main", inputs, outputs)
         _rename(main, renamed)
         return main

@@ -12,6 +12,7 @@ import xxhash
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import Loaded
+from webnn.backends.stablehlo.simplifier import with_fences
 from webnn.backends.stablehlo.writer import HELD_IN, StableHloWriter, held
 from webnn.errors import NotSupportedError, OperationError
 from webnn.ir import Array, DataType, Graph, Value
@@ -63,7 +64,7 @@ class Runtime:
             return self._jax.device_put(array, self._device)
 
     def load(self, graph: Graph) -> Loaded:
-        writer = StableHloWriter(self._table, graph, _LARGEST_INLINE)
+        writer = StableHloWriter(self._table, with_fences(graph, excess_precision=False), _LARGEST_INLINE)
         weights = [self._weight(array) for array in writer.weights.values()]
         failure, wide_types = self._jax.errors.JaxRuntimeError, self._jax.enable_x64
         try:

@@ -10,7 +10,7 @@ from webnn import ops
 from webnn.backends import forms
 from webnn.backends.lowering import AnyOperator, LoweringTable
 from webnn.backends.stablehlo.writer import Operand, Region, StableHloWriter, Tensor
-from webnn.ir import DataType, Node, TensorType
+from webnn.ir import Constant, DataType, Node, TensorType
 from webnn.ir.types import INTEGERS, boolean, float32, float64, int32, int64
 from webnn.passes.abilities import Indexing
 
@@ -37,7 +37,7 @@ STABLEHLO.rewrites(ops.loop)(forms.scan_into_buffers)
 STABLEHLO.rewrites(ops.pool)(forms.pool_after_pad)
 
 _ELEMENTWISE: dict[AnyOperator, str] = {
-    ops.abs: "abs", ops.neg: "negate", ops.ceil: "ceil", ops.floor: "floor", ops.div: "divide",
+    ops.abs: "abs", ops.neg: "negate", ops.ceil: "ceil", ops.floor: "floor", ops.round_even: "round_nearest_even",
     ops.sqrt: "sqrt", ops.exp: "exponential", ops.expm1: "exponential_minus_one", ops.log: "log",
     ops.log1p: "log_plus_one", ops.sin: "sine", ops.cos: "cosine", ops.tan: "tan", ops.tanh: "tanh",
     ops.erf: "chlo.erf", ops.add: "add", ops.sub: "subtract", ops.mul: "multiply", ops.remainder: "remainder",
@@ -57,14 +57,27 @@ def lower_elementwise(out: StableHloWriter, node: Node) -> Tensor:
     return out.op(_ELEMENTWISE[node.operator], *_alike(out, node))
 
 
-@STABLEHLO.lowers(ops.round_even)
-def lower_round_even(out: StableHloWriter, node: Node) -> Tensor:
-    """XLA multiplies by a divisor's reciprocal if it can, which would move the ties of a quantisation."""
-    input = node["input"]
-    if quotient := input.made_by(ops.div):
-        dividend, divisor = _alike(out, quotient)
-        input = out.op("divide", dividend, out.op("optimization_barrier", divisor))
-    return out.op("round_nearest_even", input)
+@STABLEHLO.lowers(ops.identity)
+def lower_fence(out: StableHloWriter, node: Node) -> Tensor:
+    """The barrier stops the simplifier, but is gone before LLVM fuses products into sums. The choice stops that."""
+    x = out.op("optimization_barrier", node["input"])
+    if not node["input"].made_by(ops.mul):
+        return x
+    return out.op("select", out.compare("EQ", x, x), x, out.broadcast(out.scalar(math.nan, x.dtype), x.shape))
+
+
+def _quotient(out: StableHloWriter, dividend: Tensor, divisor: Tensor) -> Tensor:
+    """XLA multiplies by the reciprocal of a divisor that is constant or broadcast, and then 41 / 41 is not 1."""
+    return out.op("divide", dividend, out.op("optimization_barrier", divisor))
+
+
+@STABLEHLO.lowers(ops.div)
+def lower_div(out: StableHloWriter, node: Node) -> Tensor:
+    divisor = node["b"]
+    has_exact_inverse = isinstance(divisor, Constant) and (np.frexp(divisor.array.astype(np.float64))[0] == 0.5).all()
+    if has_exact_inverse or divisor.dtype.is_integer:
+        return out.op("divide", *_alike(out, node))
+    return _quotient(out, *_alike(out, node))
 
 
 @STABLEHLO.lowers(ops.pow, unless=lambda node: node.output.dtype.is_integer and "XLA cuts integer exponents short")
@@ -257,8 +270,8 @@ def lower_pool(out: StableHloWriter, node: Node) -> Tensor:
         return result
     counts = np.maximum(math.prod(np.ix_(*forms.window_populations(node))), 1)
     divisor = out.constant(counts.astype(result.dtype.numpy))
-    return out.op(
-        "divide", result, out.broadcast(divisor, result.shape, range(before_spatial, before_spatial + counts.ndim))
+    return _quotient(
+        out, result, out.broadcast(divisor, result.shape, range(before_spatial, before_spatial + counts.ndim))
     )
 
 
