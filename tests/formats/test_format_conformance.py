@@ -5,6 +5,7 @@ import warnings
 import pytest
 from support import networks, wpt
 from support.exported import on
+from support.pins import assert_pinned
 from support.shared import needs_shared
 
 import webnn
@@ -45,7 +46,7 @@ def test_every_case_passes(context, part):
 def test_core_ml_leaves_few_cases_to_the_cpu():
     moved = [case for case in wpt.all_cases() if Plan.of(graph_of(case), COREML).explanation.moved]
     print(f"{len(wpt.all_cases()) - len(moved)} cases run with no node moved")
-    assert len(moved) < len(wpt.all_cases()) * 0.05
+    assert_pinned("coreml", moves=moved)
 
 
 @needs_shared

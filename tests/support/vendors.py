@@ -7,6 +7,7 @@ import numpy as np
 
 import webnn
 from support import wpt
+from support.pins import assert_pinned
 from webnn.backends import Options
 from webnn.backends.onnx.runtime import CPU_PROVIDER, Runtime, import_runtime
 from webnn.backends.onnx.writer import OnnxWriter
@@ -17,13 +18,14 @@ from webnn.passes.partition import partition
 
 @dataclass
 class Tally:
-    passed: int = 0
-    unmoved: int = 0
-    """Of those that passed, how many ran with no node moved."""
+    failed: list = field(default_factory=list)
+    moved: list = field(default_factory=list)
+    """The cases that passed, but with a node on the CPU."""
     problems: list = field(default_factory=list)
 
-    def __str__(self):
-        return "\n".join([*self.problems, f"{self.passed} cases pass, {self.unmoved} of them with no node moved"])
+    def assert_pinned(self, name):
+        print(*self.problems, f"{len(self.failed)} cases fail, and {len(self.moved)} more move a node", sep="\n")
+        assert_pinned(name, fails=self.failed, moves=self.moved)
 
 
 def in_float16(case, results):
@@ -50,9 +52,10 @@ def tally(context, cases, compare=lambda case, results: wpt.compare([case], resu
         except (webnn.OperationError, webnn.NotSupportedError) as error:
             problems = [f"{case.name}: {error}"]
         counts.problems += problems[:1]
-        if not problems:
-            counts.passed += 1
-            counts.unmoved += not graph.explain().moved
+        if problems:
+            counts.failed.append(case)
+        elif graph.explain().moved:
+            counts.moved.append(case)
     return counts
 
 

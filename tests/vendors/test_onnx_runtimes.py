@@ -32,19 +32,13 @@ def context_for(name):
     "backend", [pytest.param("onnxruntime", marks=pytest.mark.full), pytest.param("directml", marks=pytest.mark.manual)]
 )
 def test_conformance(backend):
-    counts = tally(context_for(backend), wpt.all_cases())
-    print(counts)
-    assert counts.passed >= 2500, counts
-    assert counts.unmoved >= 2490, counts
+    tally(context_for(backend), wpt.all_cases()).assert_pinned(backend)
 
 
 @needs_shared
 @pytest.mark.manual
 def test_conformance_on_qnn():
-    counts = tally(context_for("qnn"), wpt.all_cases(), in_float16)
-    print(counts)
-    assert counts.passed >= 2450, counts
-    assert counts.unmoved >= 2100, counts
+    tally(context_for("qnn"), wpt.all_cases(), in_float16).assert_pinned("qnn")
 
 
 @needs_shared
@@ -54,7 +48,7 @@ def test_some_conformance_cases_on_qnn():
     cases = [case for file in files for case in wpt.cases(file)[::3] if not case.is_large]
     counts = tally(context_for("qnn"), cases, in_float16)
     assert not counts.problems
-    assert counts.unmoved >= 0.9 * len(cases), counts
+    counts.assert_pinned("qnn-sample")
 
 
 @pytest.mark.full
@@ -161,7 +155,7 @@ def test_qnn_avoids_the_forms_that_it_gets_wrong(op_type, shape, attributes):
 def test_qnn_averages_windows_that_overhang():
     cases = [case for case in wpt.cases("averagePool2d") if "float32" in case.name and "Rounding" in case.name]
     counts = tally(context_for("qnn"), cases, in_float16)
-    assert counts.unmoved == len(cases) > 0, counts
+    assert cases and not counts.failed and not counts.moved, counts
 
 
 @pytest.mark.full

@@ -164,7 +164,7 @@ def pool_from_convolution(node: Node) -> Value | None:
     _, count, spatial = split_layout(input.shape, node["channels_last"])
     channels = dims.evaluate(count, {})
     if node["kind"] == "sum":
-        return means(input, channels) * (1 / share)
+        return means(input, channels) / share
     covered = means(ops.expand(input.like(1), join_layout(1, 1, spatial, node["channels_last"])), 1)
     return means(input, channels) / ops.select(covered > 0, covered, covered.like(1))
 
