@@ -138,7 +138,7 @@ def constant_rows():
 
 def tails_of_activations():
     x = fed(np.float32([-80, -20, -10, -5, -1e-6, 3]))
-    near = fed(np.float32([-10, -5, -1e-6, 3]))
+    near = fed(np.float32([-12, -10, -5, -3, -2.25, -2, -1e-6, 0, 3]))
     return [ops.sigmoid(x), ops.softplus(x), ops.elu(x), ops.tanh(x), ops.gelu(near)]
 
 

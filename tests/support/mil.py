@@ -149,8 +149,8 @@ def mod(x, y):
 
 
 def gelu(x, mode):
-    inner = {"EXACT": lambda: erf(x / math.sqrt(2)), "TANH_APPROXIMATION": lambda: _tanh_form(x)}[mode]()
-    return x / 2 * (1 + inner)
+    twice = {"EXACT": lambda: erfc(-x / math.sqrt(2)), "TANH_APPROXIMATION": lambda: 1 + _tanh_form(x)}[mode]()
+    return x / 2 * twice
 
 
 def _tanh_form(x):
@@ -158,6 +158,7 @@ def _tanh_form(x):
 
 
 erf = np.vectorize(math.erf, [np.float64])
+erfc = np.vectorize(math.erfc, [np.float64])
 
 
 def softmax(x, axis):

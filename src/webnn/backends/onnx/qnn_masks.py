@@ -112,7 +112,10 @@ def _softmax(node: Node) -> Value:
 def _attention(node: Node) -> Value:
     query, key, value, sinks = node["query"], node["key"], node["value"], node["sinks"]
     (batch, heads, queries, _), (_, key_heads, keys, _) = query.shape, key.shape
-    scores = ops.attention_stages(query, key, scale=node["scale"], softcap=node["softcap"]).capped
+    scaling = {name: node[name] for name in ("scale", "query_scale", "softcap")}
+    scores = ops.attention_stages(query, key, **scaling).capped
+    if node["replaced"] is not None:
+        scores = ops.select(node["replaced"].equals(0), scores, scores.like(0))
     # The whole mask is what becomes of scores of 0.
     hiding = {name: node[name] for name in ("key_counts", "query_offsets", "causal", "window")}
     no_query, no_key = (ops.expand(query.like(0), [1, 1, count, 1]) for count in (queries, keys))
@@ -122,13 +125,15 @@ def _attention(node: Node) -> Value:
         rows = [batch, heads, queries]
         mask = ops.concat([ops.expand(mask, [*rows, keys]), ops.expand(ops.along(sinks, 1, 4), [*rows, 1])], 3)
         scores = ops.pad(scores, [0, 0, 0, 0], [0, 0, 0, 1])
-    absorbing = _ABSORBING[float32] if node["replacing"] is None else max(node["replacing"], _ABSORBING[float32])
-    masked = _masked(scores, mask, 3, absorbing)
+    masked = _masked(scores, mask, 3, _ABSORBING[float32])
     weights = ops.slice_axis(ops.softmax(masked.scores, 3), 3, 0, keys)
     if node["key_counts"] is not None:
         value = ops.select(ops.along(ops.iota(keys), 2, 4) < ops.along(node["key_counts"], 0, 4), value, value.like(0))
     stacked = ops.reshape(weights, [batch, key_heads, heads // key_heads * queries, keys])
-    return ops.select(masked.is_blind, query.like(0), ops.reshape(stacked @ value, node.output.shape))
+    result = ops.reshape(stacked @ value, node.output.shape)
+    if node["softmax"] != "plain":
+        return ops.select(masked.is_blind, query.like(0), result)
+    return ops.select(masked.is_blind, query.like(math.nan), result) if _may_be_infinite(mask) else result
 
 
 def _truncates(node: Node) -> bool:
