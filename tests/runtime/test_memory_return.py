@@ -80,6 +80,30 @@ def test_only_blocks_that_recent_runs_needed_are_kept(wide, rows, kept):
     request(model.run, 1000)
 
 
+def test_blocks_do_not_age_during_the_run_that_uses_them(wide, monkeypatch):
+    model, now = webnn.load(wide), [0]
+    workspaces = model.executable._workspaces
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    request(model.run, 1000)
+    (workspace,) = workspaces.all
+    kept, dispatch = workspace.bytes_kept(), workspace.dispatch
+
+    def take_ten_seconds(feeds):
+        results = dispatch(feeds)
+        for _ in range(10):
+            workspaces.release(now[0] - 3)
+            now[0] += 1
+        return results
+
+    workspace.dispatch = take_ten_seconds
+    request(model.run, 1000)
+    workspaces.release(now[0] - 3)
+    assert workspace.bytes_kept() == kept > 8_000_000
+    request(model.run, 1)
+    workspaces.release(now[0] + 1)
+    assert workspace.bytes_kept() == 0
+
+
 @on_linux
 @pytest.mark.parametrize("option", ["no arena", "shrinkage", "neither"])
 def test_the_arena_options_give_memory_back_at_once(wide, option):

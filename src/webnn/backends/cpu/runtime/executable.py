@@ -107,8 +107,8 @@ class CpuExecutable:
             results = workspace.dispatch(feeds)
             return workspace.convert_and_dispatch(feeds) if results is None else results
         finally:
-            if workspace.release_after_run is not None:
-                workspace.release(workspace.release_after_run)
+            if workspace.release_request is not None:
+                workspace.grant(workspace.release_request)
             self._idle.append(workspace)
 
 

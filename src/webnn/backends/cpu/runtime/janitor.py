@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 import weakref
 from contextlib import suppress
 from functools import partial
 
-from webnn.backends.cpu.runtime.workspace import Workspace
+from webnn.backends.cpu.runtime.workspace import SECONDS_A_ROUND, ReleaseRequest, Workspace
 from webnn.concurrency import held_lock, new_lock, start_daemon
 
 SECONDS_KEPT = 3.0
-_SECONDS_A_ROUND = 0.5
 _BYTES_KEPT_FOR_GOOD = 32 << 20  # For each executable: a small model answers as fast after a pause as before it.
 
 
@@ -31,14 +31,19 @@ class Workspaces:
     def release(self, since: float) -> None:
         """Gives back what no run has needed since that time. A workspace that is in use does so when its run ends."""
         for workspace in self.all:
-            if any(block.is_spare(since) for block in workspace.survey()):
-                workspace.release_after_run = since
-                try:
-                    self.idle.remove(workspace)
-                except ValueError:
-                    continue
+            has_spare = any(block.is_spare(since) for block in workspace.survey())
+            if has_spare and self._take(workspace):
                 workspace.release(since)
                 self.idle.insert(0, workspace)
+            elif workspace not in self.idle and (workspace.release_request is None or since == math.inf):
+                workspace.release_request = ReleaseRequest(since, time.monotonic())
+
+    def _take(self, workspace: Workspace) -> bool:
+        try:
+            self.idle.remove(workspace)
+        except ValueError:
+            return False
+        return True
 
 
 class _Janitor:
@@ -73,7 +78,7 @@ class _Janitor:
         pause = held_lock()  # `time.sleep` may be patched.
         while self._has_work.acquire():
             while self._watched:
-                pause.acquire(timeout=_SECONDS_A_ROUND)
+                pause.acquire(timeout=SECONDS_A_ROUND)
                 for reference in list(self._watched):
                     self._visit(reference)
 

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,16 @@ from webnn.backends.cpu.runtime.pool import Job
 from webnn.backends.cpu.runtime.program import EMPTY_SLOT, Fixed, Op, OutputAllocator, Program, Slot
 from webnn.ir import Array, DataType
 
+SECONDS_A_ROUND = 0.5
+"""How often the janitor looks at a large workspace."""
+
+
+class ReleaseRequest(NamedTuple):
+    since: float
+    """What no run has needed since this time is to go."""
+    made_at: float
+    """Within a round of the start of the run that was under way."""
+
 
 class Workspace:
     def __init__(
@@ -33,8 +43,8 @@ class Workspace:
     ) -> None:
         self._signature = program.signature
         self.registers = registers = first_registers.copy()
-        self.release_after_run: float | None = None
-        """Asks the thread that has the workspace to call `release` with this."""
+        self.release_request: ReleaseRequest | None = None
+        """For the thread that has the workspace to grant, when its run ends."""
         guarded = wants_guard_pages()
         self._slots = _Slots(program, registers, guarded, on_growth)
         self._recyclers: list[Recycler] = []
@@ -77,10 +87,18 @@ class Workspace:
 
     def release(self, since: float) -> None:
         """Gives back the large blocks that no run has needed since that time. No run may be under way."""
-        self.release_after_run = None
+        self.release_request = None
         self._slots.release(since)
         for recycler in self._recyclers:
             recycler.release(since)
+
+    def grant(self, request: ReleaseRequest) -> None:
+        """A run takes its blocks as it starts, but needs them to its end: they do not age while it lasts."""
+        duration = time.monotonic() - request.made_at
+        for block in self._blocks():
+            if block.last_needed >= request.made_at - SECONDS_A_ROUND:
+                block.last_needed = min(block.last_needed + duration, request.made_at + duration)
+        self.release(request.since)
 
     def convert_and_dispatch(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """For inputs that the machine turned down: says what is wrong with them, or makes them fit."""
