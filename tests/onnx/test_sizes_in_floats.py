@@ -5,6 +5,7 @@ import pytest
 from support.onnx_text import load
 
 from webnn.ir import dims
+from webnn.reference import evaluate
 
 SCALED = """g (uint8[n, 0] x) => (uint8[m, 0] y, int64[1] count)
     <int64 up = {{{}}}, {type} down = {{{}}}, int64[1] zero = {{0}}> {{
@@ -31,3 +32,10 @@ def test_float16_rounds_too():
 def test_a_usual_formula_stays_symbolic():
     model = load(SCALED.format(1, 2, type="float", code=1))
     assert model.graph.outputs["y"].shape == (dims.ceildiv(dims.named("n"), 2), 0)
+
+
+def test_the_usual_graph_alone_refuses_just_the_sizes_that_would_round():
+    graph = load(SCALED.format(1, 2, type="float", code=1)).graph
+    assert evaluate(graph, {"x": np.empty((2**24 - 1, 0), np.uint8)})["count"] == 2**23
+    with pytest.raises(TypeError, match="too large"):
+        evaluate(graph, {"x": np.empty((2**24 + 1, 0), np.uint8)})
