@@ -18,6 +18,8 @@ from webnn.ops.sizes import iota, size_as
 ResizeMode = Literal["nearest", "linear", "cubic"]
 ResizeRounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
+_NEGLIGIBLE = 2.0**-60
+"""Too small to change a sum in float64. Unlike 0, it keeps an infinity from becoming NaN."""
 _VECTOR = Operand(frozenset({float32}), ranks(1, 1))
 
 
@@ -92,6 +94,14 @@ def weighted(samples: Value, weights: Value) -> Value:
     return select(weights.equals(0), samples.like(0), samples * weights)
 
 
+def _linear(input: Value, axis: ResizedAxis, sources: Sources) -> Value:
+    """Quicker than `weighted`: an output on a sample reads it twice, the second time with a negligible weight."""
+    share, is_between = cast(sources.rest, input.dtype) / cast(sources.unit, input.dtype), sources.rest > 0
+    first = axis.read(input, sources.below) * along(1 - share, axis.index, input.rank)
+    weights = along(select(is_between, share, share.like(_NEGLIGIBLE)), axis.index, input.rank)
+    return first + axis.read(input, sources.below + cast(is_between, int64)) * weights
+
+
 def _filtered(
     input: Value,
     axis: ResizedAxis,
@@ -144,6 +154,8 @@ def _resize_axis_by_axis(
         axis = ResizedAxis(index, input.shape[index], size, entry(scales, position), *bounds)
         if mode == "nearest":
             result = _nearest(result, axis, coordinates, options["rounding"])
+        elif mode == "linear" and not (options["exclude_outside"] or options["antialias"]):
+            result = _linear(result, axis, axis.sources(coordinates))
         else:
             sources = axis.sources(coordinates)
             cubic_coefficient = options["cubic_coefficient"] if mode == "cubic" else None
