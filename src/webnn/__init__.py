@@ -24,6 +24,7 @@ __all__ = [
     "Model",
     "NotSupportedError",
     "OperationError",
+    "State",
     "create_context",
     "export",
     "load",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from webnn.api.graph import MLGraph
     from webnn.api.model import Model, load
     from webnn.api.operand import MLOperand, MLOperator
+    from webnn.api.state import State
     from webnn.api.tensor import MLTensor
 else:
     # Each name is imported when it is first used: a model from the cache needs neither operators nor a compiler.
@@ -51,6 +53,7 @@ else:
         "graph": ["MLGraph"],
         "model": ["Model", "load"],
         "operand": ["MLOperand", "MLOperator"],
+        "state": ["State"],
         "tensor": ["MLTensor"],
     }
     _WARM = ("context", "descriptor", "graph", "model", "tensor")

@@ -1,7 +1,9 @@
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from support.single_nodes import Fed, single_node
 
@@ -50,12 +52,38 @@ def test_choices_follow_their_chances():
 
 
 @pytest.mark.parametrize("seed", [None, 0.0, 7.0])
-def test_only_a_seed_makes_runs_repeat(seed):
+def test_runs_draw_on_and_only_a_seed_makes_loads_repeat(seed):
     source, _ = single_node("RandomNormal", shape=[8], seed=seed)
     model = load(source)
     assert model.inputs == {}
     results = {each.run({})["y0"].tobytes() for each in (model, model, load(source))}
-    assert len(results) == (3 if seed is None else 1)
+    assert len(results) == (3 if seed is None else 2)
+
+
+@pytest.mark.parametrize("backend", ["reference", pytest.param("cpu", marks=pytest.mark.full)])
+def test_nodes_with_one_seed_each_read_the_same_sequence(backend):
+    source = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        g (int64 n, bool flag) => (float[] whole, float[] looped, float[] picked) {
+            whole = RandomUniform <shape = [12], seed = 5.0> ()
+            looped = Loop(n, "") <body = step (int64 i, bool go) => (bool more, float[2] x) {
+                more = Identity(go)
+                x = RandomUniform <shape = [2], seed = 5.0> ()
+            }>
+            picked = If(flag) <
+                then_branch = a () => (float[3] u) { u = RandomUniform <shape = [3], seed = 5.0> () },
+                else_branch = b () => (float[3] v) { v = Constant <value = float[3] {0, 0, 0}> () }>
+        }""")
+    model = webnn.load(source, webnn.create_context(backend))
+    for run in model.run, partial(run_on, onnxruntime.InferenceSession(source.SerializeToString())):
+        runs = [run({"n": np.array(n), "flag": np.array(flag)}) for n, flag in [(2, True), (1, False), (3, True)]]
+        sequence = runs[0]["whole"]
+        assert np.array_equal(np.concatenate([each["looped"] for each in runs]).ravel(), sequence)
+        assert np.array_equal([runs[0]["picked"], runs[2]["picked"]], sequence[:6].reshape(2, 3))
+
+
+def run_on(session, feeds):
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds)))
 
 
 @pytest.mark.parametrize("seeds", [("", ""), (", seed = 1.0", ", seed = 2.0")])

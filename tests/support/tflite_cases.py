@@ -303,6 +303,34 @@ cells = [[weights, normal(5, 5) / 3, bias, variable(2, 5)] for _ in range(2)]
 case("UNIDIRECTIONAL_SEQUENCE_RNN", [fed(sequence), *cells[0]], None, ("SequenceRNN", layer_options))
 inputs = [fed(x), *cells[0], *cells[1], None, None, None]
 case("BIDIRECTIONAL_SEQUENCE_RNN", inputs, None, ("BidirectionalSequenceRNN", layer_options), [Tensor(), Tensor()])
+case("RNN", [fed(sequence[:, 0]), *cells[0]], None, ("RNN", layer_options))
+case("LSTM", [fed(sequence[:, 0]), *lstm_weights(), variable(2, 5), variable(2, 5)], None, ("LSTM", layer_options))
+inputs = [fed(sequence[:, 0]), normal(6, 4), normal(6, 3), normal(3), variable(2, 18)]
+case("SVDF", inputs, None, ("SVDF", {"Rank": 2, "FusedActivationFunction": RELU}))
+
+
+def integer_lstm():
+    """Its cell reaches the end of its range, which is 2. Weak recurrent weights do not amplify rounding errors."""
+    source, hidden = fed(levels(2, 6, 4), scale=1 / 128), {"scale": 1 / 128, "zero": -1}
+    matrices = [fixed(levels(5, width), scale=scale) for width, scale in [(4, 2**-8), (5, 2**-11)] for _ in range(4)]
+    biases = [fixed(np.full(5, bias * 2**15, np.int32), scale=2**-15) for bias in (1, 3, 0, 1)]
+    variables = (
+        Tensor(np.int8, (2, 5), fields={"IsVariable": True}, **hidden),
+        Tensor(np.int16, (2, 5), scale=2**-14, fields={"IsVariable": True}),
+    )
+    inputs = [source, *matrices, *[None] * 3, *biases, None, None, *variables, *[None] * 4]
+    between = *(Tensor(np.int16, (0,), scale=2**-12) for _ in range(4)), Tensor(np.int8, (0,), **hidden)
+    options = "UnidirectionalSequenceLSTM", layer_options
+    layer = Op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, [Tensor(np.int8, **hidden)], options, between)
+    return Case([Subgraph([layer])], tolerance=1)
+
+
+CASES["UNIDIRECTIONAL_SEQUENCE_LSTM in int8"] = integer_lstm()
+inputs = [fed(levels(2, 4), scale=1 / 128), fixed(levels(6, 4), scale=1 / 128)]
+inputs += [fixed(levels(6, 3, dtype=np.int16), scale=2**-15), fixed(ints([2**24, 0, -(2**25)]), scale=2**-26)]
+inputs += [Tensor(np.int16, (2, 18), scale=2**-11, fields={"IsVariable": True})]
+options = "SVDF", {"Rank": 2, "FusedActivationFunction": RELU}
+case("SVDF in int8", inputs, None, options, [Tensor(np.int8, scale=1 / 32)], tolerance=1)
 
 boxes = np.float32([[0, 0, 2, 2], [0, 0, 2, 1], [0, 0.1, 2, 2], [5, 5, 6, 6], [7, 7, 8, 8]])
 inputs = [fed(boxes), fed([0.8, 0.7, 0.6, 0.9, 0.25]), 4, 0.5, 0.25]

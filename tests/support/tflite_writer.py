@@ -47,6 +47,7 @@ class Op:
     inputs: list
     outputs: list
     options: tuple | bytes | None = None
+    intermediates: tuple = ()
 
     def __post_init__(self):
         self.inputs = [item if isinstance(item, Tensor | None) else fixed(item) for item in self.inputs]
@@ -59,7 +60,7 @@ class Subgraph:
     outputs: list | None = None
 
     def __post_init__(self):
-        used = [tensor for op in self.operations for tensor in (*op.inputs, *op.outputs) if tensor]
+        used = [tensor for op in self.operations for tensor in (*op.inputs, *op.outputs, *op.intermediates) if tensor]
         self.tensors = list(dict.fromkeys([*(self.inputs or []), *used, *(self.outputs or [])]))
         if self.inputs is None:
             self.inputs = [tensor for tensor in self.tensors if tensor.feed is not None]
@@ -114,6 +115,8 @@ def write(*subgraphs, signatures=None):
 
     def operation(op, subgraph):
         fields = {"Inputs": subgraph.places(op.inputs), "Outputs": subgraph.places(op.outputs)}
+        if op.intermediates:
+            fields["Intermediates"] = subgraph.places(op.intermediates)
         if isinstance(op.options, bytes):
             fields["CustomOptions"] = np.frombuffer(op.options, np.uint8)
         elif op.options:
@@ -152,15 +155,23 @@ def write(*subgraphs, signatures=None):
 
 def run_on_litert(content, arrays, xnnpack=False):
     """The outputs, in order, for inputs in order."""
+    return stream_on_litert(content, [arrays], xnnpack)[0]
+
+
+def stream_on_litert(content, runs, xnnpack=False):
+    """The same for several runs of one interpreter, whose inputs keep their shapes."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     resolver = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=resolver)
     places = [tensor["index"] for tensor in interpreter.get_input_details()]
-    for place, array in zip(places, arrays, strict=True):
+    for place, array in zip(places, runs[0], strict=True):
         interpreter.resize_tensor_input(place, array.shape)
     interpreter.allocate_tensors()
-    for place, array in zip(places, arrays):
-        interpreter.set_tensor(place, array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(tensor["index"]) for tensor in interpreter.get_output_details()]
+    results = []
+    for arrays in runs:
+        for place, array in zip(places, arrays):
+            interpreter.set_tensor(place, array)
+        interpreter.invoke()
+        results.append([interpreter.get_tensor(tensor["index"]) for tensor in interpreter.get_output_details()])
+    return results

@@ -120,8 +120,8 @@ def test_a_loop_reads_unchanged_values_from_outside():
 def test_unsupported_operators_are_listed_at_once():
     source = fed(x)
     call = Op("IF", [fed([True]), source], [Tensor()], ("If", {"ThenSubgraphIndex": 1, "ElseSubgraphIndex": 1}))
-    main = Subgraph([*(Op(kind, [source], [Tensor()]) for kind in ["SVDF", "FlexErf", "SVDF"]), call])
-    with pytest.raises(webnn.NotSupportedError, match=r"FlexErf \(custom\), LSH_PROJECTION, SVDF \(2 times\)"):
+    main = Subgraph([*(Op(kind, [source], [Tensor()]) for kind in ["UNIQUE", "FlexErf", "UNIQUE"]), call])
+    with pytest.raises(webnn.NotSupportedError, match=r"FlexErf \(custom\), LSH_PROJECTION, UNIQUE \(2 times\)"):
         read_model(write(main, Subgraph([Op("LSH_PROJECTION", [source], [Tensor()])])))
 
 

@@ -8,6 +8,9 @@ from support.tflite_writer import run_on_litert
 import webnn
 from webnn.importers.tflite.node import CONVERTERS
 
+OF_RESOURCES = {"ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"}
+"""These take several runs, and `test_tflite_state.py` has their cases."""
+
 
 def run(case, backend):
     model = webnn.load(case.content, webnn.create_context(backend))
@@ -23,7 +26,7 @@ def assert_close(results, expected, tolerance):
 
 
 def test_each_operator_has_a_case():
-    assert {kind.split()[0] for kind in CONVERTERS} == {name.split()[0] for name in CASES}
+    assert {kind.split()[0] for kind in CONVERTERS} == {name.split()[0] for name in CASES} | OF_RESOURCES
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.expected])

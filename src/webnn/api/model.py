@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from webnn import stopping
+from webnn.api.caches import Caches
 from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_named_sizes, is_sequence
 from webnn.api.graph import Compiled
 from webnn.api.source import Source
-from webnn.api.variants import Chooser
+from webnn.api.state import State
+from webnn.api.variants import Chooser, check_is_mapping
 from webnn.backends import Executable
 from webnn.backends.base import Caching
 from webnn.importers import ImportedModel, ModelSource, Origin, Variants
@@ -47,6 +50,7 @@ class Model(Compiled):
         self._executable, self._run = chooser.usual, chooser.runner()
         self.signature, self._unused_inputs = chooser.summary.signature, chooser.summary.unused_inputs
         self.dimensions = dimensions
+        self._digest = origin.digest or os.urandom(16).hex()
         self.files = tuple(origin.files)
         """The absolute paths of the model's file and of its external data."""
         self.metadata = chooser.summary.metadata
@@ -85,30 +89,67 @@ class Model(Compiled):
     def graph(self) -> Graph:
         return self.imported.graph
 
+    def new_state(self) -> State:
+        """The start of a stream of runs: variables as the file sets them, random sequences unread, and empty caches."""
+        return State(self._identity, self._chooser.summary.hidden.initial)
+
     def run(
-        self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None, *, timeout: float | None = None
+        self,
+        feeds: Mapping[str, ArrayLike],
+        outputs: Sequence[str] | None = None,
+        *,
+        state: State | None = None,
+        timeout: float | None = None,
     ) -> dict[str, Array]:
         """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order.
 
+        With a `state`, the run goes on from the last one that had it, and `feeds` leave out what it holds.
         A run that is still going after `timeout` seconds is stopped, with a `TimeoutError`.
         """
         if timeout is not None:
-            return stopping.Stop(timeout).run(partial(self.run, feeds, outputs))
+            return stopping.Stop(timeout).run(partial(self.run, feeds, outputs, state=state))
         if outputs is None:
-            return self._run(feeds)
+            return self._run(feeds) if state is None else self._run_with(state, feeds)
         if not is_sequence(outputs):
             raise TypeError(f"outputs must be a list of names, not {outputs!r:.80}")
         for name in (names := list(outputs)):
             if name not in self.signature.outputs:
                 raise TypeError(f'there is no output named "{name}"; the outputs are {", ".join(self.outputs)}')
-        results = self._run(feeds)
+        results = self.run(feeds, state=state)
         return {name: results[name] for name in names}
 
     async def run_async(
-        self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None, *, timeout: float | None = None
+        self,
+        feeds: Mapping[str, ArrayLike],
+        outputs: Sequence[str] | None = None,
+        *,
+        state: State | None = None,
+        timeout: float | None = None,
     ) -> dict[str, Array]:
         """Like `run`, on another thread. Cancelling the task stops the run."""
-        return await stopping.run_async(partial(self.run, feeds, outputs), timeout)
+        return await stopping.run_async(partial(self.run, feeds, outputs, state=state), timeout)
+
+    def _run_with(self, state: State, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        chooser = self._chooser
+        if not isinstance(state, State):
+            raise TypeError(f"state must come from new_state(), but is {state!r:.80}")
+        if state._owner != self._identity:
+            raise TypeError("the state belongs to another model; get one from this model's new_state()")
+        check_is_mapping(feeds)
+        with state._turn() as held:
+            inputs = self._caches.complete(feeds, held)
+            results = chooser.run(inputs, held)
+            held.update(self._caches.following(inputs, results))
+        return results
+
+    @cached_property
+    def _identity(self) -> object:
+        """Equal for loads of the same files, in any process, which may therefore take each other's states."""
+        return self._digest, self.origin.companion_digests(), dict(self.dimensions)
+
+    @cached_property
+    def _caches(self) -> Caches:
+        return Caches(self.signature)
 
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
         return self._chooser.graph_for(feeds)
@@ -121,4 +162,7 @@ class Model(Compiled):
         self._live = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.origin, self.context, self.dimensions)
+        return Model, (self.origin, self.context, self.dimensions), (self._digest, self._chooser.state)
+
+    def __setstate__(self, pickled: tuple[str, State]) -> None:
+        self._digest, self._chooser.state = pickled[0], pickled[1].copy()

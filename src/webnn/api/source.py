@@ -10,7 +10,7 @@ from webnn.backends.base import Caching
 from webnn.concurrency import COMPILING
 from webnn.errors import NotSupportedError
 from webnn.importers import ImportedModel, NeedsInputs, Origin, Variants
-from webnn.importers.model import ENTROPY
+from webnn.importers.hidden import Hidden
 from webnn.importers.selection import Selector, Variant
 from webnn.ir import Array, Signature
 
@@ -23,7 +23,7 @@ class Summary:
     metadata: Mapping[str, str]
     overridable: frozenset[str]
     unused_inputs: frozenset[str]
-    is_random: bool
+    hidden: Hidden
     selector: Selector | None
 
 
@@ -64,14 +64,18 @@ class Source:
 
     def summarize(self) -> Summary:
         reading, defaults = self.reading, self.defaults
-        whole = reading.declared if isinstance(reading, NeedsInputs) else Signature.of(reading.graph)
-        required = {name: type for name, type in whole.inputs.items() if name not in defaults and name != ENTROPY}
+        if isinstance(reading, NeedsInputs):
+            hidden, whole = Hidden(), reading.declared
+        else:
+            hidden = Hidden.of(reading.graph)
+            whole = hidden.visible(Signature.of(reading.graph))
+        required = {name: type for name, type in whole.inputs.items() if name not in defaults}
         return Summary(
             signature=Signature(required, whole.outputs),
             metadata=reading.metadata,
             overridable=frozenset(defaults),
             unused_inputs=reading.unused_inputs,
-            is_random=ENTROPY in whole.inputs,
+            hidden=hidden,
             selector=reading.variants.selector if reading.variants else None,
         )
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 from webnn.api.graph import check_conditions, without
 from webnn.api.source import Source, Summary
+from webnn.api.state import State
 from webnn.backends import Executable
 from webnn.concurrency import COMPILING
-from webnn.errors import NotSupportedError, OperationError, OperatorCheckError
+from webnn.errors import BadFeedError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers import NeedsInputs
 from webnn.importers.held import FileChangedError
-from webnn.importers.model import ENTROPY, KEPT_VARIANTS, fresh_entropy
+from webnn.importers.hidden import Hidden
+from webnn.importers.model import KEPT_VARIANTS
 from webnn.importers.selection import Selector, Variant
 from webnn.ir import Array, Graph, Signature
 
@@ -26,7 +28,12 @@ _MISFITS = (TypeError, NotSupportedError, OperationError)
 
 class _Started(NamedTuple):
     executable: Executable
-    is_random: bool
+    hidden: Hidden
+
+    def run(self, feeds: Feeds, held: dict[str, Array]) -> dict[str, Array]:
+        results = self.executable.run({**self.hidden.feeds(held), **feeds})
+        held.update(self.hidden.take(results))
+        return results
 
 
 class Chooser:
@@ -36,10 +43,12 @@ class Chooser:
         self.source, self._compile = source, compile
         self.usual, self.summary = source.recall(None) or self._compile_usual()
         """There is no usual executable if the model has a graph only once its inputs are known."""
+        self.state = State(None, self.summary.hidden.initial)
+        """The variables of the runs that bring no state."""
         self._started: dict[Variant, _Started] = {}
         self._by_pattern: dict[tuple[int, ...] | None, _Started] = {}
         self._twins = self.summary.selector.twins if self.summary.selector else ()
-        self._is_plain = not (self.summary.overridable or self.summary.is_random or self.summary.unused_inputs)
+        self._is_plain = not (self.summary.overridable or self.summary.hidden or self.summary.unused_inputs)
 
     @property
     def executables(self) -> list[Executable]:
@@ -59,23 +68,26 @@ class Chooser:
 
         return run
 
-    def run(self, feeds: Feeds) -> dict[str, Array]:
-        """Files often give one name to sizes that may differ. If they may not, the name best explains why."""
+    def run(self, feeds: Feeds, held: dict[str, Array] | None = None) -> dict[str, Array]:
+        """Reads and replaces the variables in `held`, or else the model's own."""
         try:
-            executable, inputs = self.choose(feeds)
-            return executable.run(inputs)
+            started = self._find(used := self._checked(feeds))
+            if not started.hidden:
+                return started.executable.run(used)
+            if held is not None or not started.hidden.initial:
+                return started.run(used, {} if held is None else held)
+            with self.state._turn() as own:
+                return started.run(used, own)
         except _MISFITS as cause:
+            # Files often give one name to sizes that may differ. If they may not, the name best explains why.
             if not isinstance(cause, FileChangedError) and (clash := self._clash(feeds)):
                 raise clash from cause
             raise
 
     def choose(self, feeds: Feeds) -> tuple[Executable, Feeds]:
-        """What runs `feeds`, and the inputs to give it."""
-        if not isinstance(feeds, Mapping):
-            raise TypeError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
-        feeds = self._used(feeds)
-        executable, is_random = self._find(feeds)
-        return executable, {**feeds, **fresh_entropy()} if is_random else feeds
+        """What runs `feeds`, and the inputs to give it. Running that leaves the model's variables as they are."""
+        executable, hidden = self._find(used := self._checked(feeds))
+        return executable, {**hidden.feeds(self.state.arrays), **used}
 
     def graph_for(self, feeds: Feeds) -> Graph:
         if self._suits_usual(feeds) or not (variants := self.source.variants):
@@ -87,7 +99,7 @@ class Chooser:
         if known := self._by_pattern.get(pattern):
             return known
         if self.usual and self._suits_usual(feeds):
-            return _Started(self.usual, self.summary.is_random)
+            return _Started(self.usual, self.summary.hidden)
         variant = self._selector.select(feeds)
         started = self._started.get(variant) or self._recall(variant) or self._compile_variant(feeds)
         if self.usual and (pattern := self._selector.pattern(feeds)):
@@ -106,6 +118,10 @@ class Chooser:
             with suppress(TypeError):  # Running says what else is wrong with them.
                 return self._selector.clash(self._used(feeds))
         return None
+
+    def _checked(self, feeds: Feeds) -> Feeds:
+        check_is_mapping(feeds)
+        return self._used(feeds)
 
     def _used(self, feeds: Feeds) -> Feeds:
         return without(self.summary.unused_inputs, feeds) if self.summary.unused_inputs else feeds
@@ -129,7 +145,7 @@ class Chooser:
 
     def _recall(self, variant: Variant) -> _Started | None:
         executable, summary = self.source.recall(variant) or (None, self.summary)
-        return self._keep(variant, _Started(executable, summary.is_random)) if executable else None
+        return self._keep(variant, _Started(executable, summary.hidden)) if executable else None
 
     def _compile_variant(self, feeds: Feeds) -> _Started:
         with COMPILING:
@@ -145,8 +161,8 @@ class Chooser:
             variant = self._selector.select(feeds)
             # This spares a vain compilation.
             check_conditions(graph.nodes, Signature(dict(variant.types), {}).bind(feeds)[1])
-            started = _Started(self._compile(graph), ENTROPY in Signature.of(graph).inputs)
-            self.source.remember(variant, started.executable, replace(self.summary, is_random=started.is_random))
+            started = _Started(self._compile(graph), Hidden.of(graph))
+            self.source.remember(variant, started.executable, replace(self.summary, hidden=started.hidden))
             return self._keep(variant, started)
 
     def _keep(self, variant: Variant, started: _Started) -> _Started:
@@ -154,6 +170,11 @@ class Chooser:
             self._by_pattern = {}
         self._started = dict([*self._started.items(), (variant, started)][-KEPT_VARIANTS:])
         return started
+
+
+def check_is_mapping(feeds: object) -> None:
+    if not isinstance(feeds, Mapping):
+        raise BadFeedError(f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
 
 
 def _agree(twins: tuple[tuple[str, int, str, int], ...], feeds: Feeds) -> bool:

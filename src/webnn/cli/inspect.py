@@ -20,7 +20,7 @@ from webnn.cli.reporting import Status, as_json, note, print_table, progress, ty
 from webnn.destinations import writing
 from webnn.errors import OperationError
 from webnn.importers import NeedsInputs, read_model
-from webnn.importers.model import ENTROPY
+from webnn.importers.hidden import Hidden
 from webnn.ir import Constant, Graph, Signature, dims, format_graph
 from webnn.passes import optimize
 from webnn.passes.placement import Explanation
@@ -55,7 +55,8 @@ def execute(arguments: argparse.Namespace) -> Status:
             facts = _facts(incomplete.declared, graph, incomplete.metadata)
         else:
             graph = optimize(model.graph) if arguments.optimized else model.graph
-            facts = _facts(replace(Signature.of(graph), defaults=model.defaults), graph, model.metadata)
+            signature = Hidden.of(model.graph).visible(Signature.of(graph))
+            facts = _facts(replace(signature, defaults=model.defaults), graph, model.metadata)
     if arguments.json:
         print(as_json(facts | ({"graph": format_graph(graph)} if arguments.graph else {})))
         return Status.SUCCESS
@@ -139,7 +140,7 @@ def _facts(signature: Signature, graph: Graph, metadata: Mapping[str, str]) -> d
         elements[constant.dtype] += constant.array.size
     optional = {name: signature.inputs.get(name) or type_of(array) for name, array in signature.defaults.items()}
     return {
-        "inputs": {name: type for name, type in signature.inputs.items() if name not in (ENTROPY, *optional)},
+        "inputs": {name: type for name, type in signature.inputs.items() if name not in optional},
         "optional_inputs": optional,
         "outputs": dict(signature.outputs),
         "dimensions": sorted(dims.names_in(size for type in signature.inputs.values() for size in type.shape)),

@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
-
-import numpy as np
 
 from webnn.errors import NotSupportedError
 from webnn.importers.selection import Needs, Selector
 from webnn.ir import Array, Graph, Signature
 
-ENTROPY = "webnn.entropy"
-"""The name of the hidden input of a model that draws random numbers."""
-
 KEPT_VARIANTS = 32
-
-
-def fresh_entropy() -> dict[str, Array]:
-    """The feed that makes this run differ from the last."""
-    return {ENTROPY: np.array(int.from_bytes(os.urandom(4)), np.uint32)}
 
 
 class Variants(Protocol):

@@ -16,10 +16,11 @@ from webnn.importers.onnx import operators, structure  # noqa: F401 (registers t
 from webnn.importers.onnx.external import external_locations
 from webnn.importers.onnx.placeholders import loose_axes
 from webnn.importers.onnx.tensors import TensorReader
-from webnn.importers.onnx.variants import OnnxVariants, Unbound, declared_type
+from webnn.importers.onnx.variants import OnnxVariants, declared_type
 from webnn.importers.onnx.wire import parse_model
 from webnn.importers.selection import UNKNOWN_RANK, Needs, Selector
 from webnn.importers.usual_sizes import UsualSizes
+from webnn.importers.variants import Unbound
 from webnn.ir import Array, Signature, TensorType, checkpoint, dims
 from webnn.ir.types import float32
 

@@ -20,6 +20,7 @@ from webnn.importers.onnx.containers import (
     only_tensors,
     shared_shape,
 )
+from webnn.importers.ranks import AnyRank, joined
 from webnn.importers.shaping import filled
 from webnn.ir import Builder, Constant, DataType, Dim, TensorType, Value, dims
 from webnn.ir.types import boolean, int64
@@ -93,10 +94,14 @@ class RanksDiffer(static.NotStatic):
     """The branches of a condition give tensors of different ranks."""
 
 
-Branch: TypeAlias = Callable[[], Sequence[Item]]
+Branch: TypeAlias = Callable[[], Sequence[Item | AnyRank]]
 
 
-def choose(condition: Value, then: Branch, otherwise: Branch) -> Sequence[Item]:
+def at_full_rank(items: Sequence[Item | AnyRank]) -> list[Item]:
+    return [item.at_full_rank() if isinstance(item, AnyRank) else item for item in items]
+
+
+def choose(condition: Value, then: Branch, otherwise: Branch) -> Sequence[Item | AnyRank]:
     """The results of one of two branches. A branch that cannot be built is an error only when it is taken."""
     flag = static.scalar(condition)
     if isinstance(flag, Constant):
@@ -113,12 +118,19 @@ def choose(condition: Value, then: Branch, otherwise: Branch) -> Sequence[Item]:
             return other()
     if len(results[0]) != len(results[1]):
         raise InvalidModelError("the branches give different numbers of outputs")
+    pairs = [(b, a) for a, b in zip(*results) if isinstance(a, Value | AnyRank) and isinstance(b, Value | AnyRank)]
+    if len(pairs) == len(results[0]) and any(isinstance(item, AnyRank) for pair in pairs for item in pair):
+        return joined(flag, regions[::-1], pairs)
+    fixed = []
+    for region, given in zip(regions, results):
+        with region:
+            fixed.append(at_full_rank(given))
     try:
-        forms = [Form.of(a) | Form.of(b) for a, b in zip(*results)]
+        forms = [Form.of(a) | Form.of(b) for a, b in zip(*fixed)]
     except NotSupportedError:
         raise RanksDiffer(values=[condition]) from None
     graphs = []
-    for region, items in zip(regions, results):
+    for region, items in zip(regions, fixed):
         with region:
             graphs.append(region.finish(_spell(forms, items)))
     tensors = iter(ops.if_else(flag, then=graphs[0], otherwise=graphs[1]))

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 if TYPE_CHECKING:
     from webnn.importers.onnx.containers import Item
     from webnn.importers.onnx.node import OnnxNode
+    from webnn.importers.ranks import AnyRank
 
 MICROSOFT = "com.microsoft"
 
-Converted: TypeAlias = "Item | Sequence[Item | None]"
+Converted: TypeAlias = "Item | Sequence[Item | AnyRank | None]"
 """One result, or one for each output. Outputs that the node does not ask for may be `None`, or left off the end."""
 Converter: TypeAlias = "Callable[[OnnxNode], Converted]"
 AnyConverter = TypeVar("AnyConverter", bound=Converter)

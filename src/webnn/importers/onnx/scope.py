@@ -15,9 +15,10 @@ from webnn.importers.limits import STRAY, check_limits, converter_bug
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.node import OnnxNode
-from webnn.importers.onnx.regions import RanksDiffer, choose
+from webnn.importers.onnx.regions import RanksDiffer, at_full_rank, choose
 from webnn.importers.onnx.registry import find_converter
 from webnn.importers.onnx.tensors import TensorReader
+from webnn.importers.ranks import AnyRank, MayBeOne, fork
 from webnn.importers.static import NotStatic
 from webnn.ir import Builder, Constant, Value
 
@@ -42,7 +43,9 @@ class Scope:
     functions: Mapping[structure.FunctionKey, FunctionProto]
     opsets: structure.Opsets
     budget: Budget
-    names: dict[str, Item | TensorProto | SparseTensorProto | partial[Value] | None] = field(default_factory=dict)
+    names: dict[str, Item | AnyRank | TensorProto | SparseTensorProto | partial[Value] | None] = field(
+        default_factory=dict
+    )
     outer: Scope | None = None
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the function call that is being expanded."""
@@ -52,10 +55,14 @@ class Scope:
     forks: int = 0
 
     def __getitem__(self, name: str) -> Item | None:
+        item = self._lookup(name)
+        return item.decided() if isinstance(item, AnyRank) else item
+
+    def _lookup(self, name: str) -> Item | AnyRank | None:
         if name not in self.names:
             if self.outer is None:
                 raise InvalidModelError(f'nothing in the model produces "{name}"')
-            return self.outer[name]
+            return self.outer._lookup(name)
         item = self.names[name]
         if isinstance(item, TensorProto | SparseTensorProto):
             item = self.names[name] = Constant(self.tensors.read(item), name)
@@ -66,24 +73,25 @@ class Scope:
         initialized = {tensor.name for tensor in graph.initializer}
         if any(value.name not in initialized for value in graph.input[len(inputs) :]) or len(inputs) > len(graph.input):
             raise InvalidModelError(f"a subgraph takes {len(graph.input)} inputs, but is given {len(inputs)}")
-        return self.enter(graph, {value.name: item for value, item in zip(graph.input, inputs)})
+        return at_full_rank(self.enter(graph, {value.name: item for value, item in zip(graph.input, inputs)}))
 
-    def enter(self, graph: GraphProto, inputs: Mapping[str, Item | partial[Value]]) -> Sequence[Item]:
+    def enter(self, graph: GraphProto, inputs: Mapping[str, Item | partial[Value]]) -> Sequence[Item | AnyRank]:
         """An input that is a function is called wherever it is read."""
         inner = replace(self, names={tensor.name: tensor for tensor in graph.initializer}, outer=self)
         inner.names.update({tensor.values.name: tensor for tensor in graph.sparse_initializer} | dict(inputs))
-        return inner._run(structure.in_order(graph.node), [output.name for output in graph.output])
+        return inner.run(structure.in_order(graph.node), [output.name for output in graph.output])
 
     def expand(self, node: OnnxNode) -> list[Item | None]:
         """Converts a node by the function body in its schema."""
         if (schema := structure.schema_with_body(node.proto, node.opset)) is None:
             raise NotSupportedError(f"this form of {node.op_type} needs a newer onnx package: pip install -U onnx")
         defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
-        return self._apply(_body_of(schema, node, {**defaults, **node.attributes}), node, defaults, in_schema=True)
+        results = self._apply(_body_of(schema, node, {**defaults, **node.attributes}), node, defaults, in_schema=True)
+        return [item.at_full_rank() if isinstance(item, AnyRank) else item for item in results]
 
     def _apply(
         self, function: FunctionProto, node: OnnxNode, defaults: Mapping[str, AttributeProto], in_schema: bool = False
-    ) -> list[Item | None]:
+    ) -> list[Item | AnyRank | None]:
         inner = replace(
             self,
             opsets={**self.opsets, **structure.opsets_of(function)},
@@ -94,13 +102,30 @@ class Scope:
             in_schema=in_schema,
         )
         wanted = [name for position, name in enumerate(function.output) if node.wants(position)]
-        results = dict(zip(wanted, inner._run(structure.in_order(function.node), wanted)))
+        results = dict(zip(wanted, inner.run(structure.in_order(function.node), wanted)))
         return [results.get(name) for name in function.output]
 
-    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> Sequence[Item]:
-        for position, proto in enumerate(nodes):
+    def reads(self, proto: NodeProto) -> list[str]:
+        return structure.names_read(proto)
+
+    def writes(self, proto: NodeProto) -> list[str]:
+        return [name for name in proto.output if name]
+
+    def define(self, name: str, item: Value | AnyRank) -> None:
+        self.names[name] = item
+
+    def nested(self) -> Scope:
+        return replace(self, names={}, outer=self)
+
+    def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> Sequence[Item | AnyRank]:
+        position = 0
+        while position < len(nodes):
+            proto = nodes[position]
             try:
-                self._convert(proto)
+                self.convert(proto)
+                position += 1
+            except MayBeOne as question:
+                position += fork(self, question.size, nodes[position:], outputs)
             except RanksDiffer as error:
                 condition = self[proto.input[0]] if proto.op_type == "If" else None
                 if condition is not error.values[0] or self.forks == MAX_FORKS:
@@ -110,17 +135,17 @@ class Scope:
                 return choose(error.values[0], partial(rest, "then_branch"), partial(rest, "else_branch"))
         return [self._output(name) for name in outputs]
 
-    def _fork(self, nodes: Sequence[NodeProto], outputs: Sequence[str], branch: str) -> Sequence[Item]:
+    def _fork(self, nodes: Sequence[NodeProto], outputs: Sequence[str], branch: str) -> Sequence[Item | AnyRank]:
         results = self.call(self._attributes(nodes[0])[branch].g)
         inner = replace(self, names=dict(zip(nodes[0].output, results)), outer=self, forks=self.forks + 1)
-        return inner._run(nodes[1:], outputs)
+        return inner.run(nodes[1:], outputs)
 
-    def _output(self, name: str) -> Item:
-        if (item := self[name]) is None:
+    def _output(self, name: str) -> Item | AnyRank:
+        if (item := self._lookup(name)) is None:
             raise InvalidModelError(f'the output "{name}" is an input that was left out')
         return item
 
-    def _convert(self, proto: NodeProto) -> None:
+    def convert(self, proto: NodeProto) -> None:
         label = self.caller
         if not self.in_schema:
             label = f"{label}/{structure.label_of(proto)}" if label else structure.label_of(proto)
@@ -138,7 +163,7 @@ class Scope:
             kind = type(error)
             raise kind(str(error) if self.in_schema else f"{proto.op_type} [{label}]: {error}") from error
 
-    def _results(self, proto: NodeProto, label: str) -> Sequence[Item | None]:
+    def _results(self, proto: NodeProto, label: str) -> Sequence[Item | AnyRank | None]:
         domain, op_type, _ = key = structure.called_by(proto)
         inputs = [self[name] if name else None for name in proto.input]
         node = OnnxNode(proto, self.opsets.get(domain, 1), label, inputs, self._attributes(proto), self)
@@ -162,7 +187,7 @@ class Scope:
         }
 
 
-def _checked(item: Item | None, position: int) -> Item:
+def _checked(item: Item | AnyRank | None, position: int) -> Item | AnyRank:
     if item is None:
         raise NotSupportedError(f"output {position} is not supported")
     if isinstance(item, Value):

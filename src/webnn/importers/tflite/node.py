@@ -15,7 +15,8 @@ from webnn.importers import checks
 from webnn.importers.static import array_of, dimensions_of
 from webnn.importers.tflite.file import Operation
 from webnn.importers.tflite.tensors import Quantization, Tensor
-from webnn.ir import Constant, DataType, Dim, Results, Value
+from webnn.importers.tflite.variables import Variables
+from webnn.ir import Array, Constant, DataType, Dim, Results, Value
 from webnn.ir.types import float32, int64
 
 
@@ -25,6 +26,8 @@ class Operand:
 
     value: Value
     quantization: Quantization | None
+    variable: str | None = None
+    """The name of the variable, if the tensor is one."""
 
     def real(self) -> Value:
         if self.quantization is None:
@@ -51,6 +54,13 @@ def quantized(value: Value, quantization: Quantization) -> Value:
 
 
 class Caller(Protocol):
+    variables: Variables
+    handles: list[str]
+    """The names of the resource variables, by their numbers."""
+
+    def evaluated(self, subgraph: int) -> dict[str, Array]:
+        """What a subgraph without inputs assigns to variables, when it runs before all else."""
+
     def inline(self, subgraph: int, inputs: Sequence[Value]) -> list[Value]:
         """Adds a subgraph's operations to the active builder, and returns its outputs."""
 

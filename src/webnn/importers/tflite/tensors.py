@@ -14,7 +14,7 @@ from flatbuffers.number_types import Int32Flags
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.ir import Array, DataType, dims
 from webnn.ir.operator import MAX_RANK
-from webnn.ir.types import NIBBLES, boolean, uint64, unpack_nibbles
+from webnn.ir.types import NIBBLES, boolean, int32, uint64, unpack_nibbles
 
 TYPE_NAMES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()} | {20: "uint4"}
 
@@ -63,6 +63,8 @@ class Tensor:
 
     @property
     def dtype(self) -> DataType:
+        if self.table.Type() == tflite.TensorType.RESOURCE:
+            return int32  # A handle is the number of its variable.
         return uint64 if self.is_complex else data_type(self.table.Type())
 
     @property

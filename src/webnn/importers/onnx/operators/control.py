@@ -9,13 +9,15 @@ from webnn.importers.onnx.containers import TRUE, Item
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import choose, count_through, repeat
 from webnn.importers.onnx.registry import converts
+from webnn.importers.ranks import AnyRank
 from webnn.importers.shaping import gathered, move_axis
 from webnn.ir import Value
 
 
 @converts("If")
-def branch(node: OnnxNode) -> Sequence[Item]:
-    return choose(node[0], *(partial(node.scope.call, node.attribute(name)) for name in ("then_branch", "else_branch")))
+def branch(node: OnnxNode) -> Sequence[Item | AnyRank]:
+    then, otherwise = (partial(node.scope.enter, node.attribute(name), {}) for name in ("then_branch", "else_branch"))
+    return choose(node[0], then, otherwise)
 
 
 @converts("Loop")

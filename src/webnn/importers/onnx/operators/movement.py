@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from webnn import ops
-from webnn.importers import checks, idioms, static
+from webnn.importers import checks, idioms, ranks, static
 from webnn.importers.onnx.containers import Item
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
@@ -64,20 +64,10 @@ def flatten(node: OnnxNode) -> Value:
 @converts("Squeeze")
 def squeeze(node: OnnxNode) -> Value:
     input = node[0]
-    axes = listed_axes(node, 1) or [axis for axis, size in enumerate(input.shape) if _is_one(node, size)]
+    axes = listed_axes(node, 1) or [axis for axis, size in enumerate(input.shape) if ranks.is_one(size)]
     for axis in (axes := node.axes(axes, input.rank)):
         node.require(input.shape[axis] - 1, f"axis {axis} has size {{}}, so it cannot be squeezed", input.shape[axis])
     return ops.reshape(input, [size for axis, size in enumerate(input.shape) if axis not in axes])
-
-
-def _is_one(node: OnnxNode, size: Dim) -> bool:
-    if size == 1 or dims.differ(size, 1):
-        return size == 1
-    if not static.depends_on_data(size):
-        return node.fixed(size) == 1
-    is_one = dims.minimum(size, 1) - dims.minimum(dims.maximum(size - 1, 0), 1)
-    node.require(is_one, "a size that depends on data is 1, which changes the rank; give Squeeze its axes")
-    return False
 
 
 @converts("Unsqueeze")

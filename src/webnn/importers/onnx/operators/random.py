@@ -1,11 +1,11 @@
-"""Operators that draw random numbers. With a seed, a node gives the same ones in every run."""
+"""Operators that draw random numbers. With a seed, a node gives the same sequence in every new state."""
 
 import math
 import zlib
 from collections.abc import Sequence
 
 from webnn import ops
-from webnn.importers.entropy import random_bits
+from webnn.importers.entropy import random_bits, seeded_bits
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.ir import DataType, Dim, Value
@@ -17,10 +17,17 @@ _FRACTION_BITS = {DataType.bfloat16: 7, DataType.float16: 10, float32: 23, float
 def _fractions(node: OnnxNode, shape: Sequence[Dim], dtype: DataType, draw: int = 0) -> Value:
     """Uniform numbers strictly between 0 and 1, which `dtype` holds exactly."""
     seed = node.attribute("seed", None)
-    identity = [node.label, *node.proto.output] if seed is None else seed
-    bits = random_bits(shape, zlib.crc32(repr((identity, draw)).encode()), repeatable=seed is not None)
+    identity = _checksum([node.label, *node.proto.output], draw)
+    if seed is None:
+        bits = random_bits(shape, identity)
+    else:
+        bits = seeded_bits(shape, _checksum(seed, draw), f"{node.proto.output[0]}.{identity:08x}")
     kept = _FRACTION_BITS[dtype]
     return (ops.cast(ops.shift_right(bits, bits.like(32 - kept)), _real(dtype)) + 0.5) * 2.0**-kept
+
+
+def _checksum(*parts: object) -> int:
+    return zlib.crc32(repr(parts).encode())
 
 
 def _real(dtype: DataType) -> DataType:

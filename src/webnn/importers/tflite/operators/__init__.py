@@ -8,6 +8,7 @@ from webnn.importers.tflite.operators import (
     products,
     recurrent,
     reductions,
+    resources,
     spectra,
     windows,
 )
@@ -15,5 +16,5 @@ from webnn.importers.tflite.operators.control import called_subgraphs
 
 __all__ = [
     "called_subgraphs", "detection", "elementwise", "indexing", "movement", "products", "recurrent", "reductions",
-    "spectra", "windows",
+    "resources", "spectra", "windows",
 ]  # fmt: skip

@@ -8,6 +8,7 @@ import tflite
 from webnn import ops
 from webnn.errors import InvalidModelError
 from webnn.importers import checks, idioms, static
+from webnn.importers.ranks import is_one
 from webnn.importers.shaping import filled, iota_along, unsqueezed
 from webnn.importers.tflite.node import TfliteNode, activated, converts, normal_axis
 from webnn.importers.tflite.tensors import vector
@@ -78,7 +79,7 @@ def reshape(node: TfliteNode) -> Value:
 @converts("SQUEEZE")
 def squeeze(node: TfliteNode) -> Value:
     x, axes = node[0], vector(node.options("Squeeze"), "SqueezeDims").tolist()
-    return _without(x, [normal_axis(axis, x.rank) for axis in axes] or [a for a, n in enumerate(x.shape) if n == 1])
+    return _without(x, [normal_axis(axis, x.rank) for axis in axes] or [a for a, n in enumerate(x.shape) if is_one(n)])
 
 
 @converts("EXPAND_DIMS")

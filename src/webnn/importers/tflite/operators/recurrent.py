@@ -1,16 +1,19 @@
-"""Fused recurrent layers. Their state starts afresh in each run, and quantised ones compute in float32."""
+"""Fused recurrent layers. Quantised ones compute in float32, and round their state in each step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from webnn import ops
 from webnn.errors import InvalidModelError, NotSupportedError
-from webnn.importers.tflite.node import TfliteNode, activated, converts
+from webnn.importers.shaping import unsqueezed
+from webnn.importers.static import as_scalar
+from webnn.importers.tflite.node import Operand, TfliteNode, activated, converts, quantized
 from webnn.importers.tflite.operators.products import weights_of
-from webnn.ir import Dim, Value
+from webnn.ir import Dim, Value, dims
 from webnn.ops.recurrence import sweep
 
 _GATES = "ifco"
+_Step = Callable[[Value, Sequence[Value]], list[Value]]
 _Layer = Callable[[Value, bool], Value]
 """From a sequence of [step, batch, feature], and whether to go through it backward, to the sequence of outputs."""
 
@@ -21,12 +24,45 @@ def _matrix(node: TfliteNode, *indices: int) -> Value:
     return ops.concat(present, 1)
 
 
-def _state(node: TfliteNode, index: int, x: Value, size: Dim) -> Value:
-    """The file gives its variables the batch size that the model was converted with."""
-    initial = ops.reshape(node.real(index), (node[index].type.size // size, size))
-    return ops.expand(
-        ops.slice_axis(initial, 0, 0, 1) if initial.shape[0] != x.shape[1] else initial, (x.shape[1], size)
-    )
+def _state(node: TfliteNode, index: int, batch: Dim, size: Dim) -> Value:
+    """A variable that was left by a batch of another size starts from zero, as after resizing in LiteRT."""
+    rows = node[index].type.size // size
+    held = ops.reshape(node.real(index), (rows, size))
+    if rows == batch:
+        return held
+    is_same = 1 - dims.minimum(dims.maximum(rows - batch, batch - rows), 1)
+    kept = ops.dimension_of(as_scalar(rows * is_same))
+    return ops.lengthen(ops.slice_axis(held, 0, 0, kept), 0, batch)
+
+
+def _as_stored(node: TfliteNode, index: int, state: Value) -> Operand:
+    quantization = node.operand(index).quantization
+    return Operand(quantized(state, quantization) if quantization else state, quantization)
+
+
+def _keep(node: TfliteNode, index: int, state: Value) -> None:
+    old = node.operand(index)
+    if old.variable is None:
+        return
+    new = _as_stored(node, index, state).value
+    if new.type.size == old.value.type.size:
+        new = ops.reshape(new, old.value.shape)
+    elif old.value.rank != 2:
+        new = ops.reshape(new, [new.type.size, *[1] * (old.value.rank - 1)])
+    node.caller.variables[old.variable] = new
+
+
+def _sweep(node: TfliteNode, step: _Step, projected: Value, sizes: Mapping[int, Dim], backward: bool) -> Value:
+    """Goes through a sequence, and updates the variables. `sizes` has the width of each, by its operand's index."""
+
+    def stored_step(row: Value, state: Sequence[Value]) -> list[Value]:
+        return [_as_stored(node, index, value).real() for index, value in zip(sizes, step(row, state))]
+
+    first = [_state(node, index, projected.shape[1], size) for index, size in sizes.items()]
+    *last, outputs = sweep(stored_step, projected, first, None, backward, True)
+    for index, state in zip(sizes, last):
+        _keep(node, index, state)
+    return outputs
 
 
 def _clipped(value: Value, limit: float) -> Value:
@@ -67,8 +103,8 @@ def _lstm(node: TfliteNode, options: Any, first: int, states: int, norms: int | 
         return [hidden, cell]
 
     def layer(x: Value, backward: bool) -> Value:
-        state = [_state(node, states, x, recurrent.shape[0]), _state(node, states + 1, x, biases["f"].shape[0])]
-        return sweep(step, x @ _matrix(node, *range(first, first + 4)), state, None, backward, True)[-1]
+        sizes = {states: recurrent.shape[0], states + 1: biases["f"].shape[0]}
+        return _sweep(node, step, x @ _matrix(node, *range(first, first + 4)), sizes, backward)
 
     return layer
 
@@ -81,8 +117,8 @@ def _rnn(node: TfliteNode, options: Any, first: int) -> _Layer:
         return [activated(projected + state[0] @ recurrent, options.FusedActivationFunction())]
 
     def layer(x: Value, backward: bool) -> Value:
-        state = [_state(node, first + 3, x, recurrent.shape[0])]
-        return sweep(step, x @ _matrix(node, first) + node.real(first + 2), state, None, backward, True)[-1]
+        projected = x @ _matrix(node, first) + node.real(first + 2)
+        return _sweep(node, step, projected, {first + 3: recurrent.shape[0]}, backward)
 
     return layer
 
@@ -107,6 +143,41 @@ def lstm(node: TfliteNode) -> Sequence[Value]:
 def rnn(node: TfliteNode) -> Sequence[Value]:
     options = node.options("SequenceRNN")
     return _run(node, options, _rnn(node, options, 1))
+
+
+def _one_step(node: TfliteNode, layer: _Layer) -> Value:
+    outputs = layer(unsqueezed(node.real(0), 0), False)
+    return ops.reshape(outputs, outputs.shape[1:])
+
+
+@converts("LSTM")
+def lstm_step(node: TfliteNode) -> Value:
+    options = node.options("LSTM")
+    if options.KernelType():
+        raise NotSupportedError("the basic kernel is not supported")
+    return _one_step(node, _lstm(node, options, 1, states=18, norms=20))
+
+
+@converts("RNN")
+def rnn_step(node: TfliteNode) -> Value:
+    return _one_step(node, _rnn(node, node.options("RNN"), 1))
+
+
+@converts("SVDF")
+def svdf(node: TfliteNode) -> Value:
+    """Each filter remembers its last responses, and weighs them over time. A unit is the sum of `rank` filters."""
+    options, x, over_time = node.options("SVDF"), node.real(0), weights_of(node, 2).real()
+    if x.rank != 2 or over_time.rank != 2 or options.Rank() < 1:
+        raise InvalidModelError("it needs matrices as input and time weights, and a rank of at least 1")
+    batch, (filters, memory) = x.shape[0], over_time.shape
+    old = ops.reshape(_state(node, 4, batch, filters * memory), (batch, filters, memory))
+    shifted = ops.concat([ops.slice_axis(old, 2, 1, memory - 1), unsqueezed(x @ _matrix(node, 1), 2)], 2)
+    _keep(node, 4, ops.reshape(shifted, (batch, filters * memory)))
+    weighed = _as_stored(node, 4, shifted).real() * over_time
+    units = ops.reduce_sum(ops.reshape(weighed, (batch, filters // options.Rank(), options.Rank() * memory)), axes=[2])
+    if node.operand(0).quantization:  # LiteRT's integer kernel applies no activation.
+        return units + node.real(3) if node.has(3) else units
+    return activated(units + node.real(3) if node.has(3) else units, options.FusedActivationFunction())
 
 
 def _refuse_auxiliary_input(node: TfliteNode, index: int) -> None:

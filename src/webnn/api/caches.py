@@ -1,0 +1,88 @@
+"""Finds a decoder's key/value caches by their names, and makes the empty ones that a stream starts from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from webnn.errors import BadFeedError
+from webnn.ir import Array, Signature, dims
+
+_USES_CACHE = "use_cache_branch"
+"""The input by which a merged decoder tells its first step from the others."""
+_OF_ENCODER = re.compile(r"\.encoder\.|_cross_")
+
+
+def _present_for(past: str, signature: Signature) -> str | None:
+    names = (re.sub(f"^{prefix}(?![a-z])", "present", past) for prefix in ("past_key_values", "past"))
+    return next((name for name in names if name != past and name in signature.outputs), None)
+
+
+class Caches:
+    """Such as `past_key_values.0.key`, `past_key_self_0` and `past_0`, which outputs named `present...` feed."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._presents = {past: present for past in signature.inputs if (present := _present_for(past, signature))}
+        self._switch = signature.inputs.get(_USES_CACHE) if self._presents else None
+
+    def complete(self, feeds: Mapping[str, Any], held: Mapping[str, Array]) -> dict[str, Any]:
+        """`feeds`, with each cache that they leave out."""
+        inputs = {past: held[past] for past in self._presents if past in held} | dict(feeds)
+        if missing := [past for past in self._presents if past not in inputs]:
+            sizes, batch = self._sizes(feeds)
+            inputs.update({past: self._empty(past, sizes, batch) for past in missing})
+        if self._switch and _USES_CACHE not in inputs:
+            has_past = any(0 not in np.shape(inputs[past]) for past in self._presents)
+            inputs[_USES_CACHE] = np.full([1] * self._switch.rank, has_past, self._switch.dtype.numpy)
+        return inputs
+
+    def following(self, inputs: Mapping[str, Any], results: Mapping[str, Array]) -> dict[str, Array]:
+        """The caches for the run after this one."""
+        caches = {past: results[present] for past, present in self._presents.items()}
+        if self._switch and np.any(inputs[_USES_CACHE]):
+            # After its first step, a merged decoder gives placeholders for the encoder's keys and values.
+            for past in filter(_OF_ENCODER.search, self._presents):
+                array = np.asarray(inputs[past], self._signature.inputs[past].dtype.numpy)
+                caches[past] = array.copy() if array.flags.writeable else array
+        return caches
+
+    def _sizes(self, feeds: Mapping[str, Any]) -> tuple[dict[str, int], int]:
+        """The named sizes that `feeds` give, and the first size of the first input, which is the batch."""
+        wanted = {name: type for name, type in self._signature.inputs.items() if name not in self._presents}
+        wanted.pop(_USES_CACHE, None)
+        arrays = Signature(wanted, {}).arrays({name: feeds[name] for name in wanted if name in feeds})
+        sizes: dict[str, int] = {}
+        for name, array in reversed(arrays.items()):
+            sizes.update({key: n for dim, n in zip(wanted[name].shape, array.shape) if (key := dims.name_of(dim))})
+        return sizes, next((len(array) for array in arrays.values() if array.ndim), 1)
+
+    def _empty(self, past: str, sizes: Mapping[str, int], batch: int) -> Array:
+        type, present = self._signature.inputs[past], self._signature.outputs[self._presents[past]]
+        problem = f'a state cannot make "{past}": {type} empty, so feed it in the first run'
+        if type.rank != present.rank or type.rank < 2:
+            raise BadFeedError(problem)
+        shape = [
+            old if isinstance(old, int) or not isinstance(new, int) else new
+            for old, new in zip(type.shape, present.shape)
+        ]
+        free = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+        # Positions are the last axis but one, or in transposed keys the last. A cache of a fixed size starts as zeros.
+        growing = [axis for axis in (type.rank - 2, type.rank - 1) if axis in free][:1]
+        if not growing and type.shape != present.shape:
+            raise BadFeedError(problem)
+        for axis in free:
+            if axis in growing:
+                shape[axis] = 0
+            elif isinstance(known := dims.substitute(shape[axis], sizes), int) or isinstance(
+                known := dims.substitute(present.shape[axis], sizes), int
+            ):
+                shape[axis] = known
+            elif axis == free[0] and axis <= 1:
+                shape[axis] = batch
+            else:
+                raise BadFeedError(problem)
+        return np.zeros([dims.evaluate(size, {}) for size in shape], type.dtype.numpy)

@@ -1,0 +1,71 @@
+"""What a stream of runs carries from one to the next."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import MappingProxyType
+from typing import Any
+from weakref import WeakSet
+
+from webnn import stopping
+from webnn.concurrency import new_lock
+from webnn.ir import Array
+
+_STATES: WeakSet[State] = WeakSet()
+
+
+class State:
+    """The variables, random positions and key/value caches of one stream of runs. `Model.new_state` gives one.
+
+    It holds what each run leaves for inputs of the next. No run writes to those arrays, so copies share them.
+    """
+
+    def __init__(self, owner: object, arrays: Mapping[str, Array]) -> None:
+        self._owner, self._lock = owner, new_lock()
+        self._hold(dict(arrays))
+        _STATES.add(self)
+
+    @property
+    def arrays(self) -> Mapping[str, Array]:
+        """What the next run gets, by the name of the input. Caches appear with the first run."""
+        return MappingProxyType(self._arrays)
+
+    def copy(self) -> State:
+        """An independent stream that goes on from the last run that finished."""
+        return State(self._owner, self._arrays)
+
+    @contextmanager
+    def _turn(self) -> Iterator[dict[str, Array]]:
+        """Waits for other runs, and gives the arrays for one to replace. That takes effect only if it succeeds."""
+        while not self._lock.acquire(timeout=stopping.SECONDS_BETWEEN_CHECKS):
+            stopping.check()
+        try:
+            arrays = dict(self._arrays)
+            yield arrays
+            stopping.check()  # A caller that has given up on the run must not find it counted.
+            self._hold(arrays)
+        finally:
+            self._lock.release()
+
+    def _hold(self, arrays: dict[str, Array]) -> None:
+        for array in arrays.values():
+            array.setflags(write=False)
+        self._arrays = arrays
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self._owner, self._arrays)
+
+    def __repr__(self) -> str:
+        return f"<State of {len(self._arrays)} arrays>"
+
+
+def _unlock_all() -> None:
+    """The child of a fork lacks the threads that were to release the locks."""
+    for state in _STATES:
+        state._lock = new_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_all)
