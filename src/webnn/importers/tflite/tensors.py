@@ -172,6 +172,8 @@ def _densified(values: Array, shape: list[int], sparsity: Any) -> Array:
     order, blocked = vector(sparsity, "TraversalOrder").tolist(), vector(sparsity, "BlockMap").tolist()
     if sorted(order) != list(range(len(shape) + len(blocked))) or sparsity.DimMetadataLength() != len(order):
         raise InvalidModelError("a sparse tensor does not describe each of its axes once")
+    if not all(0 <= axis < len(shape) for axis in blocked):
+        raise InvalidModelError("a sparse tensor has blocks along an axis that it lacks")
     levels = [sparsity.DimMetadata(position) for position in range(len(order))]
     coordinates: dict[int, Array] = {}
     count = 1
