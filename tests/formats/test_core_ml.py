@@ -133,6 +133,16 @@ def test_a_float16_transposed_convolution_gets_no_uneven_padding(mlpackage):
 
 
 @pytest.mark.full
+def test_a_transposed_convolution_may_have_a_filter_that_is_fed(mlpackage):
+    def make():
+        x, filter, bias = fed(floats(2, 4, 3, 4)), fed(floats(4, 3, 2, 3)), fed(floats(6))
+        geometry = {"strides": [2, 3], "dilations": [2, 1], "groups": 2, "bias": bias}
+        return [ops.conv_transpose2d(x, filter, padding=padding, **geometry) for padding in ([0] * 4, [1, 0, 2, 1])]
+
+    assert_keeps(mlpackage, make, atol=1e-5)
+
+
+@pytest.mark.full
 def test_export_refuses_a_wide_constant(builder, path):
     graph = builder.build({"y": builder.add(builder.input("x", [1], "int64"), builder.constant(np.int64([2**40])))})
     with pytest.raises(webnn.NotSupportedError, match=str(2**40)):

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from webnn import ops
-from webnn.ir import Constant, Node, Value, copy, dims
+from webnn.ir import Constant, Dim, Node, Value, copy, dims
 from webnn.ir.types import float32
 from webnn.ops.windows import join_layout, split_layout
 
@@ -125,6 +125,33 @@ def spread_then_cut(node: Node) -> Value | None:
         if has_bias or not bias
         else result + ops.along(bias, result.rank - 1 if channels_last else 1, result.rank)
     )
+
+
+def spread_tap_by_tap(node: Node) -> Value | None:
+    """A transposed convolution without padding, as a product for each tap. The decomposition needs more axes."""
+    input, filter, groups = node["input"], node["filter"], node["groups"]
+    (batch, channels, *spatial), (_, features, *window) = input.shape, filter.shape
+    if node["channels_last"] or is_padded(node) or set(node["output_padding"]) != {0} or dims.names_in(window):
+        return None
+    images = ops.reshape(ops.cast(input, float32), [batch, groups, channels // groups, dims.product(spatial)])
+    terms = [ops.along(ops.cast(node["bias"], float32), 1, input.rank)] if node["bias"] else []
+    for tap in itertools.product(*map(range, window)):
+        weights = ops.slice(ops.cast(filter, float32), [0, 0, *tap], [channels, features, *[1] * len(tap)])
+        weights = ops.transpose(ops.reshape(weights, [groups, channels // groups, features]), permutation=[0, 2, 1])
+        term = ops.reshape(weights @ images, [batch, groups * features, *spatial])
+        for axis, (place, stride, dilation) in enumerate(zip(tap, node["strides"], node["dilations"]), 2):
+            term = _spaced(term, axis, stride, place * dilation, node.output.shape[axis])
+        terms.append(term)
+    return ops.cast(functools.reduce(ops.add, terms), input.dtype)
+
+
+def _spaced(value: Value, axis: int, stride: int, start: int, size: Dim) -> Value:
+    """Lays the elements along `axis` a stride apart from `start` on, among `size` zeros."""
+    before, count, after = dims.product(value.shape[:axis]), value.shape[axis], dims.product(value.shape[axis + 1 :])
+    apart = ops.pad(ops.reshape(value, [before, count, 1, after]), [0] * 4, [0, 0, stride - 1, 0])
+    span = (count - 1) * stride + 1
+    row = ops.slice_axis(ops.reshape(apart, [before, count * stride, after]), 1, 0, span)
+    return ops.reshape(ops.pad(row, [0, start, 0], [0, size - span - start, 0]), ops.with_size(value.shape, axis, size))
 
 
 def pool_from_slices(node: Node) -> Value | None:
