@@ -26,6 +26,8 @@ from webnn.ir import Array, Builder, Constant, TensorType, Value, dims
 from webnn.passes.folding import FOLDING
 from webnn.reference import evaluate
 
+_WITHOUT_OUTPUTS = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE")
+
 
 class Translator:
     def __init__(self, file: File, variables: Variables) -> None:
@@ -119,6 +121,8 @@ class _Frame:
         where = f"{operation.kind} [{label}]"
         try:
             _check_complex(operation, self.subgraph)
+            if not results and operation.kind not in _WITHOUT_OUTPUTS:
+                raise InvalidModelError("it has no outputs")
             with Builder.active().labelled(label):
                 operands = [None if index < 0 else self._operand(index) for index in operation.inputs]
                 converted = CONVERTERS[operation.kind](TfliteNode(operation, operands, results, self.translator))

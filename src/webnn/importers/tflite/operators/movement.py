@@ -260,7 +260,7 @@ def batch_to_space(node: TfliteNode) -> Value:
 
 @converts("MATRIX_DIAG", "MATRIX_SET_DIAG")
 def set_diagonal(node: TfliteNode) -> Value:
-    diagonal = node.values[-1]
+    diagonal = node[1 if node.has(1) else 0]
     length = checks.shape_of(diagonal, 1, or_more=True)[-1]
     matrix = node[0] if node.has(1) else filled(0, diagonal.dtype, (*diagonal.shape, length))
     rows, columns = checks.shape_of(matrix, 2, or_more=True)[-2:]
