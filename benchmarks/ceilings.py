@@ -7,9 +7,9 @@ A workload takes at least its operations over the rate, and at least its weights
 
 import argparse
 
-from webnn.backends.cpu import ceilings
-from webnn.backends.cpu.backend import usable_cores
-from webnn.backends.cpu.target import host_target
+from webnn.backends.cpu import usable_cores
+from webnn.runtime.target import host_target
+from webnn.tools import ceilings
 
 
 def main() -> None:

@@ -15,9 +15,9 @@ from support.onnx_text import parse
 
 import webnn
 import webnn.onnxruntime as ort
-from webnn.backends.cpu.backend import CpuBackend
-from webnn.backends.cpu.runtime.executable import CpuExecutable
+from webnn.backends.cpu import CpuBackend
 from webnn.importers import held, model_files
+from webnn.runtime.executable import CpuExecutable
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="is about POSIX descriptors and mappings")
 
@@ -200,7 +200,7 @@ def test_safetensors_may_change_once_they_are_loaded(context, builder, tmp_path,
 
 @pytest.mark.parametrize("how", ["cold", "warm"])
 def test_a_huge_table_outlives_its_file(tmp_path, monkeypatch, how):
-    monkeypatch.setattr("webnn.backends.cpu.assembler._MOST_COPIED_BYTES", 1 << 22)
+    monkeypatch.setattr("webnn.compiler.planning.assembler._MOST_COPIED_BYTES", 1 << 22)
     table = np.arange(1 << 21, dtype=np.int32).reshape(-1, 64)
     text = "m (int64[n] i) => (int32[n, 64] y) { y = Gather(t, i) }"
     model = loaded(processes.saved_model(tmp_path / "table.onnx", text, t=table), how)

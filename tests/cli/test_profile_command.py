@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.processes import saved_model
 
-from webnn.backends.cpu import ceilings
 from webnn.cli import main
+from webnn.tools import ceilings
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from support.templates import assert_agrees, every_instruction_set, graph_of
 
 from webnn import ops
-from webnn.backends.cpu.target import host_target
+from webnn.runtime.target import host_target
 
 LENGTHS = [
     {"q": q, "k": k} for q, k in [(1, 1), (1, 300), (3, 17), (4, 4), (17, 100), (70, 205), (5, 0), (1, 0), (0, 3)]

@@ -13,10 +13,10 @@ from support.templates import (
 )
 
 from webnn import ops
-from webnn.backends.cpu.target import host_target
-from webnn.backends.cpu.templates.formats import narrowest_format
+from webnn.compiler.kernels.formats import narrowest_format
 from webnn.ir import Constant
 from webnn.ir.types import uint8
+from webnn.runtime.target import host_target
 
 ROWS = [{"m": m} for m in (0, 1, 2, 5, 6, 7, 13, 150)]
 

@@ -16,7 +16,7 @@ from support.tflite_writer import Op, Subgraph, Tensor, fed, write
 
 import webnn
 from webnn import ops
-from webnn.backends.cpu.dsl import emitter
+from webnn.compiler.dsl import emitter
 from webnn.passes import folding, optimize
 
 

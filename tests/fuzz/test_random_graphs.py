@@ -7,10 +7,10 @@ from support.random_graphs import FEATURED, random_case
 from support.reach import reach
 
 from webnn import ops, reference
-from webnn.backends.cpu.kernel import Kernel
-from webnn.backends.cpu.target import host_target
-from webnn.backends.cpu.templates.formats import Format, multiplies_bytes
+from webnn.compiler.kernel import Kernel
+from webnn.compiler.kernels.formats import Format, multiplies_bytes
 from webnn.ir import OPERATORS, rewrite, rule
+from webnn.runtime.target import host_target
 
 EVERYTHING = {name for name in OPERATORS if hasattr(ops, name)}
 ROUND = len(FEATURED)

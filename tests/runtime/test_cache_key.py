@@ -12,8 +12,8 @@ from support.processes import saved_model
 
 import webnn
 from webnn.backends.base import Options
-from webnn.backends.cpu import cache, versions
-from webnn.backends.cpu.backend import CpuBackend
+from webnn.backends.cpu import CpuBackend
+from webnn.runtime import cache, versions
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +86,7 @@ def test_libraries_by_their_record_or_their_own_word(library, tmp_path, monkeypa
 
 def installed_version(folder, form, other_module, monkeypatch):
     """What `versions.py` says in a package of that form, which has one more module."""
-    (place := folder / "webnn/backends/cpu").mkdir(parents=True)
+    (place := folder / "webnn/runtime").mkdir(parents=True)
     with open(versions.__file__) as file:
         sources = {place / "versions.py": file.read(), folder / "webnn/other.py": other_module}
     for path, text in sources.items():
@@ -99,7 +99,7 @@ def installed_version(folder, form, other_module, monkeypatch):
         with zipfile.ZipFile(archive := folder / "archive", "w") as file:
             for path, text in sources.items():
                 file.writestr(zipfile.ZipInfo(path.relative_to(folder).as_posix()), text)
-        place = archive / "webnn/backends/cpu" if form == "zip" else place
+        place = archive / "webnn/runtime" if form == "zip" else place
     spec = importlib.machinery.PathFinder.find_spec("versions", [str(place)])
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     with monkeypatch.context() as patch:

@@ -11,9 +11,9 @@ from support import processes
 from support.processes import saved_model
 
 import webnn
-from webnn.backends.cpu import cache, trust
-from webnn.backends.cpu.backend import CpuBackend
+from webnn.backends.cpu import CpuBackend
 from webnn.cli import main
+from webnn.runtime import cache, trust
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="is about POSIX permissions")
 as_root = pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="needs to become other users")
@@ -70,10 +70,10 @@ def test_a_warm_process_loads_no_compiler_and_no_importer(model, varying, tmp_pa
         "webnn.ops",
         "webnn.passes",
         "webnn.api.builder",
-        "webnn.backends.cpu.dsl",
+        "webnn.compiler.dsl",
     }
     assert "llvmlite" in cold[1]
-    assert not heavy.intersection(warm[1]) - ({"llvmlite", "webnn.backends.cpu.dsl"} if OLD_NUMPY else set())
+    assert not heavy.intersection(warm[1]) - ({"llvmlite", "webnn.compiler.dsl"} if OLD_NUMPY else set())
 
 
 def test_each_variant_has_its_own_entry(tmp_path, compilations):
@@ -109,7 +109,7 @@ def test_saving_over_a_loaded_model_changes_nothing(tmp_path):
 
 
 def test_a_huge_table_is_never_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr("webnn.backends.cpu.assembler._MOST_COPIED_BYTES", 1 << 22)
+    monkeypatch.setattr("webnn.compiler.planning.assembler._MOST_COPIED_BYTES", 1 << 22)
     table = np.arange(1 << 21, dtype=np.int32).reshape(-1, 64)
     path = saved_model(tmp_path / "table.onnx", "m (int64[n] i) => (int32[n, 64] y) { y = Gather(t, i) }", t=table)
     compiled, recalled = webnn.load(path), webnn.load(path)

@@ -12,8 +12,8 @@ from support import processes, templates
 import webnn
 import webnn.onnxruntime as ort
 from webnn import ops
-from webnn.backends.cpu.runtime import janitor
 from webnn.onnxruntime import errors
+from webnn.runtime import janitor
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

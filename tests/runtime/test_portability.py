@@ -12,14 +12,14 @@ from support.processes import TESTS
 
 from webnn import ops
 from webnn.backends import Options
-from webnn.backends.cpu.compiler import compile_program
-from webnn.backends.cpu.dsl import Emitter, Module
-from webnn.backends.cpu.dsl.native import assembly, compile_object
-from webnn.backends.cpu.linker import link
-from webnn.backends.cpu.machine import compile_machine
-from webnn.backends.cpu.target import foreign_target, host_features
+from webnn.compiler.dsl import Emitter, Module
+from webnn.compiler.dsl.linker import link
+from webnn.compiler.dsl.native import assembly, compile_object
+from webnn.compiler.machine import compile_machine
+from webnn.compiler.pipeline import compile_program
 from webnn.ir import Constant
 from webnn.ir.types import float64, int64
+from webnn.runtime.target import foreign_target, host_features
 
 FOREIGN = {
     **emulation.TARGETS,
@@ -80,7 +80,7 @@ def test_arm_code_leaves_the_system_its_registers(tmp_path, monkeypatch):
 
 
 def test_numpy_and_llvm_agree_about_this_processor():
-    from webnn.backends.cpu.dsl import native
+    from webnn.compiler.dsl import native
 
     if "avx2" not in host_features():
         pytest.skip("LLVM cannot list the features of every ARM processor")

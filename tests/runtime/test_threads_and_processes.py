@@ -15,10 +15,10 @@ from support.processes import rows, small_network
 
 import webnn
 from webnn import ops
-from webnn.backends.cpu.backend import usable_cores
-from webnn.backends.cpu.runtime.program import Fixed, Op
+from webnn.backends.cpu import usable_cores
 from webnn.concurrency import COMPILING
 from webnn.ir import dims
+from webnn.runtime.program import Fixed, Op
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

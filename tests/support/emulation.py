@@ -17,20 +17,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from webnn.backends.cpu import target as targets
-from webnn.backends.cpu.backend import CpuBackend
-from webnn.backends.cpu.compiler import compile_program
-from webnn.backends.cpu.dsl import Emitter, Module
-from webnn.backends.cpu.dsl.native import compile_object
-from webnn.backends.cpu.linker import link
-from webnn.backends.cpu.machine import compile_machine
-from webnn.backends.cpu.runtime.binding import IMPORTED, Shared, with_imports
-from webnn.backends.cpu.runtime.pool import LINE, Field, Job
-from webnn.backends.cpu.runtime.program import Fixed, OutputAllocator
-from webnn.backends.cpu.runtime.workspace import report
-from webnn.backends.cpu.target import foreign_target
+from webnn.backends.cpu import CpuBackend
+from webnn.compiler.dsl import Emitter, Module
+from webnn.compiler.dsl.linker import link
+from webnn.compiler.dsl.native import compile_object
+from webnn.compiler.machine import compile_machine
+from webnn.compiler.pipeline import compile_program
 from webnn.ir import DataType
 from webnn.ir.types import int32, int64, uint8
+from webnn.runtime import target as targets
+from webnn.runtime.binding import IMPORTED, Shared, with_imports
+from webnn.runtime.pool import LINE, Field, Job
+from webnn.runtime.program import Fixed, OutputAllocator
+from webnn.runtime.target import foreign_target
+from webnn.runtime.workspace import report
 
 TARGETS = {
     "neon": foreign_target("neon", "linux"),

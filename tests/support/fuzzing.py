@@ -16,9 +16,9 @@ from dataclasses import replace
 from support.error_bounds import disagreement
 from support.random_graphs import random_case, trimmed
 from webnn import backends, ops, passes, reference
-from webnn.backends.cpu.runtime.memory import guarded_bytes, wants_guard_pages
 from webnn.errors import OperationError
 from webnn.ir import Builder, Input, Replay, Signature, format_graph
+from webnn.runtime.memory import guarded_bytes, wants_guard_pages
 
 
 def through_passes(graph, options):

@@ -9,12 +9,12 @@ from collections import Counter
 from unittest.mock import patch
 
 from support.random_graphs import random_case
-from webnn.backends.cpu import compiler
-from webnn.backends.cpu.plan import Branch, Launch, Repeat
-from webnn.backends.cpu.target import host_target
-from webnn.backends.cpu.templates.product import Product
-from webnn.backends.cpu.templates.winograd import Winograd
+from webnn.compiler import pipeline
+from webnn.compiler.kernels.product import Product
+from webnn.compiler.kernels.winograd import Winograd
+from webnn.compiler.plan import Branch, Launch, Repeat
 from webnn.ir import Builder, Declined, Rule
+from webnn.runtime.target import host_target
 
 
 def _features(kernel):
@@ -66,11 +66,11 @@ def reach(seeds):
         counts.update(_launched(plan.steps))
         raise _Planned
 
-    with patch.object(Builder, "__init__", counting_start), patch.object(compiler, "assemble", count_kernels):
+    with patch.object(Builder, "__init__", counting_start), patch.object(pipeline, "assemble", count_kernels):
         for case in map(random_case, seeds):
             with contextlib.suppress(_Planned):
                 target = host_target(case.options.instruction_set)
-                compiler.compile_program(case.graph, target, case.options.threads, case.options)
+                pipeline.compile_program(case.graph, target, case.options.threads, case.options)
     del counts["rewrite"]
     return counts
 

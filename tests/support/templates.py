@@ -5,8 +5,8 @@ import pytest
 
 from webnn import reference
 from webnn.backends import Options, create
-from webnn.backends.cpu.target import available_instruction_sets
 from webnn.ir import Builder, Constant, DataType, TensorType, Value, dims
+from webnn.runtime.target import available_instruction_sets
 
 every_instruction_set = pytest.mark.parametrize("instruction_set", available_instruction_sets())
 

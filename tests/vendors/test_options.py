@@ -6,7 +6,7 @@ import pytest
 
 import webnn
 from webnn.backends import NAMES, Options
-from webnn.backends.cpu import target
+from webnn.runtime import target
 from webnn.tools.explain import EXPLAINED, explain
 
 

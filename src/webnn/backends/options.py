@@ -54,7 +54,7 @@ def unused_options(backend: str, options: Options, power_preference: str = "defa
         if name not in HONOURED[backend].options and getattr(options, name) != getattr(_DEFAULTS, name)
     }
     if backend == "cpu" and options.precision == "bfloat16":
-        from webnn.backends.cpu.target import host_target
+        from webnn.runtime.target import host_target
 
         if "avx512bf16" not in (target := host_target(options.instruction_set)).features:
             reasons["precision"] = f"this processor has no bfloat16 products in {target.name}"

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Status:
-    from webnn.backends.cpu import cache
+    from webnn.runtime import cache
 
     if arguments.clear:
         cache.evict(room=-1)

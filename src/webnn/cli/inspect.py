@@ -99,7 +99,7 @@ def _write_page(arguments: argparse.Namespace) -> Path:
 
 
 def _timed_page(arguments: argparse.Namespace) -> str:
-    from webnn.backends.cpu.runtime.executable import CpuExecutable
+    from webnn.runtime.executable import CpuExecutable
     from webnn.tools.page import render_page
     from webnn.tools.profile import profile
 

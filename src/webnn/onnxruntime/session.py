@@ -13,8 +13,6 @@ import numpy as np
 
 from webnn.api.context import create_context
 from webnn.api.model import Model, load
-from webnn.backends.cpu import cache
-from webnn.backends.cpu.runtime.executable import CpuExecutable
 from webnn.errors import BadFeedError, BadIndexError, NotSupportedError, OperationError
 from webnn.importers import ModelSource
 from webnn.ir import Array
@@ -24,6 +22,8 @@ from webnn.onnxruntime.description import Description, ModelMetadata, NodeArg
 from webnn.onnxruntime.options import RunOptions, SessionOptions
 from webnn.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
 from webnn.onnxruntime.values import OrtValue
+from webnn.runtime import cache
+from webnn.runtime.executable import CpuExecutable
 from webnn.stopping import Stop, Stopped
 
 _FILES_NOT_WRITTEN = {

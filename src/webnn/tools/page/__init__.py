@@ -7,10 +7,10 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from webnn.backends.cpu.runtime.program import KernelStep
 from webnn.ir import Graph
 from webnn.passes import optimize
 from webnn.passes.placement import Explanation
+from webnn.runtime.program import KernelStep
 from webnn.tools.page.attribution import Attribution, replaced_labels
 from webnn.tools.page.rows import lay_out
 from webnn.tools.profile import Profile

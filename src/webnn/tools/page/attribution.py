@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from webnn import ops
-from webnn.backends.cpu.runtime.program import KernelStep
 from webnn.ir import Graph, Node, Output
 from webnn.passes.placement import Explanation, Placement
+from webnn.runtime.program import KernelStep
 from webnn.tools.profile import Profile
 
 _MINOR = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.dimensions, ops.cast)

@@ -1,0 +1,1 @@
+"""The CPU compiler: from a graph to a program for the runtime."""

@@ -1,0 +1,104 @@
+"""From LLVM IR to machine code.
+
+Every system gets ELF objects, from one triple for each architecture. What differs between systems is stated outright:
+the calling convention on Windows, and the register that Apple and Microsoft keep for themselves on ARM.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import llvmlite.binding as llvm
+
+if TYPE_CHECKING:
+    from webnn.runtime.target import Target
+
+
+def host_features() -> frozenset[str]:
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+def _is_native(target: Target) -> bool:
+    return bool(llvm.get_process_triple().startswith("x86_64") == target.is_x86)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    if _is_native(target):  # Far cheaper than all of them.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    features = target.features if target.is_x86 else target.features | {"reserve-x18"}
+    return llvm.Target.from_triple(f"{target.architecture}-unknown-linux-gnu").create_target_machine(
+        cpu="x86-64" if target.is_x86 else "generic",
+        features=",".join(f"+{feature}" for feature in sorted(features)),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def _attributes(target: Target) -> str:
+    """Those of every function. Windows extends a stack only a page at a time, hence the probes."""
+    settings = {
+        "probe-stack": "inline-asm",
+        "tune-cpu": llvm.get_host_cpu_name() if _is_native(target) else "generic",
+        "prefer-vector-width": 8 * target.vector_bytes,
+        "min-legal-vector-width": 512,
+        "frame-pointer": "none" if target.is_x86 else "non-leaf",  # Apple requires one.
+    }
+    flags = ["nounwind", "noinline", '"no-builtins"', *(["noredzone"] if target.convention == "win64cc" else [])]
+    return " ".join([*flags, *(f'"{name}"="{value}"' for name, value in settings.items())])
+
+
+@cache
+def _pass_builder(target: Target) -> Any:
+    """Kept for good, because each one leaks."""
+    return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(speed_level=2))
+
+
+@contextmanager
+def _optimized(source: str, target: Target) -> Iterator[Any]:
+    """The emitter has already shared and hoisted what it can, so a few cheap passes do as well as a full pipeline."""
+    machine, source = _machine(target), f"{source}\nattributes #0 = {{ {_attributes(target)} }}"
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_dead_code_elimination_pass()
+            passes.run(module, _pass_builder(target))
+        yield module
+
+
+def compile_object(source: str, target: Target) -> bytes:
+    with _optimized(source, target) as module:
+        return bytes(_machine(target).emit_object(module))
+
+
+def assembly(source: str, target: Target) -> str:
+    with _optimized(source, target) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
+def release_llvm_pages() -> None:
+    """On Linux, the pages of LLVM's library stop counting toward this process's memory, until they are next used."""
+    if not (listing := Path("/proc/self/smaps")).exists():
+        return
+    # Read-only segments that are just as the file has them.
+    unchanged = (
+        rb"(?m)^(\w+)-(\w+) r-.p .*/libllvmlite\.so\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB"
+    )
+    for first, last in re.findall(unchanged, listing.read_bytes()):
+        start, end = int(first, 16), int(last, 16)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)

@@ -1,0 +1,182 @@
+"""What a kernel is: a description that can emit its own code, and be told apart from others without emitting it."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from webnn.compiler.buffers import Buffer
+from webnn.compiler.dsl import Emitter, Index, Module, Pointer, Reg
+from webnn.ir import Dim, Symbolic, dims
+from webnn.ir.dims import Atom
+from webnn.ir.types import int64, uint8
+from webnn.ops.indexing import IndexRule
+
+SCRATCH_HEADER_BYTES = 128
+NOTHING_PREPARED = -1
+
+
+class IndexSite:
+    """A node that may meet a bad index, as the error will name it."""
+
+    def __init__(self, node: str, rule: IndexRule) -> None:
+        self.node, self.rule = node, rule
+
+
+class Word:
+    """A number, or the address of a constant, passed as an argument so that kernels need not differ by it."""
+
+    def __init__(self, value: int | Buffer) -> None:
+        self.value = value
+
+
+Parameter = Buffer | IndexSite | Word
+
+
+class Kernel(ABC):
+    """Subclasses are dataclasses whose fields are dataclasses, tuples, buffers, index sites and hashable values.
+
+    The buffers and sites found there become arguments, so kernels that differ only in those share their code.
+    """
+
+    @property
+    @abstractmethod
+    def items(self) -> Dim:
+        """How many independent pieces of work there are. Threads take ranges of them, in any order."""
+
+    @property
+    @abstractmethod
+    def cost(self) -> Dim:
+        """Roughly the processor cycles that all items take. Cheap kernels stay on the calling thread."""
+
+    @property
+    def arithmetic(self) -> tuple[str, Dim]:
+        """For profiles: the type in which it multiplies, and how many multiply-adds that takes."""
+        return "float32", 0
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        """The size of `KernelEmitter.scratch`."""
+        return 0
+
+    @abstractmethod
+    def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
+        """Emits the code for the items in [begin, end), which is never empty."""
+
+
+def fingerprint(kernel: Kernel) -> tuple[Hashable, list[Parameter]]:
+    """A key that is equal for kernels with the same code, and this kernel's arguments for that code."""
+    parameters: list[Parameter] = []
+    records: list[Hashable] = []
+    numbers: dict[int, int] = {}
+
+    def visit(part: Any) -> Hashable:
+        if isinstance(part, tuple):
+            return tuple(map(visit, part))
+        is_parameter = isinstance(part, Parameter)
+        if not is_parameter and not dataclasses.is_dataclass(part):
+            return repr(part) if isinstance(part, float) else part
+        if id(part) not in numbers:
+            if is_parameter:
+                parameters.append(part)
+                records.append(getattr(part, "dtype", None))
+            else:
+                records.append((type(part), *(visit(getattr(part, field.name)) for field in dataclasses.fields(part))))
+            numbers[id(part)] = len(records)
+        return ("see", numbers[id(part)])
+
+    visit(kernel)
+    return tuple(records), parameters
+
+
+class KernelEmitter(Emitter):
+    """Emits `kernel(arguments, begin, end, scratch)`. The arguments are: the fault record, parameters, named sizes."""
+
+    def __init__(self, module: Module, name: str, parameters: list[Parameter]) -> None:
+        super().__init__(module, name, 4)
+        self._arguments = self.pointer(self.parameters[0], int64)
+        self._positions = {parameter: position for position, parameter in enumerate(parameters, 1)}
+        self._in_scratch: dict[Buffer, Pointer] = {}
+        self.size_names: list[str] = []
+        """The named dimensions that the code reads."""
+        self.scratch = self.pointer(self.parameters[3], uint8) + SCRATCH_HEADER_BYTES
+        """This thread's own memory, aligned to a cache line. It holds nothing from one step to the next."""
+
+    @contextmanager
+    def unless_prepared(self, key: Index) -> Iterator[None]:
+        """Skips its body if that last ran on this thread, in this step, with the same `key`, which is not negative."""
+        header = self.pointer(self.parameters[3], int64)
+        with self.when(header[0].ne(key)):
+            header[0] = self.index(key)
+            yield
+
+    def _argument(self, position: int) -> Reg:
+        at = self._arguments + position
+        return self.pure(f"load i64, {at}", int64, 1, at)
+
+    def has_prepared_nothing(self) -> Reg:
+        return self.pointer(self.parameters[3], int64)[0].eq(NOTHING_PREPARED)
+
+    def keep_in_scratch(self, buffer: Buffer, first_byte: Index) -> None:
+        """For a buffer that no step reserves, and of which each thread has its own."""
+        self._in_scratch[buffer] = (self.scratch + first_byte).of(buffer.dtype)
+
+    def buffer(self, buffer: Buffer) -> Pointer:
+        if buffer in self._in_scratch:
+            return self._in_scratch[buffer]
+        return self.pointer(self._argument(self._positions[buffer]), buffer.dtype)
+
+    def word(self, word: Word) -> Reg:
+        return self._argument(self._positions[word])
+
+    def size(self, dim: Dim, bound: Mapping[str, Index] | None = None) -> Index:
+        """The value of a dimension. `bound` gives loop counters, which may be vectors; other names are arguments."""
+        if not isinstance(dim, Symbolic):
+            return dim
+        terms: list[Index] = []
+        for monomial, coefficient in dim.terms.items():
+            term: Index = coefficient
+            for factor in sorted((self._atom(atom, bound or {}) for atom in monomial), key=_depth):
+                term = term * factor
+            terms.append(term)
+        # Outer terms first, so that their sum is hoisted; constants last, where they fold into addresses.
+        result: Index = 0
+        for term in sorted(terms, key=lambda term: (isinstance(term, int), _depth(term))):
+            result = result + term
+        return result
+
+    def _atom(self, atom: Atom, bound: Mapping[str, Index]) -> Index:
+        if atom.kind == "name":
+            if atom.text in bound:
+                return bound[atom.text]
+            if atom.text not in self.size_names:
+                self.size_names.append(atom.text)
+            return self._argument(1 + len(self._positions) + self.size_names.index(atom.text))
+        result, *rest = (self.size(argument, bound) for argument in atom.arguments)
+        for other in rest:
+            if atom.kind == "floordiv":
+                counts = all(dims.at_most(0, argument) for argument in atom.arguments)
+                result = result // other if counts else floor_divide(*self.alike(result, other))
+            elif atom.kind == "broadcast":
+                result = self.select(self.index(result).eq(1), other, result)
+            else:
+                result = self.min(result, other) if atom.kind == "min" else self.max(result, other)
+        return result
+
+    def report_bad_index(self, site: IndexSite, index: Index, size: Index) -> None:
+        """Makes the dispatch fail after this step. The kernel goes on, so it must use a safe index instead."""
+        record = self.pointer(self._argument(0), int64)
+        with self.when(record.atomically("xchg", 1).eq(0)):
+            record[1], record[2], record[3] = self._argument(self._positions[site]), self.index(index), self.index(size)
+
+
+def floor_divide(a: Reg, b: Reg) -> Reg:
+    quotient = a / b
+    return quotient - ((quotient * b).ne(a) & ((a ^ b) < 0) & b.ne(0)).to(a.dtype)
+
+
+def _depth(value: Index) -> tuple[int, int]:
+    return (value.lanes, value.depth) if isinstance(value, Reg) else (0, 0)

@@ -1,0 +1,64 @@
+"""Attention that never stores its scores, so its memory grows linearly with length."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from webnn.compiler.buffers import View
+from webnn.compiler.kernels.attention.few_queries import Combine, FewQueries
+from webnn.compiler.kernels.attention.many_queries import ManyQueries
+from webnn.compiler.kernels.attention.pairs import can_pair, in_pairs
+from webnn.compiler.kernels.attention.problem import Problem
+from webnn.compiler.kernels.formats import BfloatPairs, Format
+from webnn.compiler.kernels.site import FLOATS, Site, broadcast_view, permuted_view
+from webnn.compiler.plan import Branch
+from webnn.ir import Node, Shape, Value, dims
+from webnn.ir.types import float32
+
+_FEW = 3
+_MOST_FEATURES = 1024  # The kernels unroll them.
+
+
+def takes(node: Node) -> bool:
+    sizes = (*node["query"].shape[1::2], *node["value"].shape[1::2])
+    return node["query"].dtype in FLOATS and all(isinstance(size, int) and 0 < size <= _MOST_FEATURES for size in sizes)
+
+
+def lower(site: Site) -> None:
+    plan, node = site.plan, site.node
+
+    def optional(value: Value | None, shape: Shape) -> View | None:
+        return None if value is None else broadcast_view(site.fuser.view(value), shape)
+
+    def by_key(value: Value | None, shape: Shape) -> View | None:
+        """A mask whose entries for neighbouring queries lie side by side."""
+        view = optional(value, shape)
+        if value is None or view is None or view.strides[2] in (0, 1):
+            return view
+        order = [*range(value.rank - 2), value.rank - 1, value.rank - 2]
+        return broadcast_view(permuted_view(site.transposed(value, order), value.shape, order), shape)
+
+    query, key, value = (site.rows(node[name]) for name in ("query", "key", "value"))
+    scores = (*query.shape[:3], key.shape[2])
+    masks = optional(node["mask"], scores), optional(node["replaced"], scores)
+    counts, offsets = (optional(node[name], scores[:1]) for name in ("key_counts", "query_offsets"))
+    per_batch = counts, offsets, optional(node["sinks"], scores[1:2])
+    # Heads side by side, since the next node nearly always joins them.
+    output = site.destination(order=(0, 2, 1, 3))
+    options = {name: node[name] for name in ("scale", "causal", "window", "softcap", "query_scale", "softmax")}
+    problem = Problem(query, key, value, output, *masks, *per_batch, **options, lanes=plan.target.lanes(float32))
+
+    queries = query.shape[2]
+    branch = Branch(dims.maximum(queries - _FEW, 0))
+    if not dims.at_most(queries, _FEW):
+        many = replace(problem, mask=by_key(node["mask"], scores), replaced=by_key(node["replaced"], scores))
+        with plan.inside(branch.then):
+            is_paired = plan.in_bfloat16 and can_pair(many)
+            operands, format = (in_pairs(plan, many), BfloatPairs()) if is_paired else (many, Format())
+            plan.launch(ManyQueries(operands, many, plan.target.registers, plan.threads, format))
+    if not dims.at_most(_FEW + 1, queries):
+        with plan.inside(branch.otherwise):
+            partials = plan.allocate(float32, FewQueries.partials_size(problem))
+            plan.launch(FewQueries(problem, partials, plan.target.registers))
+            plan.launch(Combine(problem, partials))
+    plan.add(branch)

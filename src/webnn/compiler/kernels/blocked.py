@@ -1,0 +1,272 @@
+"""Lowers `matmul_n_bits`: weights that are quantised in blocks stay so until they reach a register.
+
+A step of a panel is one block: its 32-bit words as they came, then the scales, then perhaps the zero points.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from webnn import ops
+from webnn.compiler.buffers import Buffer
+from webnn.compiler.dsl import Emitter, Pointer, Reg, Variable
+from webnn.compiler.kernel import Kernel, KernelEmitter
+from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, multiplies_bytes, narrowest_format
+from webnn.compiler.kernels.product import ROW, Packed, Product, Rows, counters
+from webnn.compiler.kernels.site import Site, known_array, unflatten
+from webnn.compiler.kernels.tile import Sums, Tile
+from webnn.ir import Array, DataType, Dim, Node, Results, copy, dims, rule
+from webnn.ir.types import float32, int8, int16, int32, uint8
+from webnn.ops.axiswise import lengthen
+from webnn.runtime.target import Target
+
+_INT8_LEVEL = 4
+_LARGEST_BLOCK = 1024  # A tile unrolls one.
+_GROUP = 32  # Rows are quantised in groups of at most this many, each followed by its scale and its sum.
+_TRAILER_BYTES = 8
+_ROUNDER = 1.5 * 2**23  # Adding it leaves a rounded integer in the low bits.
+
+
+def takes(node: Node) -> bool:
+    weights = [node[name] for name in ("b", "scales", "zero_points") if node[name] is not None]
+    fits = isinstance(node["a"].shape[-1], int) and node["block_size"] <= _LARGEST_BLOCK
+    return fits and all(known_array(w) is not None and w.type.size for w in weights)
+
+
+@rule(ops.matmul_n_bits)
+def fill_last_block(node: Node) -> Results | None:
+    a, terms = node["a"], node["b"].shape[1] * node["block_size"]
+    return copy(node, a=lengthen(a, a.rank - 1, terms)) if a.shape[-1] != terms else None
+
+
+@dataclass(frozen=True)
+class BlockTile(Tile):
+    bits: int
+    block: int
+    parameter_type: DataType
+    has_zero_points: bool
+    in_bytes: bool
+    """Whether the rows come from `QuantizeRows`, or are plain float32."""
+
+    @property
+    def words(self) -> int:
+        return self.block * self.bits // 32
+
+    @property
+    def step_bytes(self) -> int:
+        return self.width * (4 * self.words + self.parameter_type.itemsize * (1 + self.has_zero_points))
+
+    @property
+    def group(self) -> int:
+        return min(self.block, _GROUP)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.block + self.block // self.group * _TRAILER_BYTES if self.in_bytes else 4 * self.block
+
+    @property
+    def products(self) -> int:
+        return self.block // 3 if self.in_bytes else self.block
+
+    @property
+    def roundings(self) -> int:
+        return self.block // self.group if self.in_bytes else self.block
+
+    @property
+    def arithmetic(self) -> tuple[str, int]:
+        return "int8" if self.in_bytes else "float32", self.block
+
+    def rows_at(self, addresses: Pointer, steps: Reg) -> list[Pointer]:
+        rows = super().rows_at(addresses, steps)
+        return [rows[0], rows[0] + steps * self.row_bytes] if self.in_bytes and self.height == 1 else rows
+
+    def step(self, k: Emitter, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
+        words = weights.of(int32)
+        parameters = (words + self.words * self.width).of(self.parameter_type)
+        if not self.in_bytes:
+            self._add_floats(k, sums.rows, [row.of(float32) for row in rows], words, parameters)
+            return
+        for group in k.loop(self.block // self.group) if self.block > self.group else [0]:
+            starts = [(row.of(uint8) + group * (self.group + _TRAILER_BYTES)).of(int32) for row in rows]
+            first_word = words + group * (self.group * self.bits // 32 * self.width)
+            self._add_bytes(k, sums.rows * (len(rows) // self.height), starts, first_word, parameters)
+
+    def _vectors(self, first: Pointer) -> list[Reg]:
+        return [first.load(at, self.lanes) for at in range(0, self.width, self.lanes)]
+
+    def _add_floats(
+        self, k: Emitter, sums: list[list[Variable]], rows: list[Pointer], words: Pointer, parameters: Pointer
+    ) -> None:
+        per_word, middle = 32 // self.bits, 1 << self.bits - 1
+        scales = [scale.to(float32) for scale in self._vectors(parameters)]
+        zeros = [k.constant(middle, float32)] * self.vectors
+        if self.has_zero_points:
+            zeros = [zero.to(float32) for zero in self._vectors(parameters + self.width)]
+        for word in k.loop(self.words):
+            packed = self._vectors(words + word * self.width)
+            for term in range(per_word):
+                levels = [(vector >> term * self.bits & (1 << self.bits) - 1).to(float32) for vector in packed]
+                weights = [(level - zero) * scale for level, zero, scale in zip(levels, zeros, scales)]
+                for row, totals in zip(rows, sums):
+                    factor = (row + word * per_word)[term]
+                    for total, weight in zip(totals, weights):
+                        total.value = k.fma(factor, weight, total.value)
+
+    def _add_bytes(
+        self, k: Emitter, sums: list[list[Variable]], rows: list[Pointer], words: Pointer, parameters: Pointer
+    ) -> None:
+        per_byte, trailer = 8 // self.bits, self.group // 4
+        # The default zero point is taken off beforehand: the row's trailer holds its product with the row's sum.
+        starts = [
+            (k.constant(0, int32) if self.has_zero_points else row[trailer + 1]).spread(self.lanes) for row in rows
+        ]
+        # Without an instruction for it, products are summed as int16, which holds a group of 4-bit ones.
+        is_direct = multiplies_bytes(k.target)
+        dots = [[start if is_direct else k.constant(0, int16, 2 * self.lanes)] * self.vectors for start in starts]
+        for word in range(trailer // per_byte):
+            packed = self._vectors(words + word * self.width)
+            for part in range(per_byte):
+                levels = [vector >> part * self.bits & 0x01010101 * ((1 << self.bits) - 1) for vector in packed]
+                for number, row in enumerate(rows):
+                    factors = row[word * per_byte + part].spread(self.lanes)
+                    dots[number] = [dot_bytes(k, level, factors, dot) for level, dot in zip(levels, dots[number])]
+        if not is_direct:
+            ones = k.constant(1, int16, 2 * self.lanes)
+            dots = [[dot_shorts(k, dot, ones, start) for dot in row] for row, start in zip(dots, starts)]
+        scales = [scale.to(float32) for scale in self._vectors(parameters)]
+        for row, totals, row_dots in zip(rows, sums, dots):
+            exact = [dot.to(float32) for dot in row_dots]
+            if self.has_zero_points:
+                zeros, negated_sum = self._vectors(parameters + self.width), row[trailer + 1].to(float32)
+                exact = [k.fma(zero.to(float32), negated_sum, dot) for zero, dot in zip(zeros, exact)]
+            row_scale = row.of(float32)[trailer]
+            for total, dot, scale in zip(totals, exact, scales):
+                total.value = k.fma(dot, scale * row_scale, total.value)
+
+
+@dataclass(frozen=True)
+class QuantizeRows(Kernel):
+    """Rounds each group of a row to int8, in the order in which `BlockTile` unpacks the weights.
+
+    A lone row waits for memory anyway, so what its rounding lost follows as a second row, and comes for free.
+    """
+
+    source: Buffer
+    offset: Dim
+    """Of a row; depends on the counter ROW."""
+    rows: Dim
+    destination: Buffer
+    groups: int
+    group: int
+    per_byte: int
+    sum_factor: int
+
+    @property
+    def items(self) -> Dim:
+        return self.rows
+
+    @property
+    def cost(self) -> Dim:
+        return self.rows * self.groups * 20
+
+    def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
+        size, span = self.group, 4 * self.per_byte
+        order = [
+            start + byte * self.per_byte + part
+            for start in range(0, size, span)
+            for part in range(self.per_byte)
+            for byte in range(4)
+        ]
+
+        def quantize(values: Reg, number: Reg) -> Reg:
+            """Writes a record, and gives what rounding lost."""
+            # As integers, magnitudes order as they do as floats, with NaN on top.
+            peak = k.reduce(k.max, values.bits_as(int32) & 0x7FFFFFFF).bits_as(float32)
+            scale, shifted = peak * (1 / 127), k.fma(values, k.select(peak > 1e-36, 127 / peak, 0), _ROUNDER)
+            levels = shifted.bits_as(int32) - k.constant(_ROUNDER, float32).bits_as(int32)
+            record = k.buffer(self.destination) + number * (size + _TRAILER_BYTES)
+            record.store(levels.to(int8).shuffle(order))
+            (record + size).of(float32)[0] = scale
+            (record + size).of(int32)[1] = k.reduce(Reg.__add__, levels) * self.sum_factor
+            return k.fma(_ROUNDER - shifted, scale, values)
+
+        for row in k.loop(begin, end):
+            source = k.buffer(self.source) + k.size(self.offset, {ROW: row})
+            for group in k.loop(self.groups):
+                remainder = quantize(source.load(group * size, size), row * self.groups + group)
+                with k.when(k.index(k.size(self.rows)).eq(1)):
+                    quantize(remainder, self.groups + group)
+
+
+def _parameters(node: Node) -> Array:
+    """[scales or zero points, column, block]"""
+    scales, bits = known_array(node["scales"]), node["bits"]
+    zero_points = node["zero_points"] and known_array(node["zero_points"])
+    assert scales is not None
+    if zero_points is None:
+        return scales[None]
+    if zero_points.dtype == np.uint8:
+        unpacked = zero_points[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+        zero_points = unpacked.reshape(len(scales), -1)[:, : scales.shape[1]]
+    return np.stack([scales.astype(np.float32), zero_points.astype(np.float32)])
+
+
+def _tile(target: Target, node: Node, parameters: Array) -> BlockTile:
+    bits, lanes = node["bits"], target.lanes(float32)
+    has_instruction = multiplies_bytes(target) if bits == 8 else target.is_x86 or multiplies_bytes(target)
+    in_bytes = node["accuracy_level"] == _INT8_LEVEL and has_instruction and (target.is_x86 or bits < 8)
+    # Integer sums take registers of their own beside the float ones.
+    height, vectors = (
+        (target.registers // 8 + 2, 2) if in_bytes else (target.registers // 4, target.registers // 16 + 1)
+    )
+    stored = narrowest_format(parameters).stored
+    return BlockTile(Format(), height, vectors, lanes, bits, node["block_size"], stored, len(parameters) > 1, in_bytes)
+
+
+def _packed(site: Site, tile: BlockTile, parameters: Array) -> Packed:
+    levels = known_array(site.node["b"])
+    assert levels is not None
+    columns, blocks, _ = levels.shape
+    panels, whole = dims.ceildiv(columns, tile.width), columns // tile.width
+
+    def fill(room: Array) -> None:
+        steps = room.reshape(panels, blocks, tile.step_bytes)
+        split = 4 * tile.words * tile.width
+        words = np.ascontiguousarray(levels).view(np.uint32)
+        numbers = parameters.transpose(1, 2, 0)
+        for source, part in (
+            (words, steps[..., :split].view(np.uint32)),
+            (numbers, steps[..., split:].view(tile.parameter_type.numpy)),
+        ):
+            by_column = part.reshape(panels, blocks, -1, tile.width).transpose(0, 3, 1, 2)
+            by_column[:whole] = source[: whole * tile.width].reshape(whole, *by_column.shape[1:])
+            by_column[whole:, : columns % tile.width] = source[whole * tile.width :]
+
+    return Packed(site.plan.packed(uint8, panels * blocks * tile.step_bytes, fill), blocks * tile.step_bytes, 0)
+
+
+def _left(site: Site, tile: BlockTile, row: Dim, rows: Dim, blocks: int) -> Rows:
+    plan, a = site.plan, site.node["a"]
+    view = site.rows(a)
+    if not tile.in_bytes:
+        return Rows.over(a.shape[:-1], lambda index, line: Rows(view.buffer, view.at([*index, 0]), 1, blocks, line))
+    if (key := (a, (tile.block, tile.bits, tile.has_zero_points))) not in site.copies:
+        site.copies[key] = plan.allocate(int8, (rows + 1) * blocks * tile.row_bytes)
+        layout = blocks * tile.block // tile.group, tile.group, 8 // tile.bits
+        sum_factor = -1 if tile.has_zero_points else -(1 << tile.bits - 1)
+        offset = view.at([*unflatten(row, a.shape[:-1]), 0])
+        plan.launch(QuantizeRows(view.buffer, offset, rows, site.copies[key], *layout, sum_factor))
+    return Rows(site.copies[key], row * blocks * tile.row_bytes, 1, blocks, rows)
+
+
+def lower(site: Site) -> None:
+    plan, node = site.plan, site.node
+    (columns, blocks, _), rows = node["b"].shape, dims.product(node.output.shape[:-1])
+    _, row, column = counters(1, rows, columns)
+    parameters = _parameters(node)
+    tile = _tile(plan.target, node, parameters)
+    left, right = _left(site, tile, row, rows, blocks), _packed(site, tile, parameters)
+    epilogue = site.epilogue(row, column)
+    plan.launch(Product(tile, 1, rows, columns, left, right, epilogue, plan.target.l2_bytes, plan.threads))

@@ -1,0 +1,180 @@
+"""How weights lie in memory, and the instruction that multiplies them.
+
+A panel is a few vectors' worth of a matrix's columns, in the order that a tile reads them. Each step of a tile spreads
+one 32-bit word of a row over a vector, and combines it with that step's vectors of weights.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from webnn.compiler.dsl import Emitter, Pointer, Reg
+from webnn.ir import Array, DataType, Dim, dims
+from webnn.ir.mapping import release_mapped_pages
+from webnn.ir.types import bfloat16, float16, float32, int8, int16, int32
+from webnn.runtime.target import Target
+
+_ROWS_THAT_HIDE_MEMORY = 96
+
+
+@dataclass(frozen=True)
+class Format:
+    """float32 throughout."""
+
+    stored: ClassVar[DataType] = float32
+    accumulator: ClassVar[DataType] = float32
+    depth: ClassVar[int] = 1
+    """How many terms of the sum one step adds."""
+
+    def pack(self, matrix: Array, panels: Array) -> None:
+        """Fills `panels`, which is zeros of [panel, step, column, term], from `matrix`, which is [term, column]."""
+        _, steps, width, _ = panels.shape
+        if missing := steps * self.depth - len(matrix):
+            matrix = np.pad(matrix, [(0, missing), (0, 0)])
+        by_step = matrix.reshape(steps, self.depth, matrix.shape[1]).transpose(0, 2, 1)
+        for number, panel in enumerate(panels):
+            columns = by_step[:, number * width : (number + 1) * width]
+            panel[:, : columns.shape[1]] = columns
+
+    def weights(self, step: Pointer, vectors: int) -> list[Reg]:
+        lanes = step.k.target.lanes(float32)
+        return [step.load(vector * lanes, lanes).to(float32) for vector in range(vectors)]
+
+    def multiply_add(self, k: Emitter, word: Reg, weights: Reg, total: Reg) -> Reg:
+        return k.fma(word, weights, total)
+
+
+@dataclass(frozen=True)
+class Half(Format):
+    """Weights stay float16 until they reach a register."""
+
+    stored = float16
+
+
+@dataclass(frozen=True)
+class Truncated(Format):
+    """Weights stay bfloat16 until they reach a register."""
+
+    stored = bfloat16
+
+    def pack(self, matrix: Array, panels: Array) -> None:
+        upper_halves = matrix[..., None].view(np.uint16)[..., -1]  # Far quicker than rounding what is exact.
+        super().pack(upper_halves, panels.view(np.uint16))
+
+
+@dataclass(frozen=True)
+class BfloatPairs(Format):
+    """bfloat16 on both sides, summed in float32."""
+
+    stored = bfloat16
+    depth = 2
+
+    def weights(self, step: Pointer, vectors: int) -> list[Reg]:
+        return _words(step.of(float32), vectors)
+
+    def multiply_add(self, k: Emitter, word: Reg, weights: Reg, total: Reg) -> Reg:
+        pairs = [side.as_bfloat_pairs() for side in (weights, word)]
+        return k.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", float32, total.lanes, total, *pairs, pure=False)
+
+
+@dataclass(frozen=True)
+class Bytes(Format):
+    """Bytes on both sides, for processors that `multiply_bytes`. The weights are signed."""
+
+    stored = int8
+    accumulator = int32
+    depth = 4
+
+    def weights(self, step: Pointer, vectors: int) -> list[Reg]:
+        return _words(step.of(int32), vectors)
+
+    def multiply_add(self, k: Emitter, word: Reg, weights: Reg, total: Reg) -> Reg:
+        return dot_bytes(k, word, weights, total)
+
+
+@dataclass(frozen=True)
+class Shorts(Format):
+    """int16 on both sides."""
+
+    stored = int16
+    accumulator = int32
+    depth = 2
+
+    def weights(self, step: Pointer, vectors: int) -> list[Reg]:
+        lanes = step.k.target.lanes(int16)
+        return [step.load(vector * lanes, lanes).to(int16).bits_as(int32) for vector in range(vectors)]
+
+    def multiply_add(self, k: Emitter, word: Reg, weights: Reg, total: Reg) -> Reg:
+        return dot_shorts(k, word, weights, total)
+
+
+@dataclass(frozen=True)
+class WidenedBytes(Shorts):
+    """Weights stay int8 until they reach a register."""
+
+    stored = int8
+
+
+def _words(step: Pointer, vectors: int) -> list[Reg]:
+    lanes = step.k.target.lanes(int32)
+    return [step.load(vector * lanes, lanes) for vector in range(vectors)]
+
+
+def multiplies_bytes(target: Target) -> bool:
+    return not target.features.isdisjoint({"avx512vnni", "dotprod"})
+
+
+def dot_bytes(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
+    """Adds to each lane the products of its four bytes. Those of `first` are unsigned on x86; all others are signed.
+
+    Without `multiplies_bytes`, this needs x86 and int16 lanes, of two bytes each, which may saturate.
+    """
+    a, b, lanes = first.bits_as(int8), second.bits_as(int8), total.lanes
+    if "dotprod" in k.target.features:
+        return k.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", int32, lanes, total, a, b)
+    if "avx512vnni" in k.target.features:
+        return k.intrinsic("llvm.x86.avx512.vpdpbusd.512", int32, lanes, total, a, b)
+    name = "llvm.x86.avx2.pmadd.ub.sw" if k.target.name == "avx2" else "llvm.x86.avx512.pmaddubs.w.512"
+    # LLVM would reorder plain additions, and run out of registers.
+    return k.function("sadd.sat", total, k.intrinsic(name, int16, lanes, a, b))
+
+
+def dot_shorts(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
+    """Adds to each lane the products of its two int16 halves."""
+    a, b, lanes = first.bits_as(int16), second.bits_as(int16), total.lanes
+    if k.target.is_x86:
+        name = "llvm.x86.avx2.pmadd.wd" if lanes == 8 else "llvm.x86.avx512.pmaddw.d.512"
+        return total + k.intrinsic(name, int32, lanes, a, b)
+    products = a.to(int32) * b.to(int32)
+    return total + (products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2)))
+
+
+def format_for(left: DataType, weights: Array | None, rows: Dim) -> Format:
+    """By the type of the left operand, and by the weights if they are constant."""
+    if left is int16:
+        return WidenedBytes() if weights is not None and weights.dtype == np.int8 else Shorts()
+    if left is not float32:
+        return BfloatPairs() if left is bfloat16 else Bytes()
+    # Narrow weights halve the traffic from memory, which matters unless many rows share them.
+    if weights is None or (weights.dtype == np.float32 and dims.at_most(_ROWS_THAT_HIDE_MEMORY, rows)):
+        return Format()
+    return narrowest_format(weights)
+
+
+def narrowest_format(weights: Array) -> Format:
+    """The smallest format that holds every one of `weights` exactly."""
+    if weights.dtype != np.float32:
+        return Half() if weights.dtype == np.float16 else Truncated()
+    flat = weights.ravel("K")
+    pieces = [flat[start : start + (1 << 16)] for start in range(0, flat.size, 1 << 16)]
+    format = Format()
+    with np.errstate(over="ignore"):
+        if not any(np.bitwise_or.reduce(piece.view(np.uint32)) & 0xFFFF for piece in pieces):
+            format = Truncated()
+        elif all(np.array_equal(piece.astype(np.float16), piece) for piece in [flat[:256], *pieces]):
+            format = Half()
+    release_mapped_pages()
+    return format

@@ -1,0 +1,82 @@
+"""Lowers `matmul` of floats, and `narrow_matmul`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from webnn import ops
+from webnn.compiler.kernels.formats import format_for
+from webnn.compiler.kernels.product import STEP, Packed, Product, Rows, Staged, Weights, counters
+from webnn.compiler.kernels.site import FLOATS, Site, flatten, known_array, unflatten
+from webnn.compiler.kernels.sparse import SparseProduct, sparse_tile
+from webnn.compiler.kernels.tile import Tile
+from webnn.ir import Dim, Node, Shape, Value, dims, rule
+from webnn.ir.operator import MAX_RANK
+from webnn.ir.types import float32
+
+_PIECE = 1024  # Terms of a sum, few enough that a panel of them stays in the L2 cache.
+_FEW_LINES = 64
+_FEW_BATCHES = 4
+
+
+def takes(node: Node) -> bool:
+    a, b = node["a"], node["b"]
+    # Where no element is used twice, copying it into a panel costs more than a plain loop's whole work.
+    is_vector = b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_array(b) is None)
+    return a.dtype in FLOATS and not is_vector
+
+
+@rule(ops.matmul)
+def split_long_sum(node: Node) -> Value | None:
+    """Few rows and columns give threads nothing to share, so pieces of the sum become a batch.
+
+    Only shapes decide, so that results do not depend on the number of threads.
+    """
+    a, b = node["a"], node["b"]
+    (rows, terms), columns, rank = a.shape[-2:], b.shape[-1], node.output.rank
+    batches = dims.product(node.output.shape[:-2])
+    is_narrow = max(dims.high(rows), dims.high(columns)) <= _FEW_LINES and dims.low(batches) <= _FEW_BATCHES
+    if not is_narrow or dims.at_most(terms, 4 * _PIECE - 1):
+        return None
+    if not takes(node) or a.dtype != float32 or known_array(b) is not None or rank == MAX_RANK:
+        return None
+    return ops.multiply_in_pieces(a, b, _PIECE, ops.matmul)
+
+
+def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> list[Dim]:
+    """The index into an operand of `shape` that broadcasting to `full_shape` reads."""
+    aligned = zip(index[len(index) - len(shape) :], shape, full_shape[len(index) - len(shape) :])
+    return [position if size == full else position * dims.minimum(size - 1, 1) for position, size, full in aligned]
+
+
+def lower(site: Site) -> None:
+    plan, a, b = site.plan, site.node["a"], site.node["b"]
+    *leading, columns = site.node.output.shape
+    outer = tuple(leading[:-1])
+    # Leading axes along which `b` does not vary are just more rows.
+    varying = max((axis + 1 for axis, size in enumerate(b.shape[:-2], len(outer) + 2 - b.rank) if size != 1), default=0)
+    batches, rows = dims.product(leading[:varying]), dims.product(leading[varying:])
+    batch, row, column = counters(batches, rows, columns)
+    matrix = broadcast_index([*unflatten(batch, outer[:varying]), *[0] * len(outer[varying:])], b.shape[:-2], outer)
+    array = known_array(b)
+    format = format_for(a.dtype, array, rows)
+    steps = a.shape[-1] // format.depth
+    sparse = sparse_tile(plan.target, format, a, array, steps, columns)
+    tile, left = sparse or Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
+    right: Weights
+    if array is not None:
+        matrices = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+        right = Packed.of(plan, tile, matrices, flatten(matrix, b.shape[:-2]))
+    else:
+        view = site.rows(b)
+        right = Staged(view.buffer, view.at([*matrix, dims.counter(STEP, steps), 0]), steps, columns, tile)
+
+    def rows_at(index: list[Dim], line: Dim) -> Rows:
+        place = broadcast_index([*unflatten(batch, outer[:varying]), *index[:-1]], a.shape[:-2], outer)
+        return Rows(left.buffer, left.at([*place, index[-1], 0]), 1, steps, line)
+
+    source = Rows.over(tuple(leading[varying:]), rows_at)
+    epilogue = site.epilogue(batch * rows + row, column)
+    kernel = SparseProduct if sparse else Product
+    plan.launch(kernel(tile, batches, rows, columns, source, right, epilogue, plan.target.l2_bytes, plan.threads))

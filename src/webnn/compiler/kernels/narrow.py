@@ -1,0 +1,188 @@
+"""Products whose operands are narrower than their sums: quantised ones, and bfloat16 ones on request.
+
+Rules turn them into two operators that the templates take as they stand. Zero points become ordinary arithmetic
+around those, which fuses with its neighbours.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from webnn import ops
+from webnn.compiler.kernels import convolution, winograd
+from webnn.compiler.kernels.formats import multiplies_bytes
+from webnn.compiler.kernels.site import known_array
+from webnn.compiler.plan import Plan
+from webnn.ir import Array, Builder, Checker, Constant, Node, Results, Rule, TensorType, Value, dims, operator, rule
+from webnn.ir.types import ANY, bfloat16, float32, int8, int16, int32, uint8
+from webnn.ops.axiswise import along, lengthen
+from webnn.ops.decomposition import decomposes
+from webnn.ops.windows import Padding
+from webnn.runtime.target import Target
+
+_MOST_EXACT_TAPS = 256  # float32 sums that many products of 9-bit integers exactly.
+_LEAST_BFLOAT_TERMS = 16
+
+
+@operator(a=ANY, b=ANY)
+def narrow_matmul(check: Checker, a: Value, b: Value) -> TensorType:
+    """The rows of `a` are whole 32-bit words. `b` is a constant, or int32 words that hold as many terms as those."""
+    batch = check.broadcast(a.shape[:-2], b.shape[:-2])
+    return TensorType(float32 if a.dtype.is_float else int32, (*batch, a.shape[-2], b.shape[-1]))
+
+
+@operator(input=ANY, filter=ANY, fill=ANY)
+def narrow_convolution(
+    check: Checker,
+    input: Value,
+    filter: Value,
+    fill: Value,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Padding,
+    groups: int,
+) -> TensorType:
+    """Channels-last, with a constant filter and whole words of channels. `fill` is a row of the window's padding."""
+    window: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
+    shape = ops.convolution.rule(check, input, filter, **window, channels_last=True).shape
+    return TensorType(float32 if input.dtype.is_float else int32, shape)
+
+
+@operator(input=frozenset({float32}))
+def whole_numbers(check: Checker, input: Value) -> TensorType:
+    """A cast that loses nothing, so a reader that wants floats may take the input instead."""
+    return TensorType(int32, input.shape)
+
+
+@decomposes(whole_numbers)
+def _cast_whole_numbers(input: Value) -> Value:
+    return ops.cast(input, int32)
+
+
+@rule(ops.cast)
+def stay_in_floats(node: Node) -> Value | None:
+    source = node["input"].made_by(whole_numbers)
+    return source["input"] if source and node.output.dtype is float32 else None
+
+
+def _as_floats(levels: Value) -> Value:
+    """If they have only just been rounded from floats, they need not pass through bytes."""
+    cast = levels.made_by(ops.cast)
+    shift = cast["input"].made_by(ops.add) if cast and not Builder.active().is_shared(levels) else None
+    if not shift or shift.output.dtype is not float32 or not shift["a"].made_by(ops.round_even):
+        return ops.cast(levels, float32)
+    if not isinstance(shift["b"], Constant) or (shift["b"].array % 1).any():
+        return ops.cast(levels, float32)
+    rounded, (lowest, highest) = shift.output, levels.dtype.limits
+    return ops.clamp(ops.select(rounded.equals(rounded), rounded, rounded.like(0)), min_value=lowest, max_value=highest)
+
+
+def _whole_words(value: Value, axis: int, terms: int) -> Value:
+    return lengthen(value, axis, dims.ceildiv(value.shape[axis], terms) * terms)
+
+
+def _convolve(node: Node, input: Value, filter: Array, fill: Value) -> Value:
+    groups, terms = node["groups"], 4 // input.dtype.itemsize
+    if missing := -filter.shape[1] % terms:
+        grouped = _whole_words(ops.reshape(input, (*input.shape[:-1], groups, filter.shape[1])), input.rank, terms)
+        filter = np.pad(filter, [(0, 0), (0, missing), *[(0, 0)] * (filter.ndim - 2)])
+        input = ops.reshape(grouped, (*input.shape[:-1], groups * filter.shape[1]))
+    window = {name: node[name] for name in ("strides", "dilations", "padding", "groups")}
+    if padded := convolution.padded_beforehand(node, input, fill):
+        input, window["padding"] = padded, [(0, 0)] * len(node["padding"])
+    return narrow_convolution(input, Constant(filter), ops.expand(fill, [filter.shape[1] * filter.shape[-1]]), **window)
+
+
+def _centered(levels: Value, zero_point: Value | None) -> Value:
+    return ops.cast(levels, int16) if zero_point is None else ops.cast(levels, int16) - ops.cast(zero_point, int16)
+
+
+def _in_pairs(shorts: Value) -> Value:
+    """Each two rows of int16 as one row of int32 words."""
+    *batch, rows, columns = (padded := ops.cast(_whole_words(shorts, shorts.rank - 2, 2), int32)).shape
+    paired = ops.reshape(padded, (*batch, rows // 2, 2 * columns))
+    low, high = (ops.slice_axis(paired, paired.rank - 1, start, columns) for start in (0, columns))
+    return low & 0xFFFF | high * 0x10000
+
+
+def _centered_weights(levels: Value, zero_point: Value | None) -> Array | None:
+    """As int8 if they fit, else as int16; None if they are not constant."""
+    if not isinstance(levels, Constant) or not isinstance(zero_point, Constant | None):
+        return None
+    if levels.dtype is int8 and (zero_point is None or not zero_point.array.any()):
+        return levels.array
+    weights: Array = np.subtract(levels.array, 0 if zero_point is None else zero_point.array, dtype=np.int16)
+    return weights.astype(np.int8) if np.array_equal(weights.astype(np.int8), weights) else weights
+
+
+def _as_native_bytes(target: Target, levels: Value, zero_point: Value | None) -> tuple[Value, Value]:
+    """x86 multiplies unsigned bytes by signed weights, and ARM signed ones."""
+    native, zero_point = uint8 if target.is_x86 else int8, zero_point or levels.like(0)
+    if levels.dtype is native:
+        return levels, zero_point
+    sign_bit = 128 if native is uint8 else -128
+    return ops.cast(levels, native) ^ sign_bit, ops.cast(zero_point, native) ^ sign_bit
+
+
+def integer_rules(target: Target) -> list[Rule]:
+    def in_bytes(weights: Array) -> bool:
+        return multiplies_bytes(target) and weights.dtype == np.int8
+
+    @rule(ops.matmul_integer)
+    def multiply_integers(node: Node) -> Results | None:
+        a, b, last = node["a"], node["b"], node["a"].rank - 1
+        weights = _centered_weights(b, node["b_zero_point"])
+        if weights is not None and in_bytes(weights):
+            levels, zero_point = _as_native_bytes(target, a, node["a_zero_point"])
+            sums = Constant(weights.sum(axis=-2, dtype=np.int32, keepdims=True))
+            return narrow_matmul(_whole_words(levels, last, 4), Constant(weights)) - ops.cast(zero_point, int32) * sums
+        right = _in_pairs(_centered(b, node["b_zero_point"])) if weights is None else Constant(weights)
+        return narrow_matmul(_whole_words(_centered(a, node["a_zero_point"]), last, 2), right)
+
+    @rule(ops.convolution_integer)
+    def convolve_integers(node: Node) -> Results | None:
+        input, filter, zero_point = node["input"], node["filter"], node["filter_zero_point"]
+        weights = _centered_weights(filter, zero_point and along(zero_point, 0, filter.rank))
+        if weights is None or not convolution.has_fixed_filter(node):
+            return None
+        if convolution.is_depthwise(node):
+            if weights[0].size > _MOST_EXACT_TAPS:
+                return None
+            exact = _as_floats(input) - ops.cast(node["input_zero_point"] or input.like(0), float32)
+            return whole_numbers(ops.convolution(exact, Constant(weights.astype(np.float32)), **node.options))
+        if not in_bytes(weights):
+            return _convolve(node, _centered(input, node["input_zero_point"]), weights, Constant.of(0, int16))
+        levels, fill = _as_native_bytes(target, input, node["input_zero_point"])
+        sums = Constant(weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int32))
+        return _convolve(node, levels, weights, fill) - ops.cast(fill, int32) * sums
+
+    return [multiply_integers, convolve_integers, stay_in_floats]
+
+
+def bfloat16_rules(plan: Plan) -> list[Rule]:
+    @rule(ops.matmul)
+    def multiply_in_bfloat16(node: Node) -> Results | None:
+        a, weights = node["a"], known_array(node["b"])
+        if a.dtype is not float32 or weights is None or weights.shape[-2] < _LEAST_BFLOAT_TERMS:
+            return None
+        return narrow_matmul(_whole_words(ops.cast(a, bfloat16), a.rank - 1, 2), Constant(weights))
+
+    @rule(ops.convolution)
+    def convolve_in_bfloat16(node: Node) -> Results | None:
+        input, weights = node["input"], known_array(node["filter"])
+        if input.dtype is not float32 or weights is None or not convolution.has_fixed_filter(node):
+            return None
+        # Large Winograd patches save more than bfloat16 does, and would magnify its rounding.
+        if (
+            weights[0].size < _LEAST_BFLOAT_TERMS
+            or convolution.groups_a_vector(node, plan.target.lanes(float32)) > 1
+            or winograd.best_size(node, plan) == 4
+        ):
+            return None
+        return _convolve(node, ops.cast(input, bfloat16), weights, Constant.of(0, bfloat16))
+
+    return [multiply_in_bfloat16, convolve_in_bfloat16]

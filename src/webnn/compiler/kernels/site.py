@@ -1,0 +1,139 @@
+"""What a template is given: its node, the operands, and what to do with each result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from webnn import ops
+from webnn.compiler import loops
+from webnn.compiler.buffers import Buffer, View
+from webnn.compiler.dsl import Index, Pointer, Reg
+from webnn.compiler.kernel import KernelEmitter
+from webnn.compiler.plan import Plan
+from webnn.ir import Array, Constant, Dim, Node, Shape, Value, dims
+from webnn.ir.types import bfloat16, float16, float32
+from webnn.runtime.memory import CACHE_LINE
+
+COLUMN = dims.counter_name("column")
+"""The counter along which every template's vectors run."""
+
+FLOATS = (float32, float16, bfloat16)
+
+
+def unflatten(position: Dim, shape: Shape) -> list[Dim]:
+    index: list[Dim] = []
+    for size in reversed(shape[1:]):
+        index.append(position % size)
+        position = position // size
+    return [position, *reversed(index)][: len(shape)]
+
+
+def flatten(index: Sequence[Dim], shape: Shape) -> Dim:
+    return dims.total(position * stride for position, stride in zip(index, dims.strides(shape), strict=True))
+
+
+def typical_extent(size: Dim) -> int:
+    """Of a spatial axis, where the model's input is an image of an everyday size."""
+    return dims.evaluate(size, dict.fromkeys(dims.names_in([size]), 320))
+
+
+def known_array(value: Value, steps: int = 8) -> Array | None:
+    """The data of a constant, seen through the widening and movement that folding leaves on large ones."""
+    if isinstance(value, Constant):
+        return value.array
+    node = value.made_by(ops.cast, ops.transpose, ops.reshape)
+    if node is None or not steps or (array := known_array(node["input"], steps - 1)) is None:
+        return None
+    if node.operator is ops.cast:
+        return array if value.dtype is float32 and node["input"].dtype in FLOATS else None
+    return array.transpose(node["permutation"]) if node.operator is ops.transpose else array.reshape(node["new_shape"])
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """The element-wise nodes after a template, and the place of their result."""
+
+    expression: loops.Expr
+    buffer: Buffer
+    offset: Dim
+
+    @property
+    def weight(self) -> int:
+        return loops.weight(self.expression)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it is too long to be worth repeating in unrolled code."""
+        return self.weight >= 12
+
+    def claim(self, k: KernelEmitter, bound: Mapping[str, Index], columns: int) -> None:
+        """Fetches the cache lines that some results of a row will go to, while those are being computed."""
+        for column in range(0, columns, CACHE_LINE // self.buffer.dtype.itemsize):
+            (k.buffer(self.buffer) + k.size(self.offset, bound)).prefetch(column, to_write=True)
+
+    def finish(self, k: KernelEmitter, bound: Mapping[str, Index], result: Reg, mask: Reg | None = None) -> None:
+        value = loops.evaluate(k, self.expression, bound, COLUMN, result.lanes, mask, result)
+        k.buffer(self.buffer).store(value.to(self.buffer.dtype).spread(result.lanes), k.size(self.offset, bound), mask)
+
+
+@dataclass
+class Site:
+    plan: Plan
+    fuser: loops.Fuser
+    node: Node
+    result: Value
+    """The node's output after its epilogue."""
+    copies: dict[tuple[Value, Hashable], Buffer]
+    """Rearranged operands, which later sites in the same region may use too."""
+    place: Callable[[], View] | None
+    """Where the result must go, if that is not the template's choice."""
+    stored: View | None = None
+
+    def destination(self, order: Sequence[int] | None = None) -> View:
+        """Row-major, or preferably with the axes in `order`."""
+        if self.stored is None:
+            self.stored = self.place() if self.place else self._room(self.result, order or range(self.result.rank))
+        return self.stored
+
+    def _room(self, value: Value, order: Sequence[int]) -> View:
+        return permuted_view(self.plan.allocate(value.dtype, value.type.size), value.shape, order)
+
+    def epilogue(self, row: Dim, column: Dim) -> Epilogue:
+        """For the node's output, taken as a matrix whose columns are its last axis."""
+        expression = self.fuser.expression(self.result, [*unflatten(row, self.result.shape[:-1]), column])
+        view = self.destination()
+        return Epilogue(expression, view.buffer, view.offset + row * self.result.shape[-1] + column)
+
+    def rows(self, value: Value) -> View:
+        """`value` in memory, with its last axis contiguous."""
+        view = self.fuser.view(value)
+        return view if view.strides[-1] == 1 or value.shape[-1] == 1 else self.fuser.dense(value)
+
+    def transposed(self, value: Value, order: Sequence[int]) -> Buffer:
+        """A copy of `value` with its axes in this order."""
+        if (key := (value, tuple(order))) not in self.copies:
+            if (array := known_array(value)) is not None:
+                self.copies[key] = self.plan.constant(array.astype(value.dtype.numpy, copy=False).transpose(order))
+            else:
+                self.fuser.write(value, view := self._room(value, order))
+                self.copies[key] = view.buffer
+        return self.copies[key]
+
+
+def permuted_view(buffer: Buffer, shape: Shape, order: Sequence[int]) -> View:
+    strides = dims.strides(tuple(shape[axis] for axis in order))
+    return View(buffer, shape, tuple(strides[order.index(axis)] for axis in range(len(shape))))
+
+
+def broadcast_view(view: View, shape: Shape) -> View:
+    aligned = zip(view.shape, view.strides, shape[len(shape) - len(view.shape) :])
+    strides = [stride if size == full else stride * dims.minimum(size - 1, 1) for size, stride, full in aligned]
+    return View(view.buffer, shape, (0,) * (len(shape) - len(strides)) + tuple(strides), view.offset)
+
+
+def element(k: KernelEmitter, view: View, *index: Index) -> Pointer:
+    at = k.buffer(view.buffer) + k.size(view.offset)
+    for position, stride in zip(index, view.strides):
+        at = at + position * k.size(stride) if stride != 0 else at
+    return at

@@ -1,0 +1,357 @@
+"""3x3 convolution by Winograd's method: a patch of m x m outputs takes (m + 2)^2 products a channel, not 9 m^2.
+
+Patch and filter are read as polynomials and evaluated at 0, at pairs of points +-p, and at infinity. There the sum over
+channels is a plain matrix product. A block of patches goes through all three stages while it is in the cache.
+The outputs of a patch that fails the check in `winograd_guard` are computed directly, by the same tile.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from webnn.compiler.buffers import Buffer, View
+from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine
+from webnn.compiler.kernel import Kernel, KernelEmitter
+from webnn.compiler.kernels.formats import Format
+from webnn.compiler.kernels.product import Packed, panel_vectors
+from webnn.compiler.kernels.site import COLUMN, Epilogue, Site, known_array, typical_extent
+from webnn.compiler.kernels.tile import Tile, even_split
+from webnn.compiler.kernels.winograd_guard import Energies
+from webnn.compiler.plan import Plan
+from webnn.ir import Array, Dim, Node, Shape, dims
+from webnn.ir.types import float32, int64
+
+_POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook's 1 and 2.
+_SAMPLE, _Y, _X = map(dims.counter_name, ("sample", "y", "x"))
+_TAPS = 9
+_LEAST_CHANNELS = 16
+_MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
+_THREADS = 2  # The tile size changes the rounding, so the real count must have no say in it.
+_SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
+
+
+def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
+    """The patch size that should be fastest, or None for the direct method, whose products cost `direct_cost`."""
+    features, channels, *window = node["filter"].shape
+    is_plain = window == [3, 3] and node["strides"] == node["dilations"] == (1, 1) and node["groups"] == 1
+    if not is_plain or min(features, channels) < _LEAST_CHANNELS or known_array(node["filter"]) is None:
+        return None
+    samples, *image, _ = node.output.shape
+    samples = dims.evaluate(samples, dict.fromkeys(dims.names_in([samples]), 1))
+    extents = list(map(typical_extent, image))
+    lanes = plan.target.lanes(float32)
+
+    def cycles(size: int | None) -> float:
+        points = (size + 2) ** 2 if size else _TAPS
+        patches = max(samples * math.prod(dims.ceildiv(extent, size or 1) for extent in extents), 1)
+        products = patches * points * channels * features / (2 * lanes * _THREADS) * (1 if size else direct_cost)
+        transforms = patches * points * (channels + features) * 4 / (lanes * _THREADS) if size else 0
+        return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
+
+    return min([None, *_POINTS], key=cycles)
+
+
+def _combine(k: Emitter, weights: Sequence[float], terms: Sequence[Reg]) -> Reg:
+    (weight, term), *rest = sorted(zip(weights, terms), key=lambda pair: pair[0] != 1)
+    total = term if weight == 1 else term * weight
+    for weight, term in rest:
+        total = total + term if weight == 1 else total - term if weight == -1 else k.fma(term, weight, total)
+    return total
+
+
+def _evaluate(k: Emitter, size: int, d: Sequence[Reg]) -> list[Reg]:
+    def vanishing_at(points: Sequence[float], shift: int) -> Reg:
+        coefficients = np.atleast_1d(np.poly(np.square(points)))[::-1]
+        return _combine(k, coefficients.tolist(), d[shift::2])
+
+    points = _POINTS[size]
+    values = [vanishing_at(points, 0)]
+    for point in points:
+        others = [other for other in points if other != point]
+        even, odd = vanishing_at(others, 2), vanishing_at(others, 1)
+        values += [_combine(k, [1, point], [even, odd]), _combine(k, [1, -point], [even, odd])]
+    return [*values, vanishing_at(points, 1)]
+
+
+def _interpolate(k: Emitter, size: int, values: Sequence[Reg]) -> list[Reg]:
+    at_zero, *paired, at_infinity = values
+    halves = [[a + b for a, b in zip(paired[::2], paired[1::2])], [a - b for a, b in zip(paired[::2], paired[1::2])]]
+    ends = {0: [at_zero], size - 1: [at_infinity]}
+    return [
+        _combine(k, [*(point**power for point in _POINTS[size]), 1], [*halves[power % 2], *ends.get(power, [])])
+        for power in range(size)
+    ]
+
+
+def _filter_transform(size: int) -> Array:
+    points = [0.0, *(signed for point in _POINTS[size] for signed in (point, -point))]
+    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
+    one_axis = np.array([*rows, [0, 0, 1]])
+    return np.kron(one_axis, one_axis).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _TransformPatch(Routine):
+    """Returns whether the patch passes the check."""
+
+    size: int
+    has_tail: bool
+
+    def emit(self, k: Emitter, *arguments: Reg) -> None:
+        table, channels, destination, stride, squared_gains, output_rows, output_columns = arguments
+        span, lanes = self.size + 2, k.target.lanes(float32)
+        energies = Energies(k, span, lanes)
+        for channel in k.loop(0, channels, lanes):
+            mask = k.lanes_below(channels - channel, lanes) if self.has_tail else None
+            columns = []
+            for left in range(0, span, 2):
+                pair = []
+                for x in left, left + 1:
+                    pixels = [k.pointer(k.pointer(table, int64)[y * span + x], float32) for y in range(span)]
+                    pair.append([pixel.load(channel, lanes, mask) for pixel in pixels])
+                energies.add(left, pair, k.pointer(squared_gains, float32).load(channel, lanes, mask))
+                columns += [_evaluate(k, self.size, column) for column in pair]
+            at = k.pointer(destination, float32) + channel
+            for row in zip(*columns):
+                for value in _evaluate(k, self.size, row):
+                    at.store(value)
+                    at = at + stride
+        k.ret(energies.are_even(output_rows, output_columns))
+
+
+class _Block:
+    """A block's patches, in a thread's scratch: those that are transformed, and the outputs of all the others."""
+
+    ROWS = 4 + _TAPS
+
+    def __init__(self, start: Pointer, stride: int) -> None:
+        self.stride = stride
+        self.patch_count, self.output_count, self.patches = start, start + 1, start + 2
+        self.places = {name: start + row * stride for row, name in enumerate((_SAMPLE, _Y, _X), 1)}
+        self.windows = start + 4 * stride
+        """[tap, output], as a tile's table."""
+
+
+@dataclass(frozen=True)
+class Winograd(Kernel):
+    """An item is one block of patches times one panel of the filter."""
+
+    size: int
+    tile: Tile
+    input: View
+    zeros: Buffer
+    padding: tuple[Dim, ...]
+    filter: Buffer
+    """[panel, point, channel, column]"""
+    plain_filter: Packed
+    squared_gains: Buffer
+    output_shape: Shape
+    epilogue: Epilogue
+    most_patches: int
+    blocks: Dim
+
+    @property
+    def points(self) -> int:
+        return (self.size + 2) ** 2
+
+    @property
+    def channels(self) -> int:
+        return dims.evaluate(self.input.shape[-1], {})
+
+    @property
+    def panels(self) -> Dim:
+        return dims.ceildiv(self.output_shape[-1], self.tile.width)
+
+    @property
+    def items(self) -> Dim:
+        return self.blocks * self.panels
+
+    @property
+    def cost(self) -> Dim:
+        return _patches(self.output_shape, self.size) * self.panels * self.points * self.channels * self.tile.vectors
+
+    @property
+    def arithmetic(self) -> tuple[str, Dim]:
+        return "float32", _patches(self.output_shape, self.size) * self.points * self.channels * self.output_shape[-1]
+
+    @property
+    def _row_floats(self) -> int:
+        return dims.ceildiv(self.channels, self.tile.lanes) * self.tile.lanes
+
+    @property
+    def _input_stride(self) -> int:
+        return self.most_patches * self._row_floats + _SKEW
+
+    @property
+    def _sums_stride(self) -> int:
+        return (self.most_patches + 1) * self.tile.width + _SKEW
+
+    @property
+    def _block_stride(self) -> int:
+        return self.most_patches * self.size**2 + 1
+
+    @property
+    def _floats(self) -> int:
+        return self.points * (self._input_stride + self._sums_stride)
+
+    @property
+    def scratch_bytes(self) -> Dim:
+        return 4 * self._floats + 8 * _Block.ROWS * self._block_stride
+
+    def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
+        patches = k.size(_patches(self.output_shape, self.size))
+        blocks, panels = k.size(self.blocks), k.size(self.panels)
+        inputs = k.scratch.of(float32)
+        sums = inputs + self.points * self._input_stride
+        block = _Block((inputs + self._floats).of(int64), self._block_stride)
+        for item in k.loop(begin, end):
+            number, panel = item // panels, item % panels
+            with k.unless_prepared(number):
+                block.patch_count[0] = block.output_count[0] = 0
+                for patch in k.loop(number * patches // blocks, (number + 1) * patches // blocks):
+                    self._transform(k, patch, inputs, block)
+            count = block.patch_count[0]
+            self._multiply(k, inputs, count, panel, sums)
+            for position in k.loop(count):
+                self._finish(k, block.patches[position], panel, sums + position * self.tile.width)
+            self._convolve_directly(k, block, panel, sums)
+
+    def _corner(self, k: KernelEmitter, patch: Reg) -> tuple[Reg, Reg, Reg]:
+        down, across = (k.size(dims.ceildiv(extent, self.size)) for extent in self.output_shape[1:3])
+        return patch // across // down, patch // across % down * self.size, patch % across * self.size
+
+    def _transform(self, k: KernelEmitter, patch: Reg, inputs: Pointer, block: _Block) -> None:
+        span, table = self.size + 2, k.stack(int64, self.points)
+        sample, top, left = self._corner(k, patch)
+        height, width = (k.size(extent) for extent in self.input.shape[1:3])
+        offset = self.input.at([*map(dims.named, (_SAMPLE, _Y, _X)), 0])
+        for row in k.loop(span):
+            for column in range(span):
+                y, x = top + row - k.size(self.padding[0]), left + column - k.size(self.padding[1])
+                pixel = k.buffer(self.input.buffer) + k.size(offset, {_SAMPLE: sample, _Y: y, _X: x})
+                is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+                table[row * span + column] = k.select_pointer(is_inside, pixel, k.buffer(self.zeros)).address
+        routine = _TransformPatch(self.size, self.channels % self.tile.lanes != 0)
+        rows = k.min(k.size(self.output_shape[1]) - top, self.size)
+        columns = k.min(k.size(self.output_shape[2]) - left, self.size)
+        count = block.patch_count[0]
+        destination = inputs + count * self._row_floats, self._input_stride
+        passes = k.call(routine, table, self.channels, *destination, k.buffer(self.squared_gains), rows, columns)
+        block.patches[count] = patch
+        block.patch_count[0] = count + passes
+        with k.when(passes.eq(0)):
+            first = block.output_count[0]
+            block.output_count[0] = first + rows * columns
+            for row in k.loop(rows):
+                for across in k.loop(columns):
+                    output = first + row * columns + across
+                    for places, position in zip(block.places.values(), (sample, top + row, left + across)):
+                        places[output] = position
+                    for tap in k.loop(_TAPS):
+                        address = table[(row + tap // 3) * span + across + tap % 3]
+                        # Twice, since a tile may be one taller than its rows.
+                        block.windows.store(address.spread(2), tap * block.stride + output)
+
+    def _convolve_directly(self, k: KernelEmitter, block: _Block, panel: Reg, sums: Pointer) -> None:
+        tile, count = self.tile, block.output_count[0]
+        tiles = (count + tile.height - 1) // tile.height
+        weights = self.plain_filter.panel(k, 0, panel, k.scratch)
+        for number in k.loop(tiles):
+            top, bottom = (even_split(k, count, tiles, part) for part in (number, number + 1))
+            runs = block.windows + top, block.stride, _TAPS, self.channels
+            tile.run(k, bottom - top, tile.heights_for(dims.named(_X)), *runs, weights, sums, tile.width, weights, 0)
+            for output in k.loop(top, bottom):
+                place = {name: places[output] for name, places in block.places.items()}
+                for at, mask in panel_vectors(k, tile, self.output_shape[-1], panel, unroll=False):
+                    value = sums.load((output - top) * tile.width + at, tile.lanes)
+                    self.epilogue.finish(k, {**place, COLUMN: panel * tile.width + at}, value, mask)
+
+    def _multiply(self, k: KernelEmitter, inputs: Pointer, count: Reg, panel: Reg, sums: Pointer) -> None:
+        tile, table = self.tile, k.stack(int64, self.tile.height)
+        matrix_floats = self.channels * tile.width
+        tiles = (count + tile.height - 1) // tile.height
+        ahead_stride = (tile.step_bytes - 1) // tiles + 1
+        for point in k.loop(self.points):
+            weights = k.buffer(self.filter) + (panel * self.points + point) * matrix_floats
+            for number in k.loop(tiles):
+                top, bottom = (even_split(k, count, tiles, part) for part in (number, number + 1))
+                for row in range(tile.height):
+                    table[row] = (
+                        inputs + point * self._input_stride + k.min(top + row, count - 1) * self._row_floats
+                    ).address
+                results = sums + point * self._sums_stride + top * tile.width, tile.width
+                prefetch = (weights + matrix_floats).address + number * self.channels * ahead_stride, ahead_stride
+                heights = tile.heights_for(dims.named(_X))
+                tile.run(k, bottom - top, heights, table, 0, 1, self.channels, weights, *results, *prefetch)
+
+    def _finish(self, k: KernelEmitter, patch: Reg, panel: Reg, sums: Pointer) -> None:
+        size, span, lanes = self.size, self.size + 2, self.tile.lanes
+        sample, top, left = self._corner(k, patch)
+        height, width = (k.size(extent) for extent in self.output_shape[1:3])
+        halfway = k.stack(float32, size * span * lanes)
+        for at, mask in panel_vectors(k, self.tile, self.output_shape[-1], panel, unroll=False):
+            for x in k.loop(span):
+                column = [
+                    (sums + at + x * self._sums_stride).load(y * span * self._sums_stride, lanes) for y in range(span)
+                ]
+                for y, value in enumerate(_interpolate(k, size, column)):
+                    (halfway + x * lanes).store(value, y * span * lanes)
+            for row in k.loop(k.min(height - top, size)):
+                values = [(halfway + row * span * lanes).load(number * lanes, lanes) for number in range(span)]
+                for number, value in enumerate(_interpolate(k, size, values)):
+                    with k.when(self.output_shape[2] % size == 0 or left + number < width):
+                        place: dict[str, Index] = {_SAMPLE: sample, _Y: top + row, _X: left + number}
+                        self.epilogue.finish(k, {**place, COLUMN: panel * self.tile.width + at}, value, mask)
+
+
+def _patches(output_shape: Shape, size: int) -> Dim:
+    samples, height, width, _ = output_shape
+    return samples * dims.ceildiv(height, size) * dims.ceildiv(width, size)
+
+
+def lower(site: Site, size: int, channel_gains: Array) -> None:
+    plan, node = site.plan, site.node
+    array, shape = known_array(node["filter"]), node.output.shape
+    assert array is not None
+    (features, channels, _, _), points = array.shape, (size + 2) ** 2
+    tile = Tile.choose(plan.target, Format(), _patches(shape, size), features, channels)
+    panels = dims.ceildiv(features, tile.width)
+
+    def fill(room: Array) -> None:
+        for panel, first in zip(room.reshape(panels, points, channels, -1), itertools.count(0, tile.width)):
+            taps = array[first : first + tile.width].astype(np.float32).transpose(2, 3, 1, 0).reshape(_TAPS, -1)
+            panel[..., : min(tile.width, features - first)] = (_filter_transform(size) @ taps).reshape(
+                points, channels, -1
+            )
+
+    # A filter that stays in the cache needs few patches at a time; one that streams past needs many to pay for that.
+    floats, cache_floats = panels * points * channels * tile.width, plan.target.l2_bytes // 4
+    fitting = cache_floats * 3 // 4 // (points * (channels + tile.width) * tile.height)
+    most_patches = tile.height * (2 if floats < cache_floats * 0.6 else max(fitting, 3))
+    blocks = dims.ceildiv(_patches(shape, size), most_patches)
+    if panels % plan.threads or dims.at_most(plan.threads, blocks):
+        blocks = dims.minimum(dims.ceildiv(blocks, plan.threads) * plan.threads, _patches(shape, size))
+
+    input = site.rows(node["input"])
+    sample, y, x = map(dims.counter, (_SAMPLE, _Y, _X), shape)
+    epilogue = site.epilogue((sample * shape[1] + y) * shape[2] + x, dims.counter(COLUMN, features))
+    kernel = Winograd(
+        size=size,
+        tile=tile,
+        input=input,
+        zeros=plan.constant(np.zeros(channels, np.float32)),
+        padding=tuple(before for before, _ in node["padding"]),
+        filter=plan.packed(float32, floats, fill),
+        plain_filter=Packed.of(plan, tile, array.transpose(2, 3, 1, 0)[None], 0),
+        squared_gains=plan.constant(np.square(channel_gains)),
+        output_shape=shape,
+        epilogue=epilogue,
+        most_patches=most_patches,
+        blocks=blocks,
+    )
+    plan.launch(kernel)

@@ -1,0 +1,94 @@
+"""The normal distribution function, with a small relative error however far out in its tail, and GELU from it."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from webnn import ops
+from webnn.compiler.dsl import Reg
+from webnn.compiler.loops import maths
+from webnn.compiler.loops.polynomials import Coefficients, horner
+from webnn.compiler.loops.vectors import permute_lanes, permuted
+from webnn.ir import Node, Value, rule
+from webnn.ir.types import float32, float64
+from webnn.ops.elementwise import unary
+from webnn.reference import activations
+from webnn.reference.registry import implements
+
+_OCTAVES = 4
+"""Those of 1 + x that have polynomials. At their end, the tail is 0 in float32."""
+_KNEE = 4
+
+_normal_cdf = unary("normal_cdf", frozenset({float32, float64}), "(1 + erf(x / sqrt(2))) / 2.")
+implements(_normal_cdf)(activations.normal_cdf)
+
+
+@rule(ops.gelu)
+def gelu_without_cancelling(node: Node) -> Value | None:
+    if node["approximate"]:
+        return None
+    input: Value = node["input"]
+    wide = input if input.dtype is float64 else ops.cast(input, float32)
+    return ops.cast(wide * _normal_cdf(wide), input.dtype)
+
+
+def normal_cdf(x: Reg) -> Reg:
+    """Within 8 + 2x^2 ULP, or 16 + 2x^2 in float64. One ULP in x itself moves the result by about x^2."""
+    k = x.k
+    tail = _single_tail(k.abs(x)) if x.dtype is float32 else _double_tail(k.abs(x))
+    return k.select(x < 0, tail, 1 - tail)
+
+
+def _single_tail(x: Reg) -> Reg:
+    """The tail's logarithm is nearly a parabola. The leading bits of 1 + x pick a polynomial for it."""
+    k, pieces = x.k, permute_lanes(x.k)
+    x = k.min(x, 2**_OCTAVES - 1.01)
+    piece = maths.bits_of(x + 1) >> maths.fraction_bits(float32) - int(math.log2(pieces // _OCTAVES))
+    coefficients = [permuted(k.vector(row, float32), piece) for row in _logarithm_table(pieces)]
+    return maths.exp2_of_negative(horner(x, coefficients), denormals=True)
+
+
+def _double_tail(x: Reg) -> Reg:
+    x = x.k.min(x, 40)
+    return maths.exp(x * x * -0.5) * horner((x - _KNEE) / (x + _KNEE), _ratio_polynomial()) / (x + _KNEE)
+
+
+@cache
+def _logarithm_table(pieces: int) -> list[Coefficients]:
+    """For each power, its coefficient in each piece."""
+
+    def logarithm(x: float) -> float:
+        return (math.log(_ratio(x)) - x * x / 2) / math.log(2)
+
+    each = pieces // _OCTAVES
+    ends = [2 ** (piece // each) * (1 + piece % each / each) - 1 for piece in range(pieces + 1)]
+    rows = [_fitted(logarithm, low, high, {8: 6, 16: 5}[pieces]) for low, high in zip(ends, ends[1:])]
+    return list(zip(*rows[each:], *rows[:each]))  # The exponent of 1.0 is 127, so its octave comes last.
+
+
+@cache
+def _ratio_polynomial() -> Coefficients:
+    def scaled_ratio(u: float) -> float:
+        x = _KNEE * (1 + u) / (1 - u)
+        return _ratio(x) * (x + _KNEE)
+
+    return _fitted(scaled_ratio, -1, 1, 25)
+
+
+def _ratio(x: float) -> float:
+    """The tail beyond x, over exp(-x^2 / 2)."""
+    if x < 1.5:
+        return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2)
+    fraction = x
+    for n in range(256, 0, -1):  # Laplace's continued fraction
+        fraction = x + n / fraction
+    return 1 / (fraction * math.sqrt(math.tau))
+
+
+def _fitted(function: Callable[[float], float], low: float, high: float, terms: int) -> Coefficients:
+    points = (high + low) / 2 + (high - low) / 2 * np.cos((np.arange(terms) + 0.5) * np.pi / terms)
+    fit = Chebyshev.fit(points, list(map(function, points.tolist())), terms - 1, domain=[low, high])
+    return tuple(fit.convert(kind=Polynomial).coef.astype(float).tolist())

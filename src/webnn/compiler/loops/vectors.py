@@ -1,0 +1,88 @@
+"""Operations across the lanes of vectors."""
+
+from collections.abc import Callable, Sequence
+
+from webnn.compiler.dsl import Emitter, Reg
+from webnn.compiler.dsl.values import type_suffix
+from webnn.ir.types import boolean, float32, int32, int64, uint8
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def flipped(x: Reg) -> Reg:
+    return x.shuffle(range(x.lanes)[::-1])
+
+
+def pieces(x: Reg, lanes: int) -> list[Reg]:
+    """`x` cut into vectors of `lanes`. If it is shorter than that, it is repeated."""
+    if x.lanes == lanes:
+        return [x]
+    return [x.shuffle([(start + lane) % x.lanes for lane in range(lanes)]) for start in range(0, x.lanes, lanes)]
+
+
+def joined(parts: Sequence[Reg]) -> Reg:
+    """Vectors of one length end to end. Their number is a power of two."""
+    while len(parts) > 1:
+        parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
+def by_register(function: Callable[..., Reg], *arguments: Reg) -> Reg:
+    """Applies a function that only takes whole registers, as the intrinsics of one processor do, to any vectors."""
+    first = arguments[0]
+    lanes = first.k.target.lanes(first.dtype)
+    result = joined([function(*parts) for parts in zip(*(pieces(argument, lanes) for argument in arguments))])
+    return result if result.lanes == first.lanes else result.shuffle(range(first.lanes))
+
+
+def compressed(x: Reg, mask: Reg) -> Reg:
+    """The lanes of `x` that `mask` enables, moved to the front."""
+    name = f"llvm.experimental.vector.compress.{type_suffix(x.dtype, x.lanes)}"
+    return x.k.intrinsic(name, x.dtype, x.lanes, x, mask, f"{x.type} undef")
+
+
+def count_of(mask: Reg) -> Reg:
+    k, bits = mask.k, joined([mask, *[mask.k.constant(0, boolean, mask.lanes)] * (32 // mask.lanes - 1)])
+    return k.function("ctpop", bits.bits_as(int32)).to(int64)
+
+
+def permute_lanes(k: Emitter) -> int:
+    """The longest table that `permuted` takes."""
+    return max(k.target.lanes(float32), 8)
+
+
+def permuted(table: Reg, positions: Reg) -> Reg:
+    """Looks up int32 `positions`, modulo the length, in a table of `permute_lanes` elements of four bytes."""
+    k, entries = table.k, table.bits_as(float32)
+
+    def look_up(picks: Reg) -> Reg:
+        if k.target.is_x86:
+            name = "llvm.x86.avx512.permvar.sf.512" if k.target.name == "avx512" else "llvm.x86.avx2.permps"
+            return k.intrinsic(name, float32, picks.lanes, entries, picks)
+        picked_bytes = ((picks & 7) * 0x04040404 + 0x03020100).bits_as(uint8)
+        halves = pieces(entries.bits_as(uint8), 16)
+        return k.intrinsic("llvm.aarch64.neon.tbl2.v16i8", uint8, 16, *halves, picked_bytes).bits_as(float32)
+
+    return by_register(look_up, positions.bits_as(int32)).bits_as(table.dtype)
+
+
+def transposed(rows: Sequence[Reg]) -> list[Reg]:
+    """Transposes a square. Zips do so within 128-bit groups, which is cheap everywhere; then the groups swap."""
+    rows, side = list(rows), len(rows)
+    group = min(16 // rows[0].dtype.itemsize, side)
+    half = group // 2
+    zips = [
+        [lane // group * group + part * half + lane % group // 2 + lane % 2 * side for lane in range(side)]
+        for part in (0, 1)
+    ]
+    for _ in range(group.bit_length() - 1):
+        pairs = [row for row in range(side) if row % group < half]
+        rows = [rows[row].shuffle(picks, rows[row + half]) for row in pairs for picks in zips]
+    while group < side:
+        low = [lane + side - group if lane & group else lane for lane in range(side)]
+        high = [lane + group for lane in low]
+        rows = [rows[row & ~group].shuffle(high if row & group else low, rows[row | group]) for row in range(side)]
+        group *= 2
+    return rows

@@ -1,0 +1,137 @@
+"""Emits the code by which threads share a step.
+
+A step's items are cut into chunks, and each thread's share of them is one word: the next chunk and the last. A thread
+takes chunks from its own share, then from the others'. So a late or absent worker delays nothing, and while all are on
+time, each core meets the same weights in every dispatch. A step cannot end while a chunk is out, which is why whoever
+has taken one may read the job without any further handshake.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from webnn.compiler.dsl import Emitter, Module, Pointer, Reg, Routine
+from webnn.compiler.kernel import NOTHING_PREPARED
+from webnn.compiler.machine.host import Host
+from webnn.compiler.machine.watch import CYCLES_A_PIECE, Watch, fewest_pieces
+from webnn.ir.types import int64
+from webnn.runtime.pool import LINE, Field, Job, Seat
+
+_SPINS_BEFORE_SLEEP = 20_000  # A fraction of a millisecond.
+_CYCLES_WORTH_SHARING = 16_000  # A hand-over, and the cache lines that follow it, can take microseconds.
+_CYCLES_A_CHUNK = 24_000
+_CHUNKS_A_THREAD = 24
+_CYCLES_WORTH_WAKING = 60_000
+
+
+def _seat(pool: Pointer, number: Reg) -> Pointer:
+    return pool + (number * LINE + Field.SEATS)
+
+
+def _has_chunks(share: Reg) -> Reg:
+    return share & 0xFFFFFFFF < share >> 32
+
+
+@dataclass(frozen=True)
+class _Drain(Routine):
+    """Runs chunks until none is left. The caller of the step, in seat 0, gets its count back; workers add to DONE.
+
+    The third argument is the time at which to return early, or 0.
+    """
+
+    host: type[Host]
+
+    def emit(self, k: Emitter, *arguments: Reg) -> None:
+        pool, me, until = k.pointer(arguments[0], int64), arguments[1], arguments[2]
+        threads, completed = pool[Field.THREADS], k.variable(0)
+        for line in range(3):  # Their trips between the cores then overlap with that of the share.
+            k.pointer(pool[Field.JOB], int64).prefetch(8 * line)
+        for distance in k.loop(threads):
+            seat = _seat(pool, k.select(me + distance < threads, me + distance, me + distance - threads))
+            with k.forever():
+                k.leave_if(~_has_chunks(seat.acquire(Seat.SHARE)))
+                share = seat.atomically("add", 1, Seat.SHARE)
+                k.leave_if(~_has_chunks(share))
+                job, chunk = k.pointer(pool[Field.JOB], int64), share & 0xFFFFFFFF
+                items, chunks = job[Job.ITEMS], job[Job.CHUNKS]
+                scratch = job[Job.SCRATCH] + me * job[Job.SCRATCH_STRIDE]
+                with k.when(completed.value.eq(0)):
+                    k.pointer(scratch, int64)[0] = NOTHING_PREPARED
+                begin, end = chunk * items // chunks, (chunk + 1) * items // chunks
+                k.call(job[Job.KERNEL], job + Job.ARGUMENTS, begin, end, scratch)
+                completed.value += 1
+                with k.when(until.ne(0)), k.when(self.host(k).clock() >= until):
+                    k.ret(completed.value)
+                k.leave_if(~_has_chunks(share + 1))
+            with k.when((me > 0) & (completed.value > 0)):
+                pool.atomically("add", completed.value, Field.DONE)
+                completed.value = 0
+        k.ret(completed.value)
+
+
+def emit_worker(module: Module, host_type: type[Host]) -> None:
+    k = Emitter(module, "work", 2)
+    pool, me = k.pointer(k.parameters[0], int64), k.parameters[1]
+    seat, host = _seat(pool, me), host_type(k)
+    seat[Seat.SEMAPHORE] = host.new_semaphore()
+    with k.forever():
+        pool.atomically("add", 1, Field.SLEEPERS)
+        seat.release(1, Seat.ASLEEP)
+        host.wait(seat[Seat.SEMAPHORE])
+        spins = k.variable(0)
+        with k.forever():
+            with k.when(spins.value.eq(0) | _has_chunks(seat.acquire(Seat.SHARE))):
+                k.call(_Drain(host_type), pool, me, 0)
+                spins.value = 0
+            k.pause()
+            spins.value += 1
+            k.leave_if(spins.value > _SPINS_BEFORE_SLEEP)
+    k.close()
+
+
+def is_worth_sharing(items: Reg, cost: Reg) -> Reg:
+    return (items > 1) & (cost >= _CYCLES_WORTH_SHARING)
+
+
+def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost: Reg) -> None:
+    """Runs `job` on all threads. The caller has taken the pool."""
+    k, threads = host.k, pool[Field.THREADS]
+    each = k.min(cost // (threads * _CYCLES_A_CHUNK) + 1, _CHUNKS_A_THREAD)
+    wanted = k.max(each * threads, fewest_pieces(cost))
+    chunks = k.min(k.min(wanted, job[Job.ITEMS]), cost // (_CYCLES_WORTH_SHARING // 2))
+    job[Job.CHUNKS] = chunks
+    for number in k.loop(threads):
+        first, last = ((n * chunks + threads - 1) // threads for n in (number, number + 1))
+        _seat(pool, number).release(first | last << 32, Seat.SHARE)
+
+    with k.when(pool.acquire(Field.SLEEPERS) > 0):
+        missed = pool[Field.MISSED_CYCLES] + cost
+        pool[Field.MISSED_CYCLES] = k.select(missed < _CYCLES_WORTH_WAKING, missed, 0)
+        for number in k.loop(1, k.select(missed < _CYCLES_WORTH_WAKING, 0, k.min(threads, chunks))):
+            seat = _seat(pool, number)
+            with k.when(seat.atomically("xchg", 0, Seat.ASLEEP).ne(0)):
+                pool.atomically("add", -1, Field.SLEEPERS)
+                host.wake(seat[Seat.SEMAPHORE])
+
+    pool[Field.AWAITED] += chunks
+    is_long = cost > CYCLES_A_PIECE
+    with k.forever():
+        completed = k.call(_Drain(type(host)), pool, 0, k.select(is_long, watch.due.value, 0))
+        pool[Field.AWAITED] -= completed
+        k.leave_if(~is_long | completed.eq(0))
+        k.leave_if(~watch.is_due())
+        watch.check()  # The workers carry on meanwhile.
+        k.leave_if(watch.has_ended)
+    with k.when(watch.has_ended):
+        for number in k.loop(threads):
+            share = _seat(pool, number).atomically("xchg", 0, Seat.SHARE)
+            pool[Field.AWAITED] -= k.max((share >> 32) - (share & 0xFFFFFFFF), 0)
+
+    awaited = pool[Field.AWAITED]
+    spins = k.variable(0)
+    with k.forever():
+        k.leave_if(pool.acquire(Field.DONE).eq(awaited))
+        k.pause()
+        spins.value += 1
+        with k.when(spins.value > _SPINS_BEFORE_SLEEP):  # The thread with the last chunk may need this core.
+            host.nap()

@@ -1,0 +1,137 @@
+"""The steps of a dispatch, before memory is assigned and code is generated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from webnn.compiler.buffers import Buffer
+from webnn.compiler.kernel import Kernel
+from webnn.ir import Array, Condition, DataType, Dim, Symbolic
+from webnn.ir.mapping import release_mapped_pages
+from webnn.runtime.target import Target
+
+_SLICE_BYTES = 1 << 22
+
+
+@dataclass
+class Launch:
+    kernel: Kernel
+    labels: tuple[str, ...]
+
+
+@dataclass
+class Reserve:
+    """Makes room for a buffer's elements. Its contents are lost unless `keep`."""
+
+    buffer: Buffer
+    size: Dim
+    keep: bool = False
+
+
+@dataclass
+class Swap:
+    """Exchanges the memory of two temporary buffers."""
+
+    first: Buffer
+    second: Buffer
+
+
+@dataclass
+class Require:
+    condition: Condition
+    error: Literal["TypeError", "OperationError"]
+
+
+@dataclass
+class Define:
+    """Gives a named dimension a value: that of another dimension, or the first element of an int64 or bool buffer."""
+
+    name: Symbolic
+    source: Dim | Buffer
+
+
+@dataclass
+class Branch:
+    """Runs `then` unless `condition` is 0."""
+
+    condition: Dim
+    then: list[Step] = field(default_factory=list)
+    otherwise: list[Step] = field(default_factory=list)
+
+
+@dataclass
+class Repeat:
+    """Runs `body` for as long as `condition` is not 0."""
+
+    condition: Dim
+    body: list[Step] = field(default_factory=list)
+
+
+Step = Launch | Reserve | Swap | Require | Define | Branch | Repeat
+
+
+class Plan:
+    def __init__(self, target: Target, threads: int, in_bfloat16: bool = False) -> None:
+        self.target, self.threads, self.in_bfloat16 = target, threads, in_bfloat16
+        self.steps: list[Step] = []
+        self.inputs: dict[str, Buffer] = {}
+        self.outputs: dict[str, Buffer] = {}
+        self.constants: dict[Buffer, Callable[[Array], None]] = {}
+        """What fills each constant buffer. Those that no kernel uses are never filled."""
+        self.sources: dict[Buffer, Array] = {}
+        """For constant buffers that need no rearranging, the bytes where they already lie."""
+        self.labels: tuple[str, ...] = ()
+        """The source nodes that the next launches stand for, unless they say otherwise."""
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+
+    def launch(self, kernel: Kernel, labels: tuple[str, ...] = ()) -> None:
+        self.add(Launch(kernel, labels or self.labels))
+
+    def allocate(self, dtype: DataType, size: Dim) -> Buffer:
+        """A temporary buffer, aligned to a cache line, that lives until the last step that uses it."""
+        buffer = Buffer(dtype, size)
+        self.add(Reserve(buffer, size))
+        return buffer
+
+    def constant(self, array: Array) -> Buffer:
+        """The elements of `array` in row-major order."""
+
+        def fill(room: Array) -> None:
+            """In slices, so that a table in a mapped file is never all resident."""
+            count = array.nbytes // _SLICE_BYTES + 1
+            for pair in zip(*(np.array_split(np.atleast_1d(a), count) for a in (room.reshape(array.shape), array))):
+                np.copyto(*pair)
+                if count > 1:
+                    release_mapped_pages()
+
+        buffer = self.packed(DataType.of(array.dtype), array.size, fill)
+        if array.flags.c_contiguous and array.flags.aligned:
+            self.sources[buffer] = array.reshape(-1).view(np.uint8)
+        return buffer
+
+    def packed(self, dtype: DataType, size: int, fill: Callable[[Array], None]) -> Buffer:
+        """A constant that `fill` writes straight into its final place, a vector of zeros."""
+        buffer = Buffer(dtype, size)
+        self.constants[buffer] = fill
+        return buffer
+
+    def require(self, condition: Condition, error: Literal["TypeError", "OperationError"] = "TypeError") -> None:
+        if condition.zero != 0:
+            self.add(Require(condition, error))
+
+    def define(self, name: Symbolic, source: Dim | Buffer) -> None:
+        self.add(Define(name, source))
+
+    @contextmanager
+    def inside(self, steps: list[Step]) -> Iterator[None]:
+        """Sends new steps to an arm of a branch or the body of a loop."""
+        outer, self.steps = self.steps, steps
+        yield
+        self.steps = outer

@@ -1,0 +1,1 @@
+"""From an arranged graph to steps, memory and the instruction table."""

@@ -1,0 +1,342 @@
+"""Turns a plan into a program: generates each distinct kernel, assigns registers, and writes the instructions."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from webnn.compiler.buffers import Buffer
+from webnn.compiler.dsl import Module
+from webnn.compiler.dsl.linker import link
+from webnn.compiler.dsl.native import assembly, compile_object, release_llvm_pages
+from webnn.compiler.kernel import SCRATCH_HEADER_BYTES, KernelEmitter, Parameter, Word, fingerprint
+from webnn.compiler.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
+from webnn.compiler.planning.slots import assign_slots
+from webnn.concurrency import together
+from webnn.ir import Array, Dim, Signature, Symbolic, dims
+from webnn.ir.dims import Atom
+from webnn.ir.mapping import release_mapped_pages
+from webnn.ir.types import boolean
+from webnn.runtime.library import Image
+from webnn.runtime.memory import CACHE_LINE, aligned_bytes, wants_guard_pages
+from webnn.runtime.program import EMPTY_SLOT, Fixed, KernelStep, Op, OutputAllocator, Program
+
+_ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast": Op.BROADCAST}
+_SCRATCH_GAP = 1 << 14  # Keeps one core's prefetcher out of the next one's scratch.
+_INT64 = np.iinfo(np.int64)
+_TABLE_BYTES = 1 << 22
+_MOST_COPIED_BYTES = 1 << 31  # A larger table is external data, and is read where it lies.
+_LLVM_BYTES = 48 << 20
+
+
+def assemble(plan: Plan, signature: Signature) -> Program:
+    return _Assembler(plan, signature).program()
+
+
+class _Assembler:
+    def __init__(self, plan: Plan, signature: Signature) -> None:
+        self.plan, self.signature = plan, signature
+        self.module = Module(plan.target)
+        self.instructions: list[int] = []
+        self.registers = [0] * Fixed.FIRST_FREE
+        self.literals = {0: int(Fixed.ZERO)}
+        self.names: dict[str, int] = {}
+        self.computed: ChainMap[tuple[Op, int, int], int] = ChainMap()
+        self.evaluated: ChainMap[Symbolic, int] = ChainMap()
+        self.addresses: dict[Buffer, int] = {}
+        self.slot_registers: dict[int, int] = {}
+        self.objects: dict[int, Any] = {}
+        self.generated: dict[Hashable, tuple[str, int, list[str]]] = {}
+        self.fingerprints: dict[int, tuple[Hashable, list[Parameter]]] = {}
+        self.complaints: list[tuple[str, str]] = []
+        self.sites: list[tuple[str, str]] = []
+        self.weights: set[Buffer] = set()
+        self.steps: list[KernelStep] = []
+        self.most_arguments = 0
+        self.scratch = self.new_slot()
+        self.output_names = {buffer: name for name, buffer in plan.outputs.items()}
+        self.slots = assign_slots(plan.steps, self.buffers_of, set(self.output_names), share=not wants_guard_pages())
+
+    def program(self) -> Program:
+        self.bind_inputs()
+        # What depends on the inputs' shapes alone goes first, while the machine still holds the GIL.
+        input_names = set(self.names)
+        for step in sorted(self.plan.steps, key=lambda step: self.urgency(step, input_names)):
+            self.step(step)
+        self.emit(Op.FINISH)
+        source = self.module.source()
+        if folder := os.environ.get("WEBNN_DUMP"):
+            Path(folder, "kernels.ll").write_text(source, "utf-8")
+            Path(folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
+        used = [buffer for buffer in self.addresses if buffer in self.plan.constants]
+        large = [buffer for buffer in used if buffer not in self.weights and _bytes_of(buffer) >= _TABLE_BYTES]
+        sources = self.plan.sources
+        tables = {b: sources[b] for b in large if b in sources and sources[b].size > _MOST_COPIED_BYTES}
+        copies = _Block([buffer for buffer in large if buffer not in tables])
+        constants = _Block([buffer for buffer in used if buffer not in large])
+        image = self.compile_and_pack(source, [*copies.rooms(), *constants.rooms()])
+        tables |= {buffer: room.view(np.uint8) for buffer, room in copies.rooms()}
+        for table in tables.values():
+            table.flags.writeable = False
+        return Program(
+            self.signature,
+            image,
+            np.array(self.instructions, np.int32),
+            np.array(self.registers, np.int64),
+            {register: name for name, register, _ in self.generated.values()},
+            {self.addresses[buffer]: offset for buffer, offset in constants.offsets.items()},
+            {self.addresses[buffer]: table for buffer, table in tables.items()},
+            self.objects,
+            constants.memory,
+            self.complaints,
+            self.sites,
+            self.steps,
+            self.most_arguments,
+            [self.scratch, *self.slot_registers.values()],
+        )
+
+    def urgency(self, step: Step, input_names: set[str]) -> int:
+        if isinstance(step, Require) and dims.names_in([step.condition.zero, *step.condition.shown]) <= input_names:
+            return 0
+        if isinstance(step, Reserve) and (name := self.output_names.get(step.buffer)) is not None:
+            return 1 if dims.names_in(self.signature.outputs[name].shape) <= input_names else 2
+        return 2
+
+    # Registers
+
+    def emit(self, op: Op, *operands: int) -> int:
+        position = len(self.instructions)
+        self.instructions += [op, 2 + len(operands), *operands]
+        return position
+
+    def new_register(self, first_value: int = 0) -> int:
+        self.registers.append(first_value)
+        return len(self.registers) - 1
+
+    def new_slot(self) -> int:
+        address, *_ = map(self.new_register, EMPTY_SLOT)
+        return address
+
+    def object(self, item: Any) -> int:
+        self.objects[register := self.new_register()] = item
+        return register
+
+    def name(self, text: str) -> int:
+        if text not in self.names:
+            self.names[text] = self.new_register()
+        return self.names[text]
+
+    def address(self, buffer: Buffer) -> int:
+        if buffer in self.slots:
+            if self.slots[buffer] not in self.slot_registers:
+                self.slot_registers[self.slots[buffer]] = self.new_slot()
+            return self.slot_registers[self.slots[buffer]]
+        if buffer not in self.addresses:
+            self.addresses[buffer] = self.new_register()
+        return self.addresses[buffer]
+
+    # Dimensions
+
+    def dim(self, dim: Dim) -> int:
+        """The register that holds `dim` from here on."""
+        if not isinstance(dim, Symbolic):
+            if dim not in self.literals:
+                self.literals[dim] = self.new_register(min(max(dim, _INT64.min), _INT64.max))
+            return self.literals[dim]
+        if dim not in self.evaluated:
+            terms = []
+            for monomial, coefficient in dim.terms.items():
+                factors = [
+                    *map(self.atom, monomial),
+                    *([] if monomial and coefficient == 1 else [self.dim(coefficient)]),
+                ]
+                terms.append(self.fold(Op.MUL, factors))
+            self.evaluated[dim] = self.fold(Op.ADD, terms)
+        return self.evaluated[dim]
+
+    def atom(self, atom: Atom) -> int:
+        if atom.kind == "name":
+            return self.names[atom.text]
+        return self.fold(_ATOM_OPS[atom.kind], [self.dim(argument) for argument in atom.arguments])
+
+    def fold(self, op: Op, operands: Sequence[int]) -> int:
+        def apply(a: int, b: int) -> int:
+            if (op, a, b) not in self.computed:
+                self.computed[op, a, b] = self.new_register()
+                self.emit(op, self.computed[op, a, b], a, b)
+            return self.computed[op, a, b]
+
+        return reduce(apply, operands)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Instructions that may be skipped, so nothing later can count on their results."""
+        outer = self.computed, self.evaluated
+        self.computed, self.evaluated = self.computed.new_child(), self.evaluated.new_child()
+        yield
+        self.computed, self.evaluated = outer
+
+    def forget_dimensions(self) -> None:
+        """A name is about to change its value."""
+        for computed, evaluated in zip(self.computed.maps, self.evaluated.maps):
+            computed.clear()
+            evaluated.clear()
+
+    # Steps
+
+    def bind_inputs(self) -> None:
+        self.registers[Fixed.INPUT_COUNT] = len(self.signature.inputs)
+        given: list[tuple[Dim, int]] = []
+        for name, type in self.signature.inputs.items():
+            shape = [self.new_register() for _ in type.shape]
+            self.emit(
+                Op.INPUT, self.object(name), self.object(type.dtype), self.address(self.plan.inputs[name]), *shape
+            )
+            given += zip(type.shape, shape)
+        for size, register in given:
+            if (dimension := dims.name_of(size)) and dimension not in self.names:
+                self.names[dimension] = register
+                capped = self.fold(Op.MIN, [register, self.dim(dims.high(size))])
+                self.emit(Op.EXPECT, register, self.fold(Op.MAX, [capped, self.dim(dims.low(size))]))
+        for size, register in given:
+            if self.dim(size) != register:
+                self.emit(Op.EXPECT, register, self.dim(size))
+
+    def step(self, step: Step) -> None:
+        match step:
+            case Launch():
+                self.launch(step)
+            case Reserve(buffer, size, keep):
+                self.reserve(buffer, self.dim(size * buffer.dtype.itemsize), keep)
+            case Swap(first, second):
+                self.emit(Op.SWAP, self.address(first), self.address(second))
+            case Require(condition, error):
+                self.complaints.append((error, condition.message))
+                self.emit(
+                    Op.REQUIRE, self.dim(condition.zero), len(self.complaints) - 1, *map(self.dim, condition.shown)
+                )
+            case Define(name, source):
+                if isinstance(source, Buffer):
+                    op, operand = Op.LOAD_BOOL if source.dtype is boolean else Op.LOAD_INT64, self.address(source)
+                else:
+                    op, operand = Op.MOVE, self.dim(source)
+                if name.name in self.names:
+                    self.forget_dimensions()
+                self.emit(op, self.name(name.name), operand)
+            case Branch(condition, then, otherwise):
+                to_otherwise = self.emit(Op.JUMP_UNLESS, self.dim(condition), 0)
+                self.block(then)
+                to_end = self.emit(Op.JUMP_UNLESS, Fixed.ZERO, 0)
+                self.land(to_otherwise)
+                self.block(otherwise)
+                self.land(to_end)
+            case Repeat(condition, body):
+                self.forget_dimensions()
+                top = len(self.instructions)
+                to_end = self.emit(Op.JUMP_UNLESS, self.dim(condition), 0)
+                self.block(body)
+                self.emit(Op.JUMP_BACK, top)
+                self.land(to_end)
+
+    def block(self, steps: Sequence[Step]) -> None:
+        with self.scope():
+            for step in steps:
+                self.step(step)
+
+    def land(self, jump: int) -> None:
+        self.instructions[jump + 3] = len(self.instructions)
+
+    def reserve(self, buffer: Buffer, count: int, keep: bool) -> None:
+        if (name := self.output_names.get(buffer)) is None:
+            self.emit(Op.RESERVE, self.address(buffer), count, keep)
+        else:
+            shape = map(self.dim, self.signature.outputs[name].shape)
+            allocator = self.object(OutputAllocator(name))
+            self.emit(
+                Op.OUTPUT, self.object(name), self.object(buffer.dtype), self.address(buffer), allocator, count, *shape
+            )
+
+    def buffers_of(self, launch: Launch) -> list[Buffer]:
+        self.fingerprints[id(launch)] = _, parameters = fingerprint(launch.kernel)
+        return [parameter for parameter in parameters if isinstance(parameter, Buffer)]
+
+    def launch(self, launch: Launch) -> None:
+        kernel, (key, parameters) = launch.kernel, self.fingerprints[id(launch)]
+        if kernel.items == 0:
+            return
+        if key not in self.generated:
+            name = f"{type(kernel).__name__}_{len(self.generated)}"
+            k = KernelEmitter(self.module, name, parameters)
+            kernel.emit(k, k.parameters[1], k.parameters[2])
+            k.close()
+            self.generated[key] = name, self.new_register(), k.size_names
+        name, code, size_names = self.generated[key]
+        self.reserve_scratch(kernel.scratch_bytes)
+        arguments = [*map(self.parameter, parameters), *(self.names[size] for size in size_names)]
+        self.most_arguments = max(self.most_arguments, len(arguments))
+        position = self.emit(Op.LAUNCH, code, self.dim(kernel.items), self.dim(kernel.cost), self.scratch, *arguments)
+        constants = [p for p in parameters if isinstance(p, Buffer) and p in self.plan.constants]
+        weights = constants if kernel.arithmetic[1] != 0 else []  # Other kernels may read only a part of theirs.
+        self.weights.update(weights)
+        self.steps.append(KernelStep(position, name, launch.labels, kernel.arithmetic, sum(map(_bytes_of, weights))))
+
+    def reserve_scratch(self, count: Dim) -> None:
+        stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES + _SCRATCH_GAP)
+        if (Op.RESERVE, self.scratch, stride) not in self.computed:
+            self.computed[Op.RESERVE, self.scratch, stride] = stride
+            self.emit(Op.RESERVE, self.scratch, self.fold(Op.MUL, [stride, Fixed.THREADS]), False)
+
+    def parameter(self, parameter: Parameter) -> int:
+        if isinstance(parameter, Buffer):
+            return self.address(parameter)
+        if isinstance(parameter, Word):
+            return self.address(parameter.value) if isinstance(parameter.value, Buffer) else self.dim(parameter.value)
+        self.sites.append((parameter.node, parameter.rule.value))
+        return self.dim(len(self.sites) - 1)
+
+    # Constants
+
+    def compile_and_pack(self, source: str, rooms: list[tuple[Buffer, Array]]) -> Image:
+        """LLVM and NumPy both release the GIL. The last constants wait for LLVM, and take the memory that it had."""
+        sizes = list(accumulate(room.nbytes for _, room in reversed(rooms)))
+        early = max(len(rooms) - bisect(sizes, _LLVM_BYTES) - 1, 0)
+        code, _ = together(lambda: compile_object(source, self.plan.target), lambda: self.pack(rooms[:early]))
+        if sizes and sizes[-1] > _LLVM_BYTES // 8:
+            release_llvm_pages()
+        self.pack(rooms[early:])
+        return link(code)
+
+    def pack(self, rooms: Sequence[tuple[Buffer, Array]]) -> None:
+        """The largest go first: a source is resident while it is copied, and then least else is."""
+        for buffer, room in sorted(rooms, key=lambda pair: -pair[1].nbytes):
+            self.plan.constants[buffer](room)
+            if room.nbytes > 1 << 16:
+                release_mapped_pages()
+
+
+class _Block:
+    """Room for constants, one after the other."""
+
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        self.offsets, end = {}, 0
+        for buffer in buffers:
+            self.offsets[buffer] = end
+            end += dims.ceildiv(max(_bytes_of(buffer), 1), CACHE_LINE) * CACHE_LINE
+        self.memory = aligned_bytes(end, zeroed=True)
+
+    def rooms(self) -> Iterator[tuple[Buffer, Array]]:
+        for buffer, offset in self.offsets.items():
+            yield buffer, self.memory[offset : offset + _bytes_of(buffer)].view(buffer.dtype.numpy)
+
+
+def _bytes_of(constant: Buffer) -> int:
+    return dims.evaluate(constant.size, {}) * constant.dtype.itemsize

@@ -1,0 +1,1 @@
+"""Rules that arrange a graph for the kernels."""

@@ -1,0 +1,122 @@
+"""A program, loaded and ready to run."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from webnn.concurrency import COMPILING, STARTING
+from webnn.ir import Array
+from webnn.runtime import cache as disk
+from webnn.runtime.binding import Machine
+from webnn.runtime.growing import GrowingCaches
+from webnn.runtime.janitor import Workspaces
+from webnn.runtime.library import Library
+from webnn.runtime.pool import Pool
+from webnn.runtime.program import Fixed, KernelStep, Program
+from webnn.runtime.target import Target, host_target
+from webnn.runtime.workspace import Workspace
+
+_MOST_TRACED = 1 << 18
+_SECONDS_TO_CALIBRATE = 0.02
+
+
+@cache
+def _step_machine() -> Machine:
+    """Threads that come at once may each load one, and any of those will do."""
+    target = host_target()
+    if (image := disk.load(("machine", target))) is None:
+        with COMPILING:
+            from webnn.compiler.machine import compile_machine
+
+            disk.store(("machine", target), image := compile_machine(target))
+    return Machine(image)
+
+
+@cache
+def _pool(threads: int) -> Pool:
+    return Pool(threads, _step_machine().work)
+
+
+class CpuExecutable:
+    """Any number of Python threads may run it at once: each borrows a workspace."""
+
+    def __init__(self, program: Program, target: Target, threads: int) -> None:
+        self.program, self.target, self.threads = program, target, threads
+        self._library = Library(program.image)
+        self._registers = registers = program.registers.copy()
+        self._machine = _step_machine()
+        with STARTING:
+            self._pool = _pool(threads)
+        self._pool.start()
+        registers[Fixed.POOL] = self._pool.address
+        registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
+        for register, name in program.kernels.items():
+            registers[register] = self._library.address(name)
+        offsets = program.constant_offsets
+        registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + program.constants.ctypes.data
+        for register, table in program.tables.items():
+            registers[register] = table.ctypes.data
+        self._workspaces = Workspaces()
+        self._idle = self._workspaces.idle
+
+    def workspace(self) -> Workspace:
+        self._pool.start()  # The child of a fork comes here, since it inherits no workspaces.
+        return Workspace(self.program, self._registers, self._machine, self._workspaces.on_growth)
+
+    def release_memory(self) -> None:
+        """Gives back at once what is kept for later runs."""
+        self._workspaces.release(math.inf)
+
+    def trace(self, feeds: Mapping[str, Any], runs: int) -> list[list[tuple[KernelStep, float, float]]]:
+        """For each of `runs` warm runs, every launch with its start and end, in seconds since the first began."""
+        workspace, steps = self.workspace(), {step.position: step for step in self.program.steps}
+        records, registers = np.zeros((_MOST_TRACED, 3), np.int64), workspace.registers
+        arrays, _ = self.program.signature.bind(feeds)
+        workspace.dispatch(arrays)
+        ticks: list[Array] = []
+        seconds: list[float] = []
+        while len(ticks) < runs or seconds[-1] - seconds[0] < _SECONDS_TO_CALIBRATE:
+            registers[Fixed.TRACE], registers[Fixed.TRACE_END] = (
+                records.ctypes.data,
+                records.ctypes.data + records.nbytes,
+            )
+            workspace.dispatch(arrays)
+            seconds.append(time.perf_counter())
+            ticks.append(records[: (registers[Fixed.TRACE] - records.ctypes.data) // records.strides[0]].copy())
+            if not len(ticks[0]):
+                return [[]] * runs
+        tick = (seconds[-1] - seconds[0]) / (ticks[-1][-1, 2] - ticks[0][-1, 2])
+        return [
+            [(steps[at], (start - run[0, 1]) * tick, (end - run[0, 1]) * tick) for at, start, end in run.tolist()]
+            for run in ticks[-runs:]
+        ]
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = self.workspace()
+            self._workspaces.all.append(workspace)
+        try:
+            results = workspace.dispatch(feeds)
+            return workspace.convert_and_dispatch(feeds) if results is None else results
+        finally:
+            if workspace.release_request is not None:
+                workspace.grant(workspace.release_request)
+            self._idle.append(workspace)
+
+
+class GrowingExecutable(CpuExecutable):
+    def __init__(self, program: Program, target: Target, threads: int) -> None:
+        super().__init__(program, target, threads)
+        assert program.growth
+        self._caches = GrowingCaches(program.growth)
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        return self._caches.run(feeds, super().run)
