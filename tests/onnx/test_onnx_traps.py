@@ -1,10 +1,14 @@
-"""Small models, each of which another engine has answered wrongly."""
+"""Small models, each of which an engine has answered wrongly."""
 
 import json
+import runpy
+import sys
+from functools import partial
 
 import numpy as np
 import onnx.parser
 import pytest
+from support import processes
 from support.shared import SHARED, needs_shared
 
 import webnn
@@ -12,7 +16,7 @@ import webnn
 TRAPS = SHARED / "traps"
 SUPERSEDED = "slice-backward-to-int64-max"
 """It expects the specification's empty slice, where ONNX Runtime and the files made for it reverse the axis."""
-CASES = [file for file in sorted(TRAPS.glob("*.json")) if file.stem != SUPERSEDED]
+CASES = [file for file in sorted([*TRAPS.glob("*.json"), *TRAPS.glob("wrong/*.json")]) if file.stem != SUPERSEDED]
 
 
 def tensors(specifications):
@@ -41,3 +45,17 @@ def test_trap(file, backend):
                 np.testing.assert_allclose(results[name], expected, case["rtol"], case["atol"], strict=True)
             else:
                 np.testing.assert_array_equal(results[name], expected, strict=True)
+
+
+def run_script(path, backend):
+    """A script loads its model with default settings, and exits with an error if the answer is wrong."""
+    sys.path.insert(0, str(TRAPS))
+    webnn.load = partial(webnn.load, context=webnn.create_context(backend=backend))
+    runpy.run_path(path, run_name="__main__")
+
+
+@needs_shared
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("file", sorted(TRAPS.glob("wrong/*.py")), ids=lambda file: file.stem)
+def test_scripted_trap(file, backend):
+    processes.run(run_script, str(file), backend)
