@@ -1,8 +1,11 @@
 """Element-wise composites: the activation functions and their kin."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from webnn.ir import OPERATORS, Checker, Operand, TensorType, Value, operator, same_as
 from webnn.ir.types import FLOATS, NUMBERS, SIGNED, float32
@@ -10,6 +13,8 @@ from webnn.ops import elementwise
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import erf, exp, expm1, log1p, select, unary
 from webnn.ops.scalars import cast_number
+
+_TAIL_START = -1.5
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,23 @@ def _gelu(input: Value, approximate: bool) -> Value:
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel
         factor = 2 * math.sqrt(2 / math.pi)
         return _times_sigmoid(input, input * (input * input * (0.044715 * factor) + factor))
-    return input * 0.5 * (1 + erf(input * math.sqrt(0.5)))
+    body = erf(input * math.sqrt(0.5)) * 0.5 + 0.5
+    if input.dtype is not float32:
+        return input * body
+    # Where 1 + erf would cancel, the distribution function is its density times a polynomial in 1 / x.
+    inverse, (highest, *rest) = 1 / input, _tail_polynomial()
+    series = inverse * highest
+    for coefficient in rest:
+        series = (series + coefficient) * inverse
+    return input * select(input < _TAIL_START, exp(input * input * -0.5) * series, body)
+
+
+@functools.cache
+def _tail_polynomial() -> list[float]:
+    """The highest power comes first. Below -15, float32 rounds the tail to 0."""
+    points = 1 / np.linspace(1 / _TAIL_START, 1 / -15, 64)
+    ratios = [x * math.erfc(-x / math.sqrt(2)) / 2 * math.exp(x * x / 2) for x in points.tolist()]
+    return list(map(float, np.polyfit(1 / points, ratios, 8)))
 
 
 @decomposes(hard_sigmoid, compute_in=float32)

@@ -1,6 +1,5 @@
 """Element-wise operators."""
 
-import functools
 import math
 
 import numpy as np
@@ -10,8 +9,6 @@ from webnn.ir import Constant, DataType, Node, Value, copy
 from webnn.ir.types import boolean, float32, int32, uint8
 from webnn.passes.bounds import Bounds
 from webnn.reference import evaluate_node
-
-_TAIL_START = -2.0
 
 
 def expm1_from_exp(node: Node) -> Value:
@@ -28,27 +25,6 @@ def log1p_from_log(node: Node) -> Value:
     total = x + 1
     corrected = ops.select(total.equals(1), x, ops.log(total) * (x / (total - 1)))
     return ops.select(ops.abs(x) < 1, corrected, ops.log(total))
-
-
-def gelu_with_tail(node: Node) -> Value | None:
-    """Where 1 + erf would cancel, the distribution function is its density times a polynomial in 1 / x."""
-    x: Value = node["input"]
-    if node["approximate"] or x.dtype is not float32:
-        return None
-    inverse, (highest, *rest) = 1 / x, _tail_polynomial()
-    series = inverse * highest
-    for coefficient in rest:
-        series = (series + coefficient) * inverse
-    body = ops.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
-    return x * ops.select(x < _TAIL_START, ops.exp(x * x * -0.5) * series, body)
-
-
-@functools.cache
-def _tail_polynomial() -> list[float]:
-    """The highest power comes first. Below -15, float32 rounds the tail to 0."""
-    points = 1 / np.linspace(1 / _TAIL_START, 1 / -15, 64)
-    ratios = [x * math.erfc(-x / math.sqrt(2)) / 2 * math.exp(x * x / 2) for x in points.tolist()]
-    return list(map(float, np.polyfit(1 / points, ratios, 5)))
 
 
 def remainder_from_div(node: Node) -> Value | None:

@@ -89,7 +89,6 @@ _ACCURATE = WORKED_AROUND.derive()
 _ACCURATE.restrict(ops.resize, unless=_misplaces_samples)
 # These cancel digits near 0 or in their tails, though by less than float16 can tell.
 _ACCURATE.restrict(ops.sigmoid, ops.gelu, ops.elu, types={float16})
-_ACCURATE.rewrites(ops.gelu)(forms.gelu_with_tail)
 _ACCURATE.remove(ops.instance_normalization)  # Its mean is too coarse to take a constant image to 0.
 
 IN_A_FILE = _ACCURATE.derive()

@@ -30,7 +30,6 @@ _SUMMED = INTEGERS | {float32, float64}
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 
 STABLEHLO.rewrites(ops.pow)(forms.power_from_products)
-STABLEHLO.rewrites(ops.gelu)(forms.gelu_with_tail)
 STABLEHLO.rewrites(ops.pad)(forms.pad_from_concat)
 STABLEHLO.rewrites(ops.gather_elements, ops.scatter_elements)(forms.elements_from_coordinates)
 STABLEHLO.rewrites(ops.scatter_nd)(forms.indices_in_rows)
