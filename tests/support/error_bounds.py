@@ -3,6 +3,9 @@
 A stable kernel gives nearly the exact result for nearly its operands. So each operator that rounds gets a few units in
 the last place of noise on its operands and results, and the spread of several such runs bounds each output element. The
 bound is tight where the graph is well conditioned, wide where it cancels or steps, and 0 where nothing rounds.
+
+That checks the contract. Noise reaches only the outputs that read it, sums and products of small whole numbers get
+none, and it does not grow with the length of a sum. `two_values` checks that readers agree on a tensor.
 """
 
 from functools import partial
@@ -12,7 +15,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.errors import OperationError
-from webnn.ir import Signature, Value
+from webnn.ir import Constant, Signature, Value
 from webnn.reference import evaluate_node
 
 _TRIALS = 24
@@ -23,9 +26,19 @@ _EXACT = {
     ops.bit_cast, ops.compare, ops.abs, ops.neg, ops.sign, ops.floor, ops.ceil, ops.round_even, ops.max, ops.min,
     ops.relu, ops.clamp, ops.reduce_max, ops.reduce_min, ops.arg_max, ops.arg_min, ops.top_k, ops.non_zero,
     ops.max_pool2d, ops.identity, ops.equal, ops.not_equal, ops.greater, ops.greater_or_equal, ops.lesser,
-    ops.lesser_or_equal,
+    ops.lesser_or_equal, ops.is_nan, ops.is_infinite, ops.logical_not, ops.logical_and, ops.logical_or,
 }  # fmt: skip
-
+_EXACT_ON_WHOLE_NUMBERS = {
+    ops.add, ops.sub, ops.mul, ops.cast, ops.matmul, ops.convolution, ops.conv2d, ops.transposed_convolution,
+    ops.conv_transpose2d, ops.reduce_sum, ops.reduce_l1, ops.reduce_sum_square, ops.cumulative_sum,
+}  # fmt: skip
+_CANCELLING = {
+    ops.hard_sigmoid, ops.hard_swish, ops.linear, ops.reduce_log_sum, ops.reduce_log_sum_exp, ops.log_softmax,
+    ops.lstm, ops.lstm_cell, ops.gru, ops.gru_cell, ops.rnn,
+}  # fmt: skip
+"""Their definitions add terms of about 1 on the way to a result that may be small."""
+_SMALL = 256
+"""Every float type holds the whole numbers up to this."""
 
 _BFLOAT_EPSILON = _BYTE_STEP = 2.0**-8
 _WINOGRAD_GAIN = 16
@@ -42,11 +55,26 @@ def _licence(node, array, options):
     error = size * _BFLOAT_EPSILON if multiplies and options.precision == "bfloat16" else 0
     if node.arguments.get("accuracy_level"):
         return error + size.max(axis=-1, keepdims=True, initial=0) * _BYTE_STEP
-    if _interpolates(node) and size.size:  # Coordinates are float32.
-        return error + size.mean() * max(size.shape) * np.finfo(np.float32).eps
-    if isinstance(filter := node.arguments.get("filter"), Value) and filter.shape.count(3) == 2 and size.size:
-        return error + size.mean() * _WINOGRAD_GAIN * np.finfo(np.float32).eps
+    if isinstance(filter := node.arguments.get("filter"), Value) and filter.shape.count(3) >= 2 and size.ndim == 4:
+        last = node.arguments.get("channels_last") or node.arguments.get("input_layout") == "nhwc"
+        pixels = size.max(axis=3 if last else 1, keepdims=True, initial=0)
+        return error + pixels * _WINOGRAD_GAIN * np.finfo(np.float32).eps
     return error
+
+
+def _is_small_and_whole(array):
+    wide = array.astype(np.float64)
+    return bool(np.all((np.abs(wide) <= _SMALL) & (wide == np.rint(wide))))
+
+
+def _rounds(node, values, sizes):
+    if node.operator not in _EXACT_ON_WHOLE_NUMBERS:
+        return node.operator not in _EXACT
+    operands = [value.array if isinstance(value, Constant) else values[value] for value in node.inputs]
+    if not all(map(_is_small_and_whole, operands)):
+        return True
+    (result,) = evaluate_node(node, {value: values[value] for value in node.inputs if value in values}, sizes)
+    return not _is_small_and_whole(result)
 
 
 def _noisy(array, value, rng, floor=0, licence=lambda wide: 0):
@@ -63,12 +91,11 @@ def _noisy_run(graph, options, feeds, rng):
     arrays, sizes = Signature.of(graph).bind(feeds)
     values = {value: arrays[value.name] for value in graph.inputs}
     for node in graph.nodes:
-        rounds, licence = node.operator not in _EXACT, partial(_licence, node, options=options)
+        rounds, licence = _rounds(node, values, sizes), partial(_licence, node, options=options)
         operands = {
             v: _noisy(values[v], v, rng, 0, licence) if rounds else values[v] for v in node.inputs if v in values
         }
-        # A composite's formula may add a term of about 1 to a small result, as 1 + erf(x) does.
-        floor = 1 if node.operator.decomposition else 0
+        floor = 1 if node.operator in _CANCELLING else 0
         for value, array in zip(node.outputs, evaluate_node(node, operands, sizes)):
             if _interpolates(node) and value.dtype.is_integer:  # A result may lie halfway between two integers.
                 array = array ^ rng.integers(0, 2, array.shape, array.dtype)
@@ -84,11 +111,31 @@ def _distance(a, b):
 
 
 @np.errstate(all="ignore")
+def two_values(graph, feeds, actual):
+    """Describes an output that does not follow from the outputs that it reads, by operators that never round."""
+    arrays, sizes = Signature.of(graph).bind(feeds)
+    values = {value: arrays[value.name] for value in graph.inputs}
+    names = {value: name for name, value in graph.outputs.items()}
+    for node in graph.nodes:
+        is_known = all(value in values or isinstance(value, Constant) for value in node.inputs)
+        if node.operator in _EXACT and is_known and node.dimension_names() <= sizes.keys():
+            values.update(zip(node.outputs, evaluate_node(node, values, sizes)))
+        for value in filter(names.__contains__, node.outputs):
+            given = actual[names[value]]
+            if value in values and (given.shape != values[value].shape or _distance(given, values[value]).any()):
+                return f"output {names[value]} does not follow from the other outputs"
+            values[value] = given
+    return None
+
+
+@np.errstate(all="ignore")
 def disagreement(case, feeds, expected, actual):
     """Describes the first output of `actual` that rounding cannot explain, if there is one."""
     for name, wanted in expected.items():
         if (actual[name].dtype, actual[name].ndim) != (wanted.dtype, wanted.ndim):
             return f"output {name} is {actual[name].dtype}{list(actual[name].shape)}"
+    if problem := two_values(case.graph, feeds, actual):
+        return problem
     rng, bounds = np.random.default_rng(0), dict.fromkeys(expected, 0)
     gaps = {name: _distance(actual[name], it) for name, it in expected.items() if actual[name].shape == it.shape}
     for _ in range(_TRIALS):

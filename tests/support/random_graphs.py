@@ -9,7 +9,7 @@ from support.random_motifs import MOTIFS
 from support.random_nodes import add_node
 from webnn import ops
 from webnn.backends import Options
-from webnn.ir import OPERATORS, Builder, Constant, DataType, Graph, Input, TensorType, Value, dims
+from webnn.ir import OPERATORS, Builder, Constant, DataType, Graph, Input, Replay, TensorType, Value, dims
 from webnn.runtime.target import available_instruction_sets
 
 FAVOURITES = [
@@ -21,6 +21,8 @@ _DTYPE_ODDS = {DataType.float32: 30, DataType.float16: 3, DataType.int32: 2, Dat
 FEATURED = [*(OPERATORS[name] for name in sorted(OPERATORS) if hasattr(ops, name)), *MOTIFS * 3]
 _MAX_ELEMENTS, _MAX_MOTIF_ELEMENTS = 30_000, 120_000
 _ATTEMPTS = 30
+_FLAVOURS = {"normal": 8, "outliers": 3, "masks": 2, "whole": 2, "offset": 2, "tails": 1}
+_ODD_NAMES = ["row", "row#", "step", "step#", "column", "batch", "x", "1", "2", "?1", "?7", "n + 1", "#sizes", 'é\n"']
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,16 @@ class Draft(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.builder, self.values, self.numbers = Builder(share=False), [], np.random.default_rng(seed)
-        self.named_odds, self.special_odds = self.pick(0, 0.3), self.pick(0, 0, 0.02)
+        self.named_odds, self.special_odds = self.pick(0, 0.3), self.pick(0, 0, 0, 0.0005, 0.02)
+        (self.flavour,) = self.choices(list(_FLAVOURS), list(_FLAVOURS.values()))
         self.kept, self.most_elements = [], _MAX_ELEMENTS
         self.sizes = [
             {"n": self.pick(2, 5, 17), "m": self.pick(3, 16, 33), "wide": self.pick(8, 13), "past": self.pick(9, 300)},
             {"n": 1, "m": self.pick(1, 7), "wide": 5, "past": 0},
             {"n": 0, "m": 2, "wide": 6, "past": 3},
         ]
+        for sizes, length in zip(self.sizes, (self.pick(9_001, 40_000), 70, 3)):
+            sizes["long"] = length
 
     def pick(self, *choices):
         return self.choice(choices)
@@ -74,10 +79,30 @@ class Draft(random.Random):
         """A shape that broadcasts to `shape`."""
         return self.pick(shape, shape[-1:], (), [self.pick(size, 1) for size in shape])
 
-    def array(self, dtype, shape, special_odds=0):
-        low, high = dtype.limits
+    def _reals(self, dtype, shape, is_fed):
+        numbers, random = self.numbers.standard_normal(shape), self.numbers.random
+        match self.flavour:
+            case "masks" if is_fed:  # Holes that go through whole rows, columns or channels.
+                return np.broadcast_to(
+                    random([self.pick(size, size, 1) for size in shape]) < self.pick(0.1, 0.6), shape
+                )
+            case "masks":
+                return self.pick(np.ones(shape), np.rint(numbers), numbers)
+            case "whole":
+                return np.rint(numbers * 2)
+            case "outliers" if is_fed:
+                huge = 1e3 if dtype is DataType.float16 else 1e6
+                return np.where(random(shape) < 2 / max(numbers.size, 20), huge * numbers, numbers)
+            case "offset":
+                return random(shape) + 0.5 if is_fed else numbers
+            case "tails" if is_fed:
+                return numbers * 6
+        return numbers
+
+    def array(self, dtype, shape, is_fed=False):
+        (low, high), special_odds = dtype.limits, self.special_odds if is_fed else 0
         if dtype.is_float:
-            numbers, specials = self.numbers.standard_normal(shape), [np.nan, np.inf, -np.inf, 0]
+            numbers, specials = self._reals(dtype, shape, is_fed), [np.nan, np.inf, -np.inf, 0]
         else:
             reach = 9 if dtype.bits > 8 else 255
             numbers, specials = self.numbers.integers(max(low, -reach), min(high, reach) + 1, shape), [low, high]
@@ -160,7 +185,7 @@ def random_case(seed):
     graph = trimmed(draft.builder.finish(outputs + draft.kept))
 
     def feed(value, sizes):
-        return draft.array(value.dtype, [dims.evaluate(size, sizes) for size in value.shape], draft.special_odds)
+        return draft.array(value.dtype, [dims.evaluate(size, sizes) for size in value.shape], is_fed=True)
 
     runs = draft.sizes if graph.dimension_names & draft.sizes[0].keys() else draft.sizes[:1]
     options = Options(
@@ -169,4 +194,8 @@ def random_case(seed):
         cache_in_place=draft.chance(0.6),
         instruction_set=draft.choice(available_instruction_sets()),
     )
-    return Case(graph, [{value.name: feed(value, sizes) for value in graph.inputs} for sizes in runs], options)
+    feeds = [{value.name: feed(value, sizes) for value in graph.inputs} for sizes in runs]
+    if draft.chance(0.3):
+        names = map(dims.named, draft.sample(_ODD_NAMES, 3))
+        graph = Replay(dict(zip(("n", "m", "wide"), names))).graph(graph, Builder(share=False))
+    return Case(graph, feeds, options)

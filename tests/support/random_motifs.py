@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from support.random_nodes import convolution_operands, finite, geometry
+from support.random_nodes import convolution_operands, geometry
 from webnn import ops
 from webnn.ir import Constant, DataType, Operand, dims, ranks
 from webnn.ir.types import FLOATS, bfloat16, boolean, float16, float32, int8, int32, int64, uint8
@@ -52,7 +52,7 @@ def large_product(d):
 def large_convolution(d):
     channels, features = d.pick(16, 32, 35, 48, 64), d.pick(16, 32, 37, 64, 72)
     image = [d.pick(4, 7, 8, 14, 23, 30, dims.named("wide")) for _ in range(2)]
-    x = _perhaps_rectified(d, finite(d.input(float32, [d.pick(1, 1, 2), channels, *image])))
+    x = _perhaps_rectified(d, d.input(float32, [d.pick(1, 1, 2), channels, *image]))
     window, options = d.pick(([3, 3], {"padding": [(1, 1), d.pick((1, 1), (0, 0), (2, 1))]}), geometry(d, 2))
     options = {"strides": [1, 1], "dilations": [1, 1], **options}
     y = ops.convolution(x, _stored(d, float32, [features, channels, *window]), d.maybe(float32, [features]), **options)
@@ -68,7 +68,7 @@ def large_blocked_product(d):
     b, scales = Constant(d.array(uint8, [columns, blocks, block * bits // 8])), _stored(d, a.dtype, [columns, blocks])
     points = d.pick(None, d.weights(uint8, [columns, dims.ceildiv(blocks * bits, 8)]), d.weights(a.dtype, scales.shape))
     options = {"bits": bits, "block_size": block, "accuracy_level": d.pick(0, 4)}
-    return _epilogue(d, ops.matmul_n_bits(finite(a), b, scales, points, **options))
+    return _epilogue(d, ops.matmul_n_bits(a, b, scales, points, **options))
 
 
 @motif
@@ -89,7 +89,7 @@ def convolution_with_neighbours(d):
 def expansion_then_depthwise(d):
     channels, side, stride = d.pick(8, 24, 35), d.pick(3, 5), d.pick(1, 2)
     x = d.input(float32, [d.pick(1, 2), 16, d.pick(5, 11, dims.named("wide")), d.pick(28, 41, dims.named("m"))])
-    wide = ops.relu(ops.conv2d(finite(x), _stored(d, float32, [channels, 16, 1, 1])))
+    wide = ops.relu(ops.conv2d(x, _stored(d, float32, [channels, 16, 1, 1])))
     options = {"padding": [side // 2] * 4, "strides": [stride] * 2, "groups": channels}
     return ops.conv2d(wide, _stored(d, float32, [channels, 1, side, side]), **options)
 
@@ -108,9 +108,9 @@ def large_pool_or_group_norm(d):
 @motif
 def pointwise_convolution_and_more(d):
     groups, each = d.pick(1, 3, 8), d.pick(2, 4, 6)
-    x = finite(d.input(float32, [d.pick(1, 2), 16, d.randint(3, 9), d.pick(30, dims.named("wide"))]))
+    x = d.input(float32, [d.pick(1, 2), 16, d.randint(3, 9), d.pick(30, dims.named("wide"))])
     plain = {"strides": [1, 1], "dilations": [1, 1]}
-    y = ops.convolution(x, finite(d.weights(float32, [groups * each, 16, 1, 1])), **plain, padding=[(0, 0)] * 2)
+    y = ops.convolution(x, d.weights(float32, [groups * each, 16, 1, 1]), **plain, padding=[(0, 0)] * 2)
     if d.chance(1 / 3):
         return ops.instance_normalization(ops.reshape(y, [y.shape[0], groups, each * dims.product(y.shape[2:])]))
     if d.chance(1 / 2):
@@ -141,7 +141,7 @@ def quantized_product(d):
     if d.chance(0.6):
         a, b = _dequantized(d, [rows, inner], d.input), _dequantized(d, [inner, columns], d.weights, 1)
     else:
-        a, types = finite(d.input(float32, [rows, inner])), (int8, uint8, DataType.int4, DataType.uint4)
+        a, types = d.input(float32, [rows, inner]), (int8, uint8, DataType.int4, DataType.uint4)
         stack = _dequantized(d, [2, inner, columns], d.weights, 2)
         one_of_stack = ops.reshape(ops.slice_axis(stack, 0, 1, 1), [inner, columns])
         b = d.pick(_dequantized(d, [inner, columns], d.weights, 1, types), one_of_stack)
@@ -213,15 +213,13 @@ def spelled_out_attention(d):
     queries, keys = (d.pick(1, d.size(), d.randint(1, 70)) for _ in range(2))
     query, key = (d.input(dtype, [batch, heads, length, features]) for length in (queries, keys))
     is_guarded = d.chance(0.3)
-    # A row of scores that are all minus infinity gives zeros once it is recognised.
-    key = finite(key, 0 if is_guarded else math.nan)
-    scores = finite(query) @ ops.transpose(key, permutation=[0, 1, 3, 2]) / math.sqrt(features)
+    scores = query @ ops.transpose(key, permutation=[0, 1, 3, 2]) / math.sqrt(features)
     for _ in range(d.randint(0, 2)):
         shape, fill = d.narrowed(scores.shape), scores.like(d.pick(-math.inf, -3e38, -65504, -10))
-        scores = d.pick(ops.select(d.input(boolean, shape), scores, fill), scores + finite(d.input(dtype, shape)))
+        scores = d.pick(ops.select(d.input(boolean, shape), scores, fill), scores + d.input(dtype, shape))
     weights = ops.softmax(scores, 3)
     weights = ops.select(weights.equals(weights), weights, weights.like(0)) if is_guarded else weights
-    return weights @ finite(d.input(dtype, key.shape))
+    return weights @ d.input(dtype, key.shape)
 
 
 @motif
@@ -231,11 +229,74 @@ def generation_step(d):
     starts = d.pick(None, ops.dimensions([d.pick(past, past // 2)], [1]))
     for _ in range(2):
         old, new = (d.input(dtype, [batch, key_heads, rows, features]) for rows in (past, tokens))
-        new = finite(new)
         caches.append(ops.extend_cache(old, new, starts, length=past + tokens) if starts else ops.concat([old, new], 2))
-    query = finite(d.input(dtype, [batch, heads, tokens, features]))
+    query = d.input(dtype, [batch, heads, tokens, features])
     d.kept += caches
-    return ops.attention(query, *map(finite, caches), causal=d.chance(0.7), window=d.pick(None, None, 9))
+    return ops.attention(query, *caches, causal=d.chance(0.7), window=d.pick(None, None, 9))
+
+
+def _decided_by(d, z):
+    """Results that tell every bit of `z`, which is often an output too."""
+    d.kept += d.pick([], [z])
+    along = {"axes": [z.rank - 1], "keep_dimensions": True}
+    largest = ops.top_k(z, k=dims.minimum(2, z.shape[-1]), axis=z.rank - 1)[0]
+    return d.pick(
+        ops.reduce_sum(ops.cast(z >= ops.reduce_min(largest, **along), int32), **along),
+        z.equals(ops.reduce_max(z, **along)),
+        ops.select(ops.is_infinite(z), z.like(9), z),
+        z.equals(0),
+        z > d.tensor(z.dtype, z.shape[-1:]),
+        ops.floor(z),
+        ops.arg_max(z, z.rank - 1),
+    )
+
+
+@motif
+def comparison_after_a_product(d):
+    dtype, inner = d.pick(float32, float16, float16, bfloat16), d.width()
+    z = d.input(dtype, [d.pick(d.size(), 40), inner]) @ d.weights(dtype, [inner, d.width()])
+    return _decided_by(d, d.pick(z, z + d.weights(dtype, z.shape[-1:]), z * z, ops.softmax(z, 1)))
+
+
+@motif
+def comparison_after_a_convolution(d):
+    dtype, channels = d.pick(float32, float32, float16), d.pick(16, 24, 32)
+    x = d.input(dtype, [1, channels, d.pick(8, 13), d.pick(12, dims.named("wide"))])
+    return _decided_by(d, ops.conv2d(x, d.weights(dtype, [d.pick(16, 32), channels, 3, 3]), padding=[1] * 4))
+
+
+@motif
+def narrow_or_transposed_convolution(d):
+    groups, channels, features = d.pick(
+        (d.randint(4, 16), d.pick(2, 4, 8), d.pick(1, 2, 4)), (1, d.width(), 2), (1, 9, 16)
+    )
+    x = -d.input(float32, [d.pick(1, 2), groups * channels, d.pick(5, 9), d.pick(19, dims.named("wide"))])
+    window, options = d.pick(
+        ([3, 3], {"strides": [1, 1], "dilations": [1, 1], "padding": [(1, 1)] * 2}), geometry(d, 2)
+    )
+    if d.chance(0.6):
+        return ops.convolution(x, d.weights(float32, [groups * features, channels, *window]), groups=groups, **options)
+    filter = d.weights(float32, [groups * channels, features, d.randint(1, 5), d.randint(1, 5)])
+    options |= {"strides": [d.randint(1, 4), d.randint(2, 4)], "output_padding": [0, d.pick(0, 1)]}
+    return ops.transposed_convolution(x, filter, groups=groups, **options)
+
+
+@motif
+def long_axis(d):
+    length, others = d.pick(dims.named("long"), d.randint(5_000, 40_000)), d.randint(1, 3)
+    x = d.input(float32, [others, length])
+    x, axis = d.pick((x, 1), (d.input(float32, [length, others]), 0))
+    rows = x if axis else ops.transpose(x)
+    cache = ops.reshape(ops.transpose(rows), [1, 1, length, others])
+    return d.pick(
+        rows @ d.pick(ops.transpose(rows), d.weights(float32, [length, d.randint(1, 3)])),
+        d.pick(ops.reduce_sum, ops.reduce_mean, ops.reduce_l2)(x, axes=[axis]),
+        d.pick(ops.layer_normalization, ops.rms_normalization)(x, axes=[axis]),
+        ops.softmax(x, axis),
+        ops.arg_max(x, axis),
+        ops.attention(d.input(float32, [1, 1, d.pick(1, 5), others]), cache, cache),
+        ops.resize(x, axes=[axis], sizes=[d.pick(length // 2, length + 1)], mode=d.pick("nearest", "linear")),
+    )
 
 
 @motif

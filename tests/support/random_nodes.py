@@ -73,11 +73,6 @@ def recipe(names):
     return register
 
 
-def finite(x, fill=0):
-    """For operands that may meet a weight of 0, through which an engine is free to spread NaN."""
-    return ops.select(ops.abs(x) < math.inf, x, x.like(fill)) if x.dtype.is_float and not isinstance(x, Constant) else x
-
-
 @recipe("reshape")
 def _reshape(d, x, given):
     axis = d.randint(0, x.rank)
@@ -150,15 +145,12 @@ def convolution_operands(d, x, given, transposed):
     groups = d.pick(1, 1, max(channels, 1), math.gcd(channels, 2))
     features = d.pick(1, 1, 2) if groups > 2 else d.width()
     window, options = geometry(d, len(spatial))
-    # Winograd's method, and merging narrow groups or pixels, multiply by zeros that the reference does not.
-    is_narrow = features < 16 and not channels * features == groups > 1
-    spreads = is_narrow or (window == [3, 3] and min(channels, features) >= 16)
     shape = [channels, features, *window] if transposed else [features * groups, channels // groups, *window]
     if layout := given.get("filter_layout"):
         shape, options = [shape[("iohw" if transposed else "oihw").index(axis)] for axis in layout], _flat(options)
     return options | {
-        "input": finite(x) if transposed or spreads else x,
-        "filter": finite(d.weights(x.dtype, shape)),
+        "input": x,
+        "filter": d.weights(x.dtype, shape),
         "bias": d.maybe(x.dtype, [features * groups]),
         "groups": groups,
         "output_padding": [d.randrange(stride) for stride in options["strides"]],
@@ -244,7 +236,7 @@ def _resize(d, x, given):
     sizes = [d.pick(2 * x.shape[axis], (x.shape[axis] + 1) // 2, 3 * x.shape[axis]) for axis in axes]
     cropping = given.get("coordinates") == "tf_crop_and_resize"
     region = Constant.of([0.125] * len(axes) + [0.75] * len(axes), float32) if cropping else None
-    return {"input": finite(x), "axes": axes, "sizes": sizes, "region": region}
+    return {"input": x, "axes": axes, "sizes": sizes, "region": region}
 
 
 def _recurrent(gates):
@@ -276,7 +268,7 @@ def _attention(d, query, given):
     leading = batch, d.pick(heads, 1), d.pick(queries, d.size(), d.width())
     return {
         "key": d.tensor(query.dtype, [*leading, features]),
-        "value": finite(d.tensor(query.dtype, [*leading, d.pick(features, d.width())])),
+        "value": d.tensor(query.dtype, [*leading, d.pick(features, d.width())]),
         "mask": d.maybe(query.dtype, d.narrowed((batch, heads, queries, leading[2]))),
         "key_counts": d.pick(None, None, d.tensor(int64, [batch])),
         "sinks": d.pick(None, d.maybe(query.dtype, [heads])),
@@ -309,7 +301,7 @@ def _step(d, x):
     if x.dtype is float32 and x.rank > 1 and d.chance(0.5):
         x = d.pick(x, ops.relu(x)) @ d.weights(x.dtype, x.shape[-1:] * 2)
     if x.dtype.is_float and x.rank == 4 and d.chance(0.5):
-        x = ops.attention(x, x, finite(x))
+        x = ops.attention(x, x, x)
     x = x * x if x.dtype.bits != 16 and d.chance(0.5) else x
     return d.pick(ops.add, ops.max, ops.mul)(x, d.tensor(x.dtype, d.narrowed(x.shape)))
 
