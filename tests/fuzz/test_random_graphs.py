@@ -41,13 +41,13 @@ def kinds_of(base):
 def test_every_rule_kernel_and_format_is_reached():
     counts, target = reach(range(8 * ROUND)), host_target()
     wanted = {kind.__name__ for kind in kinds_of(Kernel) if not kind.__module__.endswith("ceilings")}
-    wanted |= {f"Packed {kind.__name__}" for kind in (Format, *kinds_of(Format))}
+    wanted |= {f"Prepacked {kind.__name__}" for kind in (Format, *kinds_of(Format))}
     wanted |= {"Staged Format", "Staged Shorts", "BlockTile", "Winograd 2", "Winograd 4", "ExtendCache in place"}
     wanted |= {"Product in a branch", "Product in a loop", "ManyQueries in a loop", "FewQueries in a loop"}
     wanted |= {f"{kind} in blocks, panels and threads" for kind in ("Product", "SparseProduct")}
     wanted -= set() if target.is_x86 else {"SparseProduct", "SparseProduct in blocks, panels and threads"}
-    wanted -= set() if multiplies_bytes(target) else {"Packed Bytes"}
-    wanted -= set() if "avx512bf16" in target.features else {"Packed BfloatPairs", "Pair"}
+    wanted -= set() if multiplies_bytes(target) else {"Prepacked Bytes"}
+    wanted -= set() if "avx512bf16" in target.features else {"Prepacked BfloatPairs", "Pair"}
     assert not {name for name in wanted | counts.keys() if not counts[name]}
 
 

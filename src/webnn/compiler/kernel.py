@@ -6,7 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Emitter, Index, Module, Pointer, Reg
@@ -41,6 +41,9 @@ class Kernel(ABC):
 
     The buffers and sites found there become arguments, so kernels that differ only in those share their code.
     """
+
+    method: ClassVar[str] = ""
+    """What tells it from the usual kernel for its operator, in profiles: "Winograd" in "conv 3x3 (Winograd)"."""
 
     @property
     @abstractmethod

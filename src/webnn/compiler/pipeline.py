@@ -5,22 +5,20 @@ from dataclasses import replace
 from webnn import passes
 from webnn.backends.base import Options
 from webnn.compiler import kernels
-from webnn.compiler.kernels.blocked import fill_last_block
-from webnn.compiler.kernels.matmul import split_long_sum
-from webnn.compiler.kernels.narrow import bfloat16_rules, integer_rules, whole_numbers
-from webnn.compiler.kernels.planar import few_features_in_planes
-from webnn.compiler.kernels.product import chain_prefetches
-from webnn.compiler.kernels.streaming import stream_into_depthwise
-from webnn.compiler.loops.gaussian import gelu_without_cancelling
+from webnn.compiler.operators import MARKERS
 from webnn.compiler.plan import Plan
 from webnn.compiler.planning.assembler import assemble
 from webnn.compiler.planning.lowering import lower
+from webnn.compiler.planning.prefetching import chain_prefetches
+from webnn.compiler.rewrites.activations import gelu_without_cancelling
 from webnn.compiler.rewrites.in_place import grow_in_place
-from webnn.compiler.rewrites.layout import CHANNELS_LAST, channels_first
+from webnn.compiler.rewrites.layout import CHANNELS_LAST
+from webnn.compiler.rewrites.narrow import bfloat16_rules, integer_rules
+from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
 from webnn.compiler.rewrites.transposed import convolve_by_phase
-from webnn.compiler.rewrites.widening import WIDENING, narrowed
-from webnn.compiler.rewrites.windows import pool_axis_by_axis
-from webnn.ir import Graph, Signature, rewrite
+from webnn.compiler.rewrites.widening import WIDENING
+from webnn.compiler.rewrites.windows import few_features_in_planes, pool_axis_by_axis
+from webnn.ir import Graph, Rule, Signature, rewrite
 from webnn.passes.decomposition import decomposing
 from webnn.passes.folding import FOLDING
 from webnn.runtime.program import Program
@@ -31,15 +29,40 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     plan = Plan(target, threads, options.precision == "bfloat16" and "avx512bf16" in target.features)
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
-    rules = [*FOLDING, *WIDENING, few_features_in_planes(target), *CHANNELS_LAST, *integer_rules(target)]
-    rules += [gelu_without_cancelling, fill_last_block, pool_axis_by_axis, convolve_by_phase, split_long_sum]
-    rules += bfloat16_rules(plan) if plan.in_bfloat16 else []
-    pending = (narrowed, channels_first, whole_numbers)
-    expand = decomposing(keep=lambda node: kernels.takes(node) or node.operator in pending)
-    graph = rewrite(graph, [*rules, expand], "arrange")
-    if any(node.operator in pending for node in graph.walk()):
-        graph = passes.decompose(graph, keep=kernels.takes)
+    graph = _arrange(graph, plan)
     lower(graph, plan)
-    stream_into_depthwise(plan)
     chain_prefetches(plan)
     return replace(assemble(plan, Signature.of(graph)), growth=growth)
+
+
+def _arrange(graph: Graph, plan: Plan) -> Graph:
+    """Leaves only core operators, and the composites that a tuned kernel takes."""
+    expand = decomposing(keep=lambda node: kernels.takes(node) or node.operator in MARKERS)
+    # Decomposition is the last resort. Markers stay until every reader has had its chance to see through them.
+    graph = rewrite(graph, [*_rules(plan), expand], "arrange")
+    if any(node.operator in MARKERS for node in graph.walk()):
+        graph = passes.decompose(graph, keep=kernels.takes)
+    return graph
+
+
+def _rules(plan: Plan) -> list[Rule]:
+    """The first rule that applies to a node wins, and each node that it makes meets the whole list again."""
+    return [
+        # What can be computed at once needs no arranging.
+        *FOLDING,
+        # From here on, the operands of a tuned kernel are float32 rather than float16 or bfloat16.
+        *WIDENING,
+        # The planar kernel wants channels first, so it chooses before the layout changes.
+        few_features_in_planes(plan.target),
+        *CHANNELS_LAST,
+        # A convolution that gets this far is channels-last, as the narrow operators require.
+        *integer_rules(plan),
+        # Each of these has an operator to itself, so their order among themselves does not matter.
+        gelu_without_cancelling,
+        fill_last_block,
+        pool_axis_by_axis,
+        convolve_by_phase,
+        split_long_sum,
+        # The rules above know `matmul` and `convolution` but not their narrow forms, so these come last.
+        *(bfloat16_rules(plan) if plan.in_bfloat16 else []),
+    ]

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.kernel import Kernel
-from webnn.ir import Array, Condition, DataType, Dim, Symbolic
+from webnn.ir import Array, Condition, DataType, Declined, Dim, Node, Symbolic
 from webnn.ir.mapping import release_mapped_pages
 from webnn.runtime.target import Target
+
+T = TypeVar("T")
 
 _SLICE_BYTES = 1 << 22
 
@@ -87,6 +89,17 @@ class Plan:
         """For constant buffers that need no rearranging, the bytes where they already lie."""
         self.labels: tuple[str, ...] = ()
         """The source nodes that the next launches stand for, unless they say otherwise."""
+        self.declined: dict[Node, dict[str, str]] = {}
+        """For `explain`: the faster methods that a node was considered for, and why it did not get each."""
+
+    def decline(self, node: Node, method: str, reason: str) -> None:
+        self.declined.setdefault(node, {})[method] = reason
+
+    def unless_declined(self, node: Node, method: str, outcome: T | Declined) -> T | None:
+        if isinstance(outcome, Declined):
+            self.decline(node, method, outcome.reason)
+            return None
+        return outcome
 
     def add(self, step: Step) -> None:
         self.steps.append(step)

@@ -4,41 +4,48 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from webnn import ops
-from webnn.compiler.kernels import attention, blocked, cache_rows, convolution, matmul, narrow, planar
+from webnn.compiler import operators
+from webnn.compiler.kernels import attention, blocked, cache_rows, convolution, matmul, planar
 from webnn.compiler.kernels.site import Site
 from webnn.ir import Node
 
 
-class Template(NamedTuple):
-    takes: Callable[[Node], bool]
+class TunedKernel(NamedTuple):
+    declines: Callable[[Node], str | None]
+    """Why it cannot take a node, or None if it can."""
     lower: Callable[[Site], None]
     has_epilogue: bool = True
 
 
-def _always(node: Node) -> bool:
-    return True
+def _never(node: Node) -> None:
+    return None
 
 
-_TEMPLATES: dict[object, Template] = {
-    ops.matmul: Template(matmul.takes, matmul.lower),
-    ops.convolution: Template(convolution.takes, convolution.lower),
-    ops.matmul_n_bits: Template(blocked.takes, blocked.lower),
-    narrow.narrow_matmul: Template(_always, matmul.lower),
-    narrow.narrow_convolution: Template(_always, convolution.lower),
-    planar.planar_convolution: Template(_always, planar.lower),
-    ops.extend_cache: Template(_always, cache_rows.lower, has_epilogue=False),
-    cache_rows.extend_in_place: Template(_always, cache_rows.lower, has_epilogue=False),
-    ops.attention: Template(attention.takes, attention.lower, has_epilogue=False),
+TUNED_KERNELS: dict[object, TunedKernel] = {
+    ops.matmul: TunedKernel(matmul.declines, matmul.lower),
+    ops.convolution: TunedKernel(convolution.declines, convolution.lower),
+    ops.matmul_n_bits: TunedKernel(blocked.declines, blocked.lower),
+    operators.narrow_matmul: TunedKernel(_never, matmul.lower),
+    operators.narrow_convolution: TunedKernel(_never, convolution.lower),
+    operators.planar_convolution: TunedKernel(_never, planar.lower),
+    ops.extend_cache: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
+    operators.extend_in_place: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
+    ops.attention: TunedKernel(attention.declines, attention.lower, has_epilogue=False),
 }
 
 
 def takes(node: Node) -> bool:
-    return node.operator in _TEMPLATES and _TEMPLATES[node.operator].takes(node)
+    return node.operator in TUNED_KERNELS and TUNED_KERNELS[node.operator].declines(node) is None
+
+
+def reason_declined(node: Node) -> str | None:
+    """None if the node is taken, or if its operator has no tuned kernel."""
+    return TUNED_KERNELS[node.operator].declines(node) if node.operator in TUNED_KERNELS else None
 
 
 def has_epilogue(node: Node) -> bool:
-    return _TEMPLATES[node.operator].has_epilogue
+    return TUNED_KERNELS[node.operator].has_epilogue
 
 
 def lower(site: Site) -> None:
-    _TEMPLATES[site.node.operator].lower(site)
+    TUNED_KERNELS[site.node.operator].lower(site)

@@ -9,17 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from webnn import ops
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Emitter, Pointer, Reg, Variable
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, multiplies_bytes, narrowest_format
-from webnn.compiler.kernels.product import ROW, Packed, Product, Rows, counters
+from webnn.compiler.kernels.product import ROW, Prepacked, Product, Rows, counters
 from webnn.compiler.kernels.site import Site, known_array, unflatten
 from webnn.compiler.kernels.tile import Sums, Tile
-from webnn.ir import Array, DataType, Dim, Node, Results, copy, dims, rule
+from webnn.ir import Array, DataType, Dim, Node, dims
 from webnn.ir.types import float32, int8, int16, int32, uint8
-from webnn.ops.axiswise import lengthen
 from webnn.runtime.target import Target
 
 _INT8_LEVEL = 4
@@ -29,16 +27,15 @@ _TRAILER_BYTES = 8
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a rounded integer in the low bits.
 
 
-def takes(node: Node) -> bool:
+def declines(node: Node) -> str | None:
+    if not isinstance(node["a"].shape[-1], int):
+        return "the length of the sum is not fixed"
+    if node["block_size"] > _LARGEST_BLOCK:
+        return f"a block has over {_LARGEST_BLOCK} weights"
     weights = [node[name] for name in ("b", "scales", "zero_points") if node[name] is not None]
-    fits = isinstance(node["a"].shape[-1], int) and node["block_size"] <= _LARGEST_BLOCK
-    return fits and all(known_array(w) is not None and w.type.size for w in weights)
-
-
-@rule(ops.matmul_n_bits)
-def fill_last_block(node: Node) -> Results | None:
-    a, terms = node["a"], node["b"].shape[1] * node["block_size"]
-    return copy(node, a=lengthen(a, a.rank - 1, terms)) if a.shape[-1] != terms else None
+    if not all(known_array(w) is not None and w.type.size for w in weights):
+        return "the weights, scales or zero points are empty or not constant"
+    return None
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class BlockTile(Tile):
 
     @property
     def step_bytes(self) -> int:
-        return self.width * (4 * self.words + self.parameter_type.itemsize * (1 + self.has_zero_points))
+        return self.width * (4 * self.words + self.parameter_type.itemsize * (2 if self.has_zero_points else 1))
 
     @property
     def group(self) -> int:
@@ -153,6 +150,8 @@ class QuantizeRows(Kernel):
     A lone row waits for memory anyway, so what its rounding lost follows as a second row, and comes for free.
     """
 
+    method = "quantizing the input"
+
     source: Buffer
     offset: Dim
     """Of a row; depends on the counter ROW."""
@@ -203,7 +202,7 @@ class QuantizeRows(Kernel):
 def _parameters(node: Node) -> Array:
     """[scales or zero points, column, block]"""
     scales, bits = known_array(node["scales"]), node["bits"]
-    zero_points = node["zero_points"] and known_array(node["zero_points"])
+    zero_points = None if node["zero_points"] is None else known_array(node["zero_points"])
     assert scales is not None
     if zero_points is None:
         return scales[None]
@@ -222,10 +221,20 @@ def _tile(target: Target, node: Node, parameters: Array) -> BlockTile:
         (target.registers // 8 + 2, 2) if in_bytes else (target.registers // 4, target.registers // 16 + 1)
     )
     stored = narrowest_format(parameters).stored
-    return BlockTile(Format(), height, vectors, lanes, bits, node["block_size"], stored, len(parameters) > 1, in_bytes)
+    return BlockTile(
+        Format(),
+        height,
+        vectors,
+        lanes,
+        bits=bits,
+        block=node["block_size"],
+        parameter_type=stored,
+        has_zero_points=len(parameters) > 1,
+        in_bytes=in_bytes,
+    )
 
 
-def _packed(site: Site, tile: BlockTile, parameters: Array) -> Packed:
+def _packed(site: Site, tile: BlockTile, parameters: Array) -> Prepacked:
     levels = known_array(site.node["b"])
     assert levels is not None
     columns, blocks, _ = levels.shape
@@ -244,7 +253,7 @@ def _packed(site: Site, tile: BlockTile, parameters: Array) -> Packed:
             by_column[:whole] = source[: whole * tile.width].reshape(whole, *by_column.shape[1:])
             by_column[whole:, : columns % tile.width] = source[whole * tile.width :]
 
-    return Packed(site.plan.packed(uint8, panels * blocks * tile.step_bytes, fill), blocks * tile.step_bytes, 0)
+    return Prepacked(site.plan.packed(uint8, panels * blocks * tile.step_bytes, fill), blocks * tile.step_bytes, 0)
 
 
 def _left(site: Site, tile: BlockTile, row: Dim, rows: Dim, blocks: int) -> Rows:
@@ -254,19 +263,42 @@ def _left(site: Site, tile: BlockTile, row: Dim, rows: Dim, blocks: int) -> Rows
         return Rows.over(a.shape[:-1], lambda index, line: Rows(view.buffer, view.at([*index, 0]), 1, blocks, line))
     if (key := (a, (tile.block, tile.bits, tile.has_zero_points))) not in site.copies:
         site.copies[key] = plan.allocate(int8, (rows + 1) * blocks * tile.row_bytes)
-        layout = blocks * tile.block // tile.group, tile.group, 8 // tile.bits
-        sum_factor = -1 if tile.has_zero_points else -(1 << tile.bits - 1)
-        offset = view.at([*unflatten(row, a.shape[:-1]), 0])
-        plan.launch(QuantizeRows(view.buffer, offset, rows, site.copies[key], *layout, sum_factor))
+        kernel = QuantizeRows(
+            source=view.buffer,
+            offset=view.at([*unflatten(row, a.shape[:-1]), 0]),
+            rows=rows,
+            destination=site.copies[key],
+            groups=blocks * tile.block // tile.group,
+            group=tile.group,
+            per_byte=8 // tile.bits,
+            sum_factor=-1 if tile.has_zero_points else -(1 << tile.bits - 1),
+        )
+        plan.launch(kernel)
     return Rows(site.copies[key], row * blocks * tile.row_bytes, 1, blocks, rows)
 
 
 def lower(site: Site) -> None:
+    site.plan.launch(product(site))
+
+
+def product(site: Site) -> Product:
     plan, node = site.plan, site.node
     (columns, blocks, _), rows = node["b"].shape, dims.product(node.output.shape[:-1])
     _, row, column = counters(1, rows, columns)
     parameters = _parameters(node)
     tile = _tile(plan.target, node, parameters)
+    if node["accuracy_level"] == _INT8_LEVEL and not tile.in_bytes:
+        plan.decline(node, "integer kernel", "the instruction set has no dot product for these bytes")
     left, right = _left(site, tile, row, rows, blocks), _packed(site, tile, parameters)
     epilogue = site.epilogue(row, column)
-    plan.launch(Product(tile, 1, rows, columns, left, right, epilogue, plan.target.l2_bytes, plan.threads))
+    return Product(
+        tile=tile,
+        batches=1,
+        rows=rows,
+        columns=columns,
+        left=left,
+        right=right,
+        epilogue=epilogue,
+        cache_bytes=plan.target.l2_bytes,
+        threads=plan.threads,
+    )

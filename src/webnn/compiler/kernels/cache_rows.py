@@ -8,16 +8,10 @@ from webnn.compiler.buffers import View
 from webnn.compiler.dsl import Index, Reg
 from webnn.compiler.kernel import IndexSite, Kernel, KernelEmitter
 from webnn.compiler.kernels.site import Site, broadcast_view, element
-from webnn.ir import Checker, Dim, TensorType, Value, dims, operator
-from webnn.ir.types import ANY
+from webnn.compiler.operators import extend_in_place
+from webnn.ir import Dim, dims
 from webnn.ops.axiswise import with_size
 from webnn.ops.indexing import IndexRule
-
-
-@operator(past=ANY, new=ANY, starts=ANY, effect=True)
-def extend_in_place(check: Checker, past: Value, new: Value, starts: Value, *, length: Dim) -> TensorType:
-    """`extend_cache`, but it overwrites `past`, an input that has room for `length` rows and no other reader."""
-    return TensorType(past.dtype, with_size(new.shape, 2, length))
 
 
 @dataclass(frozen=True)
@@ -70,9 +64,8 @@ def lower(site: Site) -> None:
     node = site.node
     past: View | None = site.rows(node["past"])
     if past and node.operator is extend_in_place:
-        site.stored, past = (
-            View(past.buffer, node.output.shape, dims.strides(with_size(node.output.shape, 2, past.shape[2]))),
-            None,
-        )
+        room = with_size(node.output.shape, 2, past.shape[2])
+        site.stored = View(past.buffer, node.output.shape, dims.strides(room))
+        past = None
     new, starts = site.rows(node["new"]), broadcast_view(site.fuser.view(node["starts"]), node.output.shape[:1])
     site.plan.launch(ExtendCache(past, new, starts, site.destination(), IndexSite(str(node), IndexRule.STRICT)))

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from webnn import ops
 from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.kernels import depthwise, winograd
-from webnn.compiler.kernels.formats import format_for
-from webnn.compiler.kernels.product import RUN, STEP, Packed, Product, Rows, Staged, Weights, counters
+from webnn.compiler.kernels.formats import Format, format_for
+from webnn.compiler.kernels.product import RUN, STEP, Prepacked, Product, Rows, Staged, Weights, counters
 from webnn.compiler.kernels.site import FLOATS, Site, known_array, unflatten
 from webnn.compiler.kernels.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.compiler.kernels.tile import Tile
-from webnn.compiler.kernels.winograd_guard import channel_gains
-from webnn.ir import Constant, Dim, Input, Node, Value, dims
+from webnn.compiler.plan import Plan
+from webnn.ir import Constant, Dim, Input, Node, dims
 from webnn.ir.types import float32
 
 _FEW_CHANNELS = 12
@@ -23,11 +23,15 @@ _FEW_TAPS = 16
 _WIDEST_ROW = 256  # The depthwise kernel unrolls a row of its window, and keeps as long a row of zeros.
 
 
-def takes(node: Node) -> bool:
+def declines(node: Node) -> str | None:
+    if node["input"].dtype not in FLOATS:
+        return f"the type is {node['input'].dtype}"
+    if not has_fixed_filter(node):
+        return "the filter is empty, or its shape is not fixed"
     is_light = dims.at_most(dims.product(node["filter"].shape[2:]), _FEW_TAPS) or node["groups"] < _FEW_CHANNELS
     if is_depthwise(node) and is_light and not node["channels_last"] and isinstance(node["input"], Input):
-        return False  # Changing the layout would take longer than the convolution.
-    return node["input"].dtype in FLOATS and has_fixed_filter(node)
+        return "making the input channels-last would take longer than the convolution"
+    return None
 
 
 def has_fixed_filter(node: Node) -> bool:
@@ -40,14 +44,6 @@ def _has_short_rows(node: Node) -> bool:
 
 def is_depthwise(node: Node) -> bool:
     return node["filter"].shape[:2] == (node["groups"], 1) and node["groups"] > 1 and _has_short_rows(node)
-
-
-def padded_beforehand(node: Node, input: Value, fill: Value) -> Value | None:
-    """With few channels, a row of the window is better read as one run, which needs the padding in memory."""
-    if node["groups"] > 1 or not dims.at_most(input.shape[-1], _FEW_CHANNELS) or node["padding"][-1] == (0, 0):
-        return None
-    widths = zip((0, 0), *node["padding"], (0, 0))
-    return ops.pad(input, *widths) if input.dtype.is_float else ops.pad(input ^ fill, *widths) ^ fill
 
 
 def groups_a_vector(node: Node, lanes: int) -> int:
@@ -72,24 +68,60 @@ def _windows(node: Node, input: View, group: Dim, padding: Buffer, depth: int, i
     positions = [at * stride + tap * dilation - before for at, tap, stride, dilation, (before, _) in options]
     limits = [(at, size) for at, size, widths in zip(positions, input.shape[1:], node["padding"]) if widths != (0, 0)]
     offset = input.at([sample, *positions, group * channels])
-    return Rows(input.buffer, offset, runs, channels // depth, line, tuple(limits), padding if limits else None)
+    return Rows(
+        input.buffer,
+        offset,
+        runs=runs,
+        steps=channels // depth,
+        line=line,
+        limits=tuple(limits),
+        padding=padding if limits else None,
+    )
+
+
+class Method(NamedTuple):
+    """At most one of the first three is set. With none, the kernel is a plain `Product`."""
+
+    groups_a_vector: int | None = None
+    winograd_patches: winograd.Patches | None = None
+    sparse_tile: Tile | None = None
+    format: Format = Format()
+
+    @property
+    def is_product(self) -> bool:
+        return self.groups_a_vector is None and self.winograd_patches is None
+
+
+def choose_method(plan: Plan, node: Node) -> Method:
+    if (side_by_side := groups_a_vector(node, plan.target.lanes(float32))) > 1:
+        return Method(groups_a_vector=side_by_side)
+    input, array = node["input"], known_array(node["filter"])
+    features, channels, *window = node["filter"].shape
+    format = format_for(input.dtype, array, dims.product(node.output.shape[:-1]))
+    skipping = sparse_tile(plan.target, format, input, array, channels, features // node["groups"])
+    if window == [3, 3] and input.dtype is float32:
+        outcome = winograd.choose_patches(node, plan.target, TYPICAL_COST if isinstance(skipping, Tile) else 1)
+        if patches := plan.unless_declined(node, "Winograd", outcome):
+            return Method(winograd_patches=patches)
+    return Method(sparse_tile=plan.unless_declined(node, "sparse", skipping), format=format)
 
 
 def lower(site: Site) -> None:
+    method = choose_method(site.plan, site.node)
+    if method.groups_a_vector:
+        site.plan.launch(depthwise.kernel(site, method.groups_a_vector))
+    elif method.winograd_patches:
+        winograd.lower(site, method.winograd_patches)
+    else:
+        site.plan.launch(product(site, method))
+
+
+def product(site: Site, method: Method) -> Product:
     plan, node = site.plan, site.node
     input, filter, groups = node["input"], node["filter"], node["groups"]
-    side_by_side = groups_a_vector(node, plan.target.lanes(float32))
-    if side_by_side > 1:
-        depthwise.lower(site, side_by_side)
-        return
     features, channels, *window = filter.shape
     rows, columns, array = dims.product(node.output.shape[:-1]), features // groups, known_array(filter)
-    format = format_for(input.dtype, array, rows)
-    sparse = sparse_tile(plan.target, format, input, array, channels, columns)
-    size = winograd.best_size(node, plan, TYPICAL_COST if sparse else 1) if input.dtype is float32 else None
-    if size and array is not None and (gains := channel_gains(array)) is not None:
-        winograd.lower(site, size, gains)
-        return
+    format, sparse = method.format, method.sparse_tile
     group, row, column = counters(groups, rows, columns)
     steps = channels * dims.product(window) // format.depth
     tile = sparse or Tile.choose(plan.target, format, rows, columns, steps)
@@ -97,7 +129,7 @@ def lower(site: Site) -> None:
     right: Weights
     if array is not None:
         grouped = array.reshape(groups, columns, channels, *window)
-        right = Packed.of(plan, tile, grouped.transpose(0, *range(3, grouped.ndim), 2, 1), group)
+        right = Prepacked.of(plan, tile, grouped.transpose(0, *range(3, grouped.ndim), 2, 1), group)
     else:
         buffer = site.transposed(filter, [*range(2, filter.rank), 1, 0])
         right = Staged(buffer, dims.counter(STEP, steps) * features + group * columns, steps, columns, tile)
@@ -106,4 +138,14 @@ def lower(site: Site) -> None:
     left = Rows.over(node.output.shape[:-1], windows)
     epilogue = site.epilogue(row, group * columns + column)
     kernel = SparseProduct if sparse else Product
-    plan.launch(kernel(tile, groups, rows, columns, left, right, epilogue, plan.target.l2_bytes, plan.threads))
+    return kernel(
+        tile=tile,
+        batches=groups,
+        rows=rows,
+        columns=columns,
+        left=left,
+        right=right,
+        epilogue=epilogue,
+        cache_bytes=plan.target.l2_bytes,
+        threads=plan.threads,
+    )

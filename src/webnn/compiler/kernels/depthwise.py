@@ -154,7 +154,7 @@ def _best_strip(width: Dim, longest: int) -> int:
     return min(range(1, min(longest, width) + 1), key=lambda strip: dims.ceildiv(width, strip) * (strip + 1))
 
 
-def lower(site: Site, groups_a_vector: int) -> None:
+def kernel(site: Site, groups_a_vector: int) -> Depthwise:
     plan, node = site.plan, site.node
     shape, (features, group_channels, *window) = node.output.shape, node["filter"].shape
     channels = node["groups"] * group_channels
@@ -167,7 +167,7 @@ def lower(site: Site, groups_a_vector: int) -> None:
     strip = _best_strip(shape[-2], plan.target.registers // (8 if epilogue.weight > _LONGEST_EPILOGUE else 4))
     strides, dilations = node["strides"], node["dilations"]
     zeros = plan.packed(float32, _reach(strip, strides[-1], window[-1], dilations[-1]) * channels, lambda room: None)
-    kernel = Depthwise(
+    return Depthwise(
         input=input,
         filter=weights,
         zeros=zeros,
@@ -183,4 +183,3 @@ def lower(site: Site, groups_a_vector: int) -> None:
         group_features=features // node["groups"],
         groups_a_vector=groups_a_vector,
     )
-    plan.launch(kernel)

@@ -5,43 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from webnn import ops
 from webnn.compiler.kernels.formats import format_for
-from webnn.compiler.kernels.product import STEP, Packed, Product, Rows, Staged, Weights, counters
+from webnn.compiler.kernels.product import STEP, Prepacked, Product, Rows, Staged, Weights, counters
 from webnn.compiler.kernels.site import FLOATS, Site, flatten, known_array, unflatten
 from webnn.compiler.kernels.sparse import SparseProduct, sparse_tile
 from webnn.compiler.kernels.tile import Tile
-from webnn.ir import Dim, Node, Shape, Value, dims, rule
-from webnn.ir.operator import MAX_RANK
-from webnn.ir.types import float32
-
-_PIECE = 1024  # Terms of a sum, few enough that a panel of them stays in the L2 cache.
-_FEW_LINES = 64
-_FEW_BATCHES = 4
+from webnn.ir import Dim, Node, Shape, dims
 
 
-def takes(node: Node) -> bool:
+def declines(node: Node) -> str | None:
     a, b = node["a"], node["b"]
+    if a.dtype not in FLOATS:
+        return f"the type is {a.dtype}"
     # Where no element is used twice, copying it into a panel costs more than a plain loop's whole work.
-    is_vector = b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_array(b) is None)
-    return a.dtype in FLOATS and not is_vector
-
-
-@rule(ops.matmul)
-def split_long_sum(node: Node) -> Value | None:
-    """Few rows and columns give threads nothing to share, so pieces of the sum become a batch.
-
-    Only shapes decide, so that results do not depend on the number of threads.
-    """
-    a, b = node["a"], node["b"]
-    (rows, terms), columns, rank = a.shape[-2:], b.shape[-1], node.output.rank
-    batches = dims.product(node.output.shape[:-2])
-    is_narrow = max(dims.high(rows), dims.high(columns)) <= _FEW_LINES and dims.low(batches) <= _FEW_BATCHES
-    if not is_narrow or dims.at_most(terms, 4 * _PIECE - 1):
-        return None
-    if not takes(node) or a.dtype != float32 or known_array(b) is not None or rank == MAX_RANK:
-        return None
-    return ops.multiply_in_pieces(a, b, _PIECE, ops.matmul)
+    if b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_array(b) is None):
+        return "one operand is a vector, for which a plain loop is faster"
+    return None
 
 
 def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> list[Dim]:
@@ -51,6 +30,10 @@ def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> li
 
 
 def lower(site: Site) -> None:
+    site.plan.launch(product(site))
+
+
+def product(site: Site) -> Product:
     plan, a, b = site.plan, site.node["a"], site.node["b"]
     *leading, columns = site.node.output.shape
     outer = tuple(leading[:-1])
@@ -62,12 +45,12 @@ def lower(site: Site) -> None:
     array = known_array(b)
     format = format_for(a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
-    sparse = sparse_tile(plan.target, format, a, array, steps, columns)
+    sparse = plan.unless_declined(site.node, "sparse", sparse_tile(plan.target, format, a, array, steps, columns))
     tile, left = sparse or Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
     right: Weights
     if array is not None:
         matrices = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
-        right = Packed.of(plan, tile, matrices, flatten(matrix, b.shape[:-2]))
+        right = Prepacked.of(plan, tile, matrices, flatten(matrix, b.shape[:-2]))
     else:
         view = site.rows(b)
         right = Staged(view.buffer, view.at([*matrix, dims.counter(STEP, steps), 0]), steps, columns, tile)
@@ -79,4 +62,14 @@ def lower(site: Site) -> None:
     source = Rows.over(tuple(leading[varying:]), rows_at)
     epilogue = site.epilogue(batch * rows + row, column)
     kernel = SparseProduct if sparse else Product
-    plan.launch(kernel(tile, batches, rows, columns, source, right, epilogue, plan.target.l2_bytes, plan.threads))
+    return kernel(
+        tile=tile,
+        batches=batches,
+        rows=rows,
+        columns=columns,
+        left=source,
+        right=right,
+        epilogue=epilogue,
+        cache_bytes=plan.target.l2_bytes,
+        threads=plan.threads,
+    )

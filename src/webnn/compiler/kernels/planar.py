@@ -4,58 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from webnn import ops
 from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.dsl import Pointer, Reg
 from webnn.compiler.kernel import Kernel, KernelEmitter
-from webnn.compiler.kernels import convolution
 from webnn.compiler.kernels.site import COLUMN, Epilogue, Site, flatten, typical_extent, unflatten
-from webnn.ir import Checker, Dim, Node, Rule, Shape, TensorType, Value, dims, operator, rule
+from webnn.ir import Dim, Shape, dims
 from webnn.ir.types import float32
-from webnn.ops.axiswise import along
-from webnn.ops.windows import convolved_type
-from webnn.runtime.target import Target
 
 _LINE, _FEATURE, _ROW = map(dims.counter_name, ("line", "feature", "row"))
-_LEAST_TAPS = 3  # In a row of the window. With fewer, changing the layout costs more than it saves.
-_LEAST_IDLE = 2.5  # A vector must have room for the features this many times over.
 _MOST_VECTORS = 8
 _TERMS_A_SUM = 256  # Longer sums are added in parts, which keeps their rounding error small.
-
-
-@operator(input=frozenset({float32}), filter=frozenset({float32}))
-def planar_convolution(check: Checker, input: Value, filter: Value, *, dilations: Sequence[int]) -> TensorType:
-    """Channels-first, without padding, strides or groups."""
-    count = len(dilations)
-    return convolved_type(check, input, filter.shape, None, [1] * count, dilations, [(0, 0)] * count, 1, False)
-
-
-def few_features_in_planes(target: Target) -> Rule:
-    @rule(ops.convolution)
-    def convolve_in_planes(node: Node) -> Value | None:
-        input, filter, lanes = node["input"], node["filter"], target.lanes(float32)
-        if input.dtype is not float32 or not convolution.takes(node) or {node["groups"], *node["strides"]} != {1}:
-            return None
-        width = typical_extent(node.output.shape[-2 if node["channels_last"] else -1])
-        if filter.shape[0] * _LEAST_IDLE > min(lanes, width) or filter.shape[-1] < _LEAST_TAPS:
-            return None
-        if node["channels_last"]:
-            input = ops.transpose(input, permutation=[0, input.rank - 1, *range(1, input.rank - 1)])
-        padded = ops.pad(input, *zip((0, 0), (0, 0), *node["padding"]))
-        result = planar_convolution(padded, filter, dilations=node["dilations"])
-        if node["bias"] is not None:
-            result = result + along(node["bias"], 1, result.rank)
-        return ops.transpose(result, permutation=[0, *range(2, result.rank), 1]) if node["channels_last"] else result
-
-    return convolve_in_planes
 
 
 @dataclass(frozen=True)
 class Planar(Kernel):
     """An item is a strip of one line, for all features."""
+
+    method = "planar"
 
     input: View
     filter: Buffer

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from webnn.compiler.buffers import Buffer
@@ -11,7 +11,7 @@ from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.kernel import Kernel, KernelEmitter, Word
 from webnn.compiler.kernels.site import COLUMN, Epilogue, unflatten
 from webnn.compiler.kernels.tile import Tile, even_split
-from webnn.compiler.plan import Launch, Plan
+from webnn.compiler.plan import Plan
 from webnn.ir import Array, Dim, Shape, Symbolic, dims
 from webnn.ir.types import int64, uint8, uint64
 
@@ -54,7 +54,7 @@ class Weights(Protocol):
 
 
 @dataclass(frozen=True)
-class Packed:
+class Prepacked:
     """Constant weights, as panels."""
 
     buffer: Buffer
@@ -64,7 +64,7 @@ class Packed:
     scratch_bytes: Dim = 0
 
     @staticmethod
-    def of(plan: Plan, tile: Tile, matrices: Array, matrix: Dim) -> Packed:
+    def of(plan: Plan, tile: Tile, matrices: Array, matrix: Dim) -> Prepacked:
         """`matrices` is [matrix, *terms, column]; the terms are flattened only when the panels are filled."""
         count, *terms, columns = matrices.shape
         depth, format = int(dims.product(terms)), tile.format  # type: ignore[arg-type]
@@ -75,7 +75,7 @@ class Packed:
                 format.pack(source.reshape(depth, columns), panels)
 
         panel_size = shape[2] * shape[3] * shape[4]
-        return Packed(plan.packed(format.stored, count * shape[1] * panel_size, fill), panel_size, matrix * shape[1])
+        return Prepacked(plan.packed(format.stored, count * shape[1] * panel_size, fill), panel_size, matrix * shape[1])
 
     def panel(self, k: KernelEmitter, batch: Index, number: Index, scratch: Pointer) -> Pointer:
         return k.buffer(self.buffer) + (k.size(self.first_panel, {BATCH: batch}) + number) * self.panel_size
@@ -280,18 +280,6 @@ class Product(Kernel):
         # A tile may be one taller than its rows.
         for run in k.loop(k.size(left.runs)):
             (table + run * self.table_stride)[end_row - first_row] = table[run * self.table_stride]
-
-
-def chain_prefetches(plan: Plan) -> None:
-    """Tells each product of the next one's weights, so that memory does not idle from one to the other."""
-    products = [
-        (step, step.kernel, step.kernel.right.buffer)
-        for step in plan.steps
-        if isinstance(step, Launch) and isinstance(step.kernel, Product) and isinstance(step.kernel.right, Packed)
-    ]
-    for (step, kernel, _), (_, _, weights) in zip(products, products[1:] + products[:1]):
-        share_bytes = dims.evaluate(weights.size, {}) * weights.dtype.itemsize // plan.threads
-        step.kernel = replace(kernel, following=Following(Word(weights), Word(share_bytes)))
 
 
 def panel_vectors(

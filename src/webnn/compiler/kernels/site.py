@@ -1,4 +1,4 @@
-"""What a template is given: its node, the operands, and what to do with each result."""
+"""What a tuned kernel is given: its node, the operands, and what to do with each result."""
 
 from __future__ import annotations
 
@@ -16,17 +16,19 @@ from webnn.ir.types import bfloat16, float16, float32
 from webnn.runtime.memory import CACHE_LINE
 
 COLUMN = dims.counter_name("column")
-"""The counter along which every template's vectors run."""
+"""The counter along which every tuned kernel's vectors run."""
 
 FLOATS = (float32, float16, bfloat16)
 
 
 def unflatten(position: Dim, shape: Shape) -> list[Dim]:
+    if not shape:
+        return []
     index: list[Dim] = []
     for size in reversed(shape[1:]):
         index.append(position % size)
         position = position // size
-    return [position, *reversed(index)][: len(shape)]
+    return [position, *reversed(index)]
 
 
 def flatten(index: Sequence[Dim], shape: Shape) -> Dim:
@@ -52,7 +54,7 @@ def known_array(value: Value, steps: int = 8) -> Array | None:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The element-wise nodes after a template, and the place of their result."""
+    """The element-wise nodes after a tuned kernel, and the place of their result."""
 
     expression: loops.Expr
     buffer: Buffer
@@ -87,7 +89,7 @@ class Site:
     copies: dict[tuple[Value, Hashable], Buffer]
     """Rearranged operands, which later sites in the same region may use too."""
     place: Callable[[], View] | None
-    """Where the result must go, if that is not the template's choice."""
+    """Where the result must go, if that is not the tuned kernel's choice."""
     stored: View | None = None
 
     def destination(self, order: Sequence[int] | None = None) -> View:

@@ -19,7 +19,7 @@ from webnn.compiler.kernels.formats import Format
 from webnn.compiler.kernels.product import Item, Product
 from webnn.compiler.kernels.tile import Sums, Tile
 from webnn.compiler.loops.vectors import joined
-from webnn.ir import Array, Constant, Dim, Value, dims
+from webnn.ir import Array, Constant, Declined, Dim, Value, dims
 from webnn.ir.types import float32, float64, int64, uint32, uint64
 from webnn.runtime.memory import CACHE_LINE
 from webnn.runtime.target import Target
@@ -46,10 +46,14 @@ def is_rectified(value: Value) -> bool:
 
 def sparse_tile(
     target: Target, format: Format, left: Value, weights: Array | None, terms: Dim, columns: Dim
-) -> Tile | None:
-    """The panel's shape, if skipping zeros should pay. Each multiply-add then needs a load, which x86 has room for."""
-    if not target.is_x86 or weights is None or left.dtype is not float32 or not is_rectified(left):
+) -> Tile | Declined | None:
+    """The panel's shape, if skipping zeros should pay. None if there is no reason to expect any."""
+    if left.dtype is not float32 or not is_rectified(left):
         return None
+    if not target.is_x86:
+        return Declined("each multiply-add would need a load, which this processor has no room for")
+    if weights is None:
+        return Declined("the weights are not constant")
     lanes = target.lanes(float32)
     needed = dims.evaluate(dims.ceildiv(columns, lanes), {})
 
@@ -57,17 +61,21 @@ def sparse_tile(
         return dims.ceildiv(needed, vectors) * max(vectors + 1, _CHAINS) / needed
 
     vectors = min(range(_CHAINS, 0, -1), key=slowdown)
-    if slowdown(vectors) > _MOST_SLOWDOWN or not dims.at_most(_LEAST_TERMS, terms):
-        return None
+    if slowdown(vectors) > _MOST_SLOWDOWN:
+        return Declined("the output channels would leave too much of a tile empty")
+    if not dims.at_most(_LEAST_TERMS, terms):
+        return Declined(f"it has fewer than {_LEAST_TERMS} input channels")
     with np.errstate(all="ignore"):
         if not np.isfinite(weights.sum(dtype=np.float32)):
-            return None  # Zero times infinity is NaN.
+            return Declined("a weight may be infinite, and zero times infinity is NaN")
     return Tile(format, _CHAINS, vectors, lanes)
 
 
 @dataclass(frozen=True)
 class SparseProduct(Product):
     """Its scratch also holds each row's sums and totals between slabs, and a word of flags for each slab and row."""
+
+    method = "sparse"
 
     @property
     def _is_long(self) -> bool:

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
+from webnn import ops
+from webnn.compiler import operators
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Reg
-from webnn.compiler.kernel import Kernel, KernelEmitter, fingerprint
+from webnn.compiler.kernel import Kernel, KernelEmitter
+from webnn.compiler.kernels import blocked, convolution, depthwise, matmul
 from webnn.compiler.kernels.depthwise import Depthwise
-from webnn.compiler.kernels.product import BATCH, LINE, ROW, Packed, Product
-from webnn.compiler.kernels.site import COLUMN, Epilogue, typical_extent
+from webnn.compiler.kernels.product import BATCH, LINE, ROW, Product
+from webnn.compiler.kernels.site import COLUMN, Epilogue, Site, known_array, typical_extent
 from webnn.compiler.loops.expressions import Renaming
-from webnn.compiler.plan import Branch, Launch, Plan, Repeat, Reserve, Step
-from webnn.ir import Dim, dims
+from webnn.compiler.plan import Plan
+from webnn.ir import Dim, Node, dims
 from webnn.ir.types import float32, int64
 
 _LEAST_WIDTH = 28  # Narrower lines make poor tiles, and small images stay in the cache anyway.
 _STATE_BYTES = 64
+_CONVOLUTIONS = (ops.convolution, operators.narrow_convolution)
+PRODUCERS = (*_CONVOLUTIONS, ops.matmul, operators.narrow_matmul, ops.matmul_n_bits)
 
 
 @dataclass(frozen=True)
 class Streamed(Kernel):
     """An item is a line of the result. Each thread keeps the product's latest lines in a ring, in its scratch."""
+
+    method = "streamed"
 
     product: Product
     """Each line is a batch of its own."""
@@ -65,57 +71,55 @@ class Streamed(Kernel):
             depthwise.emit(k, item * pieces, (item + 1) * pieces)
 
 
-def _streamed(product: Product, depthwise: Depthwise) -> Streamed | None:
-    input, left = depthwise.input, product.left
-    if input.buffer is not product.epilogue.buffer or len(input.shape) != 4 or not isinstance(product.right, Packed):
-        return None
-    if input.buffer in fingerprint(replace(depthwise, input=replace(input, buffer=depthwise.zeros)))[1]:
-        return None  # The epilogue reads it too.
+def declines(plan: Plan, first: Node, second: Node) -> str | None:
+    """`second` is a convolution for the `Depthwise` kernel, and reads the result of `first` after its epilogue."""
+    shape = second["input"].shape
+    if len(shape) != 4:
+        return "the convolution is not two-dimensional"
+    if typical_extent(shape[2]) < _LEAST_WIDTH:
+        return f"the image is under {_LEAST_WIDTH} pixels wide"
+    is_convolution = first.operator in _CONVOLUTIONS
+    weights = first["filter"] if is_convolution else first["b"]
+    if known_array(weights) is None:
+        return "the weights before it are not constant"
+    if is_convolution:
+        is_one_matrix = first["groups"] == 1 and convolution.choose_method(plan, first).is_product
+    else:
+        is_one_matrix = first.operator is ops.matmul_n_bits or dims.product(weights.shape[:-2]) == 1
+    if not is_one_matrix or first.output.shape[-1] != shape[-1]:
+        return "the kernel before it is not one matrix product with a column for each channel"
+    return None
+
+
+def lower(first: Site, second: Site) -> None:
+    """Makes both kernels as if the tensor between them were in memory, and then puts a ring of lines in its place."""
+    between = second.node["input"]
+    whole = Buffer(between.dtype, between.type.size)
+    first.stored = whole.view(first.result.shape)
+    if first.node.operator in _CONVOLUTIONS:
+        product = convolution.product(first, convolution.choose_method(first.plan, first.node))
+    else:
+        product = blocked.product(first) if first.node.operator is ops.matmul_n_bits else matmul.product(first)
+    second.fuser.bind(between, whole.view(between.shape))
+    side_by_side = convolution.groups_a_vector(second.node, second.plan.target.lanes(float32))
+    second.plan.launch(_streamed(product, depthwise.kernel(second, side_by_side)))
+
+
+def _streamed(product: Product, reader: Depthwise) -> Streamed:
+    input, left, span = reader.input, product.left, reader.reach_down
     samples, height, width, channels = input.shape
-    is_whole = input == input.buffer.view(input.shape) and (product.rows, product.columns) == (
-        samples * height * width,
-        channels,
-    )
-    if not is_whole or left.line not in (product.rows, width) or typical_extent(width) < _LEAST_WIDTH:
-        return None
-    line, x, span = dims.counter(BATCH, samples * height), dims.counter(ROW, width), depthwise.reach_down
-    whole_rows = Renaming({ROW: line * width + x}, {})
-    left_rows = whole_rows if left.line == product.rows else Renaming({LINE: line}, {})
+    line, x = dims.counter(BATCH, samples * height), dims.counter(ROW, width)
+    row = line * width + x
+    whole_rows = Renaming({ROW: row}, {})
+    if left.line == product.rows:
+        left_rows = whole_rows
+    elif left.line == width:
+        left_rows = Renaming({LINE: line}, {})
+    else:
+        left_rows = Renaming({LINE: row // left.line, ROW: row % left.line}, {})
     left = replace(left, offset=left_rows(left.offset), limits=left_rows(left.limits), line=width)
     ring = Buffer(float32, span * width * channels)
     offset = (line % height % span * width + x) * channels + dims.counter(COLUMN, channels)
     epilogue = Epilogue(whole_rows(product.epilogue.expression), ring, offset)
     by_lines = replace(product, batches=samples * height, rows=width, left=left, epilogue=epilogue, threads=1)
-    return Streamed(by_lines, replace(depthwise, input=replace(input, buffer=ring), ring=span))
-
-
-def stream_into_depthwise(plan: Plan) -> None:
-    steps = plan.steps
-    if not any(isinstance(step, Launch) and isinstance(step.kernel, Depthwise) for step in steps):
-        return
-    users = Counter(parameter for launch in _launches(steps) for parameter in fingerprint(launch.kernel)[1])
-    plan.steps = []
-    for step in steps:
-        plan.steps.append(step)
-        match plan.steps[-4:]:
-            case [
-                Reserve(between),
-                Launch(Product() as first) as a,
-                Reserve() as room,
-                Launch(Depthwise() as second) as b,
-            ]:
-                is_private = (
-                    between is second.input.buffer and users[between] == 2 and between not in plan.outputs.values()
-                )
-                if is_private and (kernel := _streamed(first, second)):
-                    plan.steps[-4:] = [room, Launch(kernel, a.labels + b.labels)]
-
-
-def _launches(steps: list[Step]) -> list[Launch]:
-    found = []
-    for step in steps:
-        if isinstance(step, Launch):
-            found.append(step)
-        elif isinstance(step, Branch | Repeat):
-            found += _launches(step.body if isinstance(step, Repeat) else step.then + step.otherwise)
-    return found
+    return Streamed(by_lines, replace(reader, input=replace(input, buffer=ring), ring=span))

@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +19,13 @@ from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format
-from webnn.compiler.kernels.product import Packed, panel_vectors
+from webnn.compiler.kernels.product import Prepacked, panel_vectors
 from webnn.compiler.kernels.site import COLUMN, Epilogue, Site, known_array, typical_extent
 from webnn.compiler.kernels.tile import Tile, even_split
-from webnn.compiler.kernels.winograd_guard import Energies
-from webnn.compiler.plan import Plan
-from webnn.ir import Array, Dim, Node, Shape, dims
+from webnn.compiler.kernels.winograd_guard import Energies, channel_gains
+from webnn.ir import Array, Declined, Dim, Node, Shape, dims
 from webnn.ir.types import float32, int64
+from webnn.runtime.target import Target
 
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook's 1 and 2.
 _SAMPLE, _Y, _X = map(dims.counter_name, ("sample", "y", "x"))
@@ -35,16 +36,33 @@ _THREADS = 2  # The tile size changes the rounding, so the real count must have 
 _SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
 
 
-def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
-    """The patch size that should be fastest, or None for the direct method, whose products cost `direct_cost`."""
+class Patches(NamedTuple):
+    size: int
+    channel_gains: Array
+
+
+def choose_patches(node: Node, target: Target, direct_cost: float) -> Patches | Declined:
+    if isinstance(size := best_size(node, target, direct_cost), Declined):
+        return size
+    filter = known_array(node["filter"])
+    assert filter is not None
+    gains = channel_gains(filter)
+    return Declined("it would be less accurate with these weights") if gains is None else Patches(size, gains)
+
+
+def best_size(node: Node, target: Target, direct_cost: float = 1) -> int | Declined:
+    """The patch size that should be fastest, unless that is the direct method, whose products cost `direct_cost`."""
     features, channels, *window = node["filter"].shape
-    is_plain = window == [3, 3] and node["strides"] == node["dilations"] == (1, 1) and node["groups"] == 1
-    if not is_plain or min(features, channels) < _LEAST_CHANNELS or known_array(node["filter"]) is None:
-        return None
+    if not (window == [3, 3] and node["strides"] == node["dilations"] == (1, 1) and node["groups"] == 1):
+        return Declined("it needs a 3x3 window without strides, dilations or groups")
+    if min(features, channels) < _LEAST_CHANNELS:
+        return Declined(f"it has fewer than {_LEAST_CHANNELS} input or output channels")
+    if known_array(node["filter"]) is None:
+        return Declined("the filter is not constant")
     samples, *image, _ = node.output.shape
     samples = dims.evaluate(samples, dict.fromkeys(dims.names_in([samples]), 1))
     extents = list(map(typical_extent, image))
-    lanes = plan.target.lanes(float32)
+    lanes = target.lanes(float32)
 
     def cycles(size: int | None) -> float:
         points = (size + 2) ** 2 if size else _TAPS
@@ -53,7 +71,7 @@ def best_size(node: Node, plan: Plan, direct_cost: float = 1) -> int | None:
         transforms = patches * points * (channels + features) * 4 / (lanes * _THREADS) if size else 0
         return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
 
-    return min([None, *_POINTS], key=cycles)
+    return min([None, *_POINTS], key=cycles) or Declined("the direct method should be faster at this size")
 
 
 def _combine(k: Emitter, weights: Sequence[float], terms: Sequence[Reg]) -> Reg:
@@ -141,6 +159,8 @@ class _Block:
 class Winograd(Kernel):
     """An item is one block of patches times one panel of the filter."""
 
+    method = "Winograd"
+
     size: int
     tile: Tile
     input: View
@@ -148,7 +168,7 @@ class Winograd(Kernel):
     padding: tuple[Dim, ...]
     filter: Buffer
     """[panel, point, channel, column]"""
-    plain_filter: Packed
+    plain_filter: Prepacked
     squared_gains: Buffer
     output_shape: Shape
     epilogue: Epilogue
@@ -314,8 +334,8 @@ def _patches(output_shape: Shape, size: int) -> Dim:
     return samples * dims.ceildiv(height, size) * dims.ceildiv(width, size)
 
 
-def lower(site: Site, size: int, channel_gains: Array) -> None:
-    plan, node = site.plan, site.node
+def lower(site: Site, patches: Patches) -> None:
+    plan, node, size = site.plan, site.node, patches.size
     array, shape = known_array(node["filter"]), node.output.shape
     assert array is not None
     (features, channels, _, _), points = array.shape, (size + 2) ** 2
@@ -347,8 +367,8 @@ def lower(site: Site, size: int, channel_gains: Array) -> None:
         zeros=plan.constant(np.zeros(channels, np.float32)),
         padding=tuple(before for before, _ in node["padding"]),
         filter=plan.packed(float32, floats, fill),
-        plain_filter=Packed.of(plan, tile, array.transpose(2, 3, 1, 0)[None], 0),
-        squared_gains=plan.constant(np.square(channel_gains)),
+        plain_filter=Prepacked.of(plan, tile, array.transpose(2, 3, 1, 0)[None], 0),
+        squared_gains=plan.constant(np.square(patches.channel_gains)),
         output_shape=shape,
         epilogue=epilogue,
         most_patches=most_patches,

@@ -49,7 +49,7 @@ class Literal(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Given(Expr):
-    """What a template has in its registers."""
+    """What a tuned kernel has in its registers."""
 
 
 @dataclass(frozen=True, eq=False)

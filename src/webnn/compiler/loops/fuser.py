@@ -52,7 +52,7 @@ class Fuser:
         self._checking.discard(value)
 
     def bind_given(self, value: Value) -> None:
-        """`value` is a template's accumulator."""
+        """`value` is a tuned kernel's accumulator."""
         self._sources.given.add(value)
 
     def place(self, value: Value, allocate: Callable[[], View]) -> None:

@@ -1,4 +1,4 @@
-"""The normal distribution function, with a small relative error however far out in its tail, and GELU from it."""
+"""The normal distribution function, with a small relative error however far out in its tail."""
 
 import math
 from collections.abc import Callable
@@ -7,32 +7,15 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from webnn import ops
 from webnn.compiler.dsl import Reg
 from webnn.compiler.loops import maths
 from webnn.compiler.loops.polynomials import Coefficients, horner
 from webnn.compiler.loops.vectors import permute_lanes, permuted
-from webnn.ir import Node, Value, rule
-from webnn.ir.types import float32, float64
-from webnn.ops.elementwise import unary
-from webnn.reference import activations
-from webnn.reference.registry import implements
+from webnn.ir.types import float32
 
 _OCTAVES = 4
 """Those of 1 + x that have polynomials. At their end, the tail is 0 in float32."""
 _KNEE = 4
-
-_normal_cdf = unary("normal_cdf", frozenset({float32, float64}), "(1 + erf(x / sqrt(2))) / 2.")
-implements(_normal_cdf)(activations.normal_cdf)
-
-
-@rule(ops.gelu)
-def gelu_without_cancelling(node: Node) -> Value | None:
-    if node["approximate"]:
-        return None
-    input: Value = node["input"]
-    wide = input if input.dtype is float64 else ops.cast(input, float32)
-    return ops.cast(wide * _normal_cdf(wide), input.dtype)
 
 
 def normal_cdf(x: Reg) -> Reg:

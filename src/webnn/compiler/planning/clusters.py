@@ -1,4 +1,4 @@
-"""Finds the element-wise nodes that follow each template, and so can run on its results before they are stored."""
+"""Decides which nodes share a tuned kernel: the element-wise ones after it, and a product streamed into it."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from dataclasses import dataclass
 
 from webnn import ops
 from webnn.compiler import kernels
-from webnn.ir import Graph, Node, Value
+from webnn.compiler.kernels import convolution, streaming
+from webnn.compiler.plan import Plan
+from webnn.ir import Graph, Node, Output, Value
+from webnn.ir.types import float32
 
 _MOST_NODES = 48
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """A template's node, then nodes in graph order. Only the last one's result is read from outside."""
+    """A tuned kernel's node, then nodes in graph order. Only the last one's result is read from outside."""
 
     nodes: tuple[Node, ...]
 
@@ -40,7 +43,7 @@ def find_clusters(graph: Graph) -> dict[Node, Cluster]:
             readers[value].append(position)
 
     clusters: dict[Node, Cluster] = {}
-    # Last first: where two results meet, the later template takes the node, and neither has to wait.
+    # Last first: where two results meet, the later tuned kernel takes the node, and neither has to wait.
     for head in filter(kernels.takes, reversed(graph.nodes)):
         nodes, closed = [head], 1
         unread: Counter[Value] = Counter({head.output: graph.uses[head.output]})
@@ -65,6 +68,28 @@ def find_clusters(graph: Graph) -> dict[Node, Cluster]:
 def _can_join(node: Node, inside: list[Value], head: Node) -> bool:
     if node.operator is ops.reshape:
         return True
-    # Templates make vectors along the last axis, so other operands must be read along that axis too.
+    # Tuned kernels make vectors along the last axis, so other operands must be read along that axis too.
     same_rows = node.outputs and node.outputs[0].shape[-1:] == head.output.shape[-1:]
     return is_elementwise(node) and bool(same_rows) and all(value.shape == node.output.shape for value in inside)
+
+
+def find_streams(graph: Graph, clusters: dict[Node, Cluster], plan: Plan) -> dict[Cluster, Cluster]:
+    """For each depthwise convolution that can run in one kernel with the product before it, that product."""
+    streams = {}
+    for cluster in dict.fromkeys(clusters.values()):
+        head = cluster.head
+        if head.operator is not ops.convolution or convolution.groups_a_vector(head, plan.target.lanes(float32)) == 1:
+            continue
+        between = head["input"]
+        before = clusters.get(between.node) if isinstance(between, Output) else None
+        if before is None or before.head.operator not in streaming.PRODUCERS or before in streams:
+            continue
+        if 0 in (between.type.size, head.output.type.size):
+            continue
+        if graph.uses[between] > 1:
+            plan.decline(head, "streaming", "its input has another reader")
+        elif reason := streaming.declines(plan, before.head, head):
+            plan.decline(head, "streaming", reason)
+        else:
+            streams[cluster] = before
+    return streams

@@ -1,4 +1,4 @@
-"""Walks a graph and plans its steps: templates take the heavy nodes, and the fuser takes the rest."""
+"""Walks a graph and plans its steps: tuned kernels take the heavy nodes, and the fuser takes the rest."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from functools import cache, partial
 from webnn import ops
 from webnn.compiler import kernels
 from webnn.compiler.buffers import Buffer, View
+from webnn.compiler.kernels import streaming
 from webnn.compiler.kernels.site import Site
 from webnn.compiler.loops import Fuser
 from webnn.compiler.plan import Branch, Plan, Repeat, Reserve, Swap
-from webnn.compiler.planning.clusters import Cluster, find_clusters
+from webnn.compiler.planning.clusters import Cluster, find_clusters, find_streams
 from webnn.ir import Builder, Condition, Dim, Graph, Node, Output, Symbolic, TensorType, Value, dims
 from webnn.ir.operator import escaped
 from webnn.ir.types import int64
@@ -41,6 +42,8 @@ class _Lowering:
         self.plan, self.graph, self.fuser = plan, graph, fuser
         self.destinations: dict[Value, Callable[[], View]] = {}
         self.copies: dict[tuple[Value, Hashable], Buffer] = {}
+        self.clusters = find_clusters(graph)
+        self.streams = find_streams(graph, self.clusters, plan)
 
     def allocate(self, type: TensorType) -> View:
         return self.plan.allocate(type.dtype, type.size).view(type.shape)
@@ -52,10 +55,10 @@ class _Lowering:
             if isinstance(value, Output) and value not in self.graph.captures and value not in self.destinations:
                 self.destinations[value] = destination
                 self.fuser.place(value, destination)
-        clusters, owner = find_clusters(self.graph), self.plan.labels
+        owner = self.plan.labels
         for node in self.graph.nodes:
             self.plan.labels = (str(node),)
-            if cluster := clusters.get(node):
+            if cluster := self.clusters.get(node):
                 self.cluster_member(node, cluster)
             elif special := _SPECIAL.get(node.operator):
                 special(self, node)
@@ -70,15 +73,21 @@ class _Lowering:
             self.fuser.bind_given(node.output)
         else:
             self.fuser.lower(node, inline=True)
-        if node is cluster.nodes[-1]:
-            result = node.output
-            self.plan.labels = tuple(dict.fromkeys(map(str, cluster.nodes)))
-            place = self.destinations.get(result)
-            site = Site(self.plan, self.fuser, cluster.head, cluster.last_computed, self.copies, place)
-            if result.type.size != 0:
-                kernels.lower(site)
-            view = site.destination()
-            self.fuser.bind(result, view if view.shape == result.shape else view.buffer.view(result.shape))
+        if node is not cluster.nodes[-1] or cluster in self.streams.values():
+            return  # A streamed product is launched with the convolution that reads it.
+        result, site, before = node.output, self.site(cluster), self.streams.get(cluster)
+        nodes = before.nodes + cluster.nodes if before else cluster.nodes
+        self.plan.labels = tuple(dict.fromkeys(map(str, nodes)))
+        if before:
+            streaming.lower(self.site(before), site)
+        elif result.type.size != 0:
+            kernels.lower(site)
+        view = site.destination()
+        self.fuser.bind(result, view if view.shape == result.shape else view.buffer.view(result.shape))
+
+    def site(self, cluster: Cluster) -> Site:
+        place = self.destinations.get(cluster.nodes[-1].output)
+        return Site(self.plan, self.fuser, cluster.head, cluster.last_computed, self.copies, place)
 
     def require(self, node: Node) -> None:
         self.plan.require(Condition(node["zero"], node["message"], node["shown"]))

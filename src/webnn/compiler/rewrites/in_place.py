@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from webnn import ops
-from webnn.compiler.kernels.cache_rows import extend_in_place
+from webnn.compiler.operators import extend_in_place
 from webnn.ir import Builder, Graph, Input, Node, Replay, Signature, TensorType, Value, dims
 from webnn.ir.types import boolean, int64, uint8
 from webnn.ops.axiswise import with_size
@@ -26,13 +26,10 @@ def _caches(graph: Graph) -> dict[Node, str]:
     kind: tuple[TensorType, ...] = ()
     for name, value in graph.outputs.items():
         node = value.made_by(ops.extend_cache, ops.concat)
-        past, new = (node and _past_and_new(node)) or (None, value)
-        if (
-            node
-            and isinstance(past, Input)
-            and graph.uses[past] == 1
-            and dims.names_in(new.shape + value.shape) <= input_names
-        ):
+        if node is None or not (operands := _past_and_new(node)):
+            continue
+        past, new = operands
+        if isinstance(past, Input) and graph.uses[past] == 1 and dims.names_in(new.shape + value.shape) <= input_names:
             kind = kind or (past.type, new.type, value.type)
             if kind == (past.type, new.type, value.type):
                 found.setdefault(node, name)
@@ -64,7 +61,10 @@ def grow_in_place(graph: Graph) -> tuple[Graph, Growth | None]:
             with builder.labelled(node.label):
                 replay.values[node.output] = extend_in_place(past, new, safe_starts, length=node.output.shape[2])
         outputs = {name: replay[value] for name, value in graph.outputs.items() if name not in caches.values()}
-    names = tuple(past.name for past in pasts), tuple(caches.values())
-    return builder.finish({**outputs, OVERWRITES: changes}), Growth(
-        Signature.of(graph), *names, _past_and_new(next(iter(caches)))[1].shape[2]
+    growth = Growth(
+        Signature.of(graph),
+        tuple(past.name for past in pasts),
+        tuple(caches.values()),
+        _past_and_new(next(iter(caches)))[1].shape[2],
     )
+    return builder.finish({**outputs, OVERWRITES: changes}), growth

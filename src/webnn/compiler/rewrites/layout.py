@@ -5,25 +5,15 @@ from typing import Any, TypeVar
 
 from webnn import ops
 from webnn.compiler import kernels
-from webnn.compiler.kernels.convolution import has_fixed_filter, padded_beforehand
+from webnn.compiler.kernels.convolution import has_fixed_filter
+from webnn.compiler.operators import channels_first
 from webnn.compiler.planning.clusters import is_elementwise
-from webnn.ir import Checker, Constant, Node, Results, TensorType, Value, copy, operator, rule
-from webnn.ir.types import ANY, float32, int32
+from webnn.compiler.rewrites.windows import padded_beforehand
+from webnn.ir import Constant, Node, Results, Value, copy, rule
+from webnn.ir.types import float32, int32
 from webnn.ops.axiswise import repeat_each
-from webnn.ops.decomposition import decomposes
 
 T = TypeVar("T")
-
-
-@operator(input=ANY)
-def channels_first(check: Checker, input: Value) -> TensorType:
-    """Moves the last axis to second place. A reader that can work channels-last takes the input instead."""
-    return TensorType(input.dtype, (input.shape[0], input.shape[-1], *input.shape[1:-1]))
-
-
-@decomposes(channels_first)
-def _transpose_back(input: Value) -> Value:
-    return ops.transpose(input, permutation=(0, input.rank - 1, *range(1, input.rank - 1)))
 
 
 def _moved(per_axis: Sequence[T]) -> list[T]:
@@ -53,9 +43,8 @@ def convolve_channels_last(node: Node) -> Results | None:
     if input.shape[-1] != (channels := node["filter"].shape[1] * node["groups"]):
         return copy(node, input=ops.reshape(input, (*input.shape[:-1], channels)))
     (features, each, *_), groups = node["filter"].shape, node["groups"]
-    if (
-        each == 1 and has_fixed_filter(node) and 1 < groups < features < 8 * groups
-    ):  # With each channel repeated, it is depthwise.
+    if each == 1 and has_fixed_filter(node) and 1 < groups < features < 8 * groups:
+        # With each channel repeated, it is depthwise.
         return copy(node, input=repeat_each(input, input.rank - 1, features // groups), groups=features)
     if node.operator is ops.convolution_integer:
         return None

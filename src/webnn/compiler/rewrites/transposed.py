@@ -15,7 +15,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.compiler.kernels.site import known_array
-from webnn.compiler.rewrites.layout import channels_first
+from webnn.compiler.operators import channels_first
 from webnn.ir import Array, Constant, Dim, Node, Results, Value, copy, dims, rule
 from webnn.ir.types import float32
 

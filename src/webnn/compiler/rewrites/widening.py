@@ -1,43 +1,29 @@
-"""Templates compute in float32. These rules keep their results that wide until something needs the narrow type.
+"""Tuned kernels compute in float32. These rules keep their results that wide until something needs the narrow type.
 
 Only the storage is wide. Each result is rounded to the type that the graph gives it, so all its readers see one value.
-Large constants stay narrow in memory: a template reads them through the cast.
+Large constants stay narrow in memory: a tuned kernel reads them through the cast.
 """
 
 from typing import Any
 
 from webnn import ops
 from webnn.compiler import kernels
-from webnn.compiler.kernels.cache_rows import extend_in_place
-from webnn.compiler.kernels.narrow import narrow_convolution, narrow_matmul
 from webnn.compiler.loops import may_round
+from webnn.compiler.operators import channels_first, extend_in_place, narrow_convolution, narrow_matmul, narrowed
 from webnn.compiler.planning.clusters import is_elementwise
-from webnn.compiler.rewrites.layout import channels_first
-from webnn.ir import Checker, DataType, Node, Results, TensorType, Value, copy, operator, rule
+from webnn.ir import DataType, Node, Results, Value, copy, rule
 from webnn.ir.types import bfloat16, float16, float32
-from webnn.ops.decomposition import decomposes
 
 _NARROW = (float16, bfloat16)
 _KEEP_THEIR_TYPE = (ops.bit_cast, ops.extend_cache, extend_in_place, narrow_matmul, narrow_convolution)
 _ROUND_ONCE = (ops.gemm, ops.transposed_convolution)
-"""These decompose into a template and further arithmetic, with no tensor of the model's in between."""
+"""These decompose into a tuned kernel and further arithmetic, with no tensor of the model's in between."""
 _PASS_THROUGH = (
     ops.reshape, ops.transpose, ops.slice, ops.pool, ops.reduce_sum, ops.reduce_max, ops.reduce_min,
     ops.instance_normalization,
 )  # fmt: skip
 _PASS_IMAGES_THROUGH = (ops.concat, ops.pad, ops.resize)
 """Narrowing an image would hide that it is channels-last."""
-
-
-@operator(input=frozenset({float32}))
-def narrowed(check: Checker, input: Value, data_type: DataType) -> TensorType:
-    """A cast that changes no value, so its reader may take the wide tensor instead."""
-    return TensorType(data_type, input.shape)
-
-
-@decomposes(narrowed)
-def _narrow(input: Value, data_type: DataType) -> Value:
-    return ops.cast(input, data_type)
 
 
 def _wide(argument: Any) -> Any:

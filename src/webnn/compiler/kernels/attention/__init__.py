@@ -19,9 +19,13 @@ _FEW = 3
 _MOST_FEATURES = 1024  # The kernels unroll them.
 
 
-def takes(node: Node) -> bool:
+def declines(node: Node) -> str | None:
+    if node["query"].dtype not in FLOATS:
+        return f"the type is {node['query'].dtype}"
     sizes = (*node["query"].shape[1::2], *node["value"].shape[1::2])
-    return node["query"].dtype in FLOATS and all(isinstance(size, int) and 0 < size <= _MOST_FEATURES for size in sizes)
+    if not all(isinstance(size, int) and 0 < size <= _MOST_FEATURES for size in sizes):
+        return f"the number of heads and their size must be fixed, and from 1 to {_MOST_FEATURES}"
+    return None
 
 
 def lower(site: Site) -> None:
@@ -40,13 +44,19 @@ def lower(site: Site) -> None:
 
     query, key, value = (site.rows(node[name]) for name in ("query", "key", "value"))
     scores = (*query.shape[:3], key.shape[2])
-    masks = optional(node["mask"], scores), optional(node["replaced"], scores)
-    counts, offsets = (optional(node[name], scores[:1]) for name in ("key_counts", "query_offsets"))
-    per_batch = counts, offsets, optional(node["sinks"], scores[1:2])
-    # Heads side by side, since the next node nearly always joins them.
-    output = site.destination(order=(0, 2, 1, 3))
-    options = {name: node[name] for name in ("scale", "causal", "window", "softcap", "query_scale", "softmax")}
-    problem = Problem(query, key, value, output, *masks, *per_batch, **options, lanes=plan.target.lanes(float32))
+    problem = Problem(
+        query=query,
+        key=key,
+        value=value,
+        mask=optional(node["mask"], scores),
+        replaced=optional(node["replaced"], scores),
+        key_counts=optional(node["key_counts"], scores[:1]),
+        query_offsets=optional(node["query_offsets"], scores[:1]),
+        sinks=optional(node["sinks"], scores[1:2]),
+        output=site.destination(order=(0, 2, 1, 3)),  # Heads side by side, as the next node nearly always joins them.
+        lanes=plan.target.lanes(float32),
+        **{name: node[name] for name in ("scale", "causal", "window", "softcap", "query_scale", "softmax")},
+    )
 
     queries = query.shape[2]
     branch = Branch(dims.maximum(queries - _FEW, 0))

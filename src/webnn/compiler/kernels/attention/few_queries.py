@@ -36,6 +36,8 @@ def _partial(
 class FewQueries(Kernel):
     """An item is a chunk of one head's keys, which is read from memory once for all the queries that share it."""
 
+    method = "few queries"
+
     problem: Problem
     partials: Buffer
     registers: int
@@ -160,6 +162,8 @@ def _vectors(k: KernelEmitter, start: int, end: int, lanes: int) -> Iterable[tup
 @dataclass(frozen=True)
 class Combine(Kernel):
     """Merges each query's chunks, in float64 since there may be any number of them."""
+
+    method = "merging chunks"
 
     problem: Problem
     partials: Buffer

@@ -44,6 +44,8 @@ def weights_in_pairs(low: Reg, high: Reg) -> Reg:
 class Pair(Kernel):
     """Pairs neighbouring keys, or the two halves of the features. An item is a row of words."""
 
+    method = "packing as bfloat16"
+
     source: View
     axis: int
     words: View

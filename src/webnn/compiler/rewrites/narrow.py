@@ -1,13 +1,10 @@
 """Products whose operands are narrower than their sums: quantised ones, and bfloat16 ones on request.
 
-Rules turn them into two operators that the templates take as they stand. Zero points become ordinary arithmetic
+Rules turn them into two operators that the tuned kernels take as they stand. Zero points become ordinary arithmetic
 around those, which fuses with its neighbours.
 """
 
 from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,52 +12,16 @@ from webnn import ops
 from webnn.compiler.kernels import convolution, winograd
 from webnn.compiler.kernels.formats import multiplies_bytes
 from webnn.compiler.kernels.site import known_array
+from webnn.compiler.operators import narrow_convolution, narrow_matmul, whole_numbers
 from webnn.compiler.plan import Plan
-from webnn.ir import Array, Builder, Checker, Constant, Node, Results, Rule, TensorType, Value, dims, operator, rule
-from webnn.ir.types import ANY, bfloat16, float32, int8, int16, int32, uint8
+from webnn.compiler.rewrites.windows import padded_beforehand
+from webnn.ir import Array, Builder, Constant, Node, Results, Rule, Value, dims, rule
+from webnn.ir.types import bfloat16, float32, int8, int16, int32, uint8
 from webnn.ops.axiswise import along, lengthen
-from webnn.ops.decomposition import decomposes
-from webnn.ops.windows import Padding
 from webnn.runtime.target import Target
 
 _MOST_EXACT_TAPS = 256  # float32 sums that many products of 9-bit integers exactly.
 _LEAST_BFLOAT_TERMS = 16
-
-
-@operator(a=ANY, b=ANY)
-def narrow_matmul(check: Checker, a: Value, b: Value) -> TensorType:
-    """The rows of `a` are whole 32-bit words. `b` is a constant, or int32 words that hold as many terms as those."""
-    batch = check.broadcast(a.shape[:-2], b.shape[:-2])
-    return TensorType(float32 if a.dtype.is_float else int32, (*batch, a.shape[-2], b.shape[-1]))
-
-
-@operator(input=ANY, filter=ANY, fill=ANY)
-def narrow_convolution(
-    check: Checker,
-    input: Value,
-    filter: Value,
-    fill: Value,
-    *,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    padding: Padding,
-    groups: int,
-) -> TensorType:
-    """Channels-last, with a constant filter and whole words of channels. `fill` is a row of the window's padding."""
-    window: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
-    shape = ops.convolution.rule(check, input, filter, **window, channels_last=True).shape
-    return TensorType(float32 if input.dtype.is_float else int32, shape)
-
-
-@operator(input=frozenset({float32}))
-def whole_numbers(check: Checker, input: Value) -> TensorType:
-    """A cast that loses nothing, so a reader that wants floats may take the input instead."""
-    return TensorType(int32, input.shape)
-
-
-@decomposes(whole_numbers)
-def _cast_whole_numbers(input: Value) -> Value:
-    return ops.cast(input, int32)
 
 
 @rule(ops.cast)
@@ -92,7 +53,7 @@ def _convolve(node: Node, input: Value, filter: Array, fill: Value) -> Value:
         filter = np.pad(filter, [(0, 0), (0, missing), *[(0, 0)] * (filter.ndim - 2)])
         input = ops.reshape(grouped, (*input.shape[:-1], groups * filter.shape[1]))
     window = {name: node[name] for name in ("strides", "dilations", "padding", "groups")}
-    if padded := convolution.padded_beforehand(node, input, fill):
+    if padded := padded_beforehand(node, input, fill):
         input, window["padding"] = padded, [(0, 0)] * len(node["padding"])
     return narrow_convolution(input, Constant(filter), ops.expand(fill, [filter.shape[1] * filter.shape[-1]]), **window)
 
@@ -128,7 +89,9 @@ def _as_native_bytes(target: Target, levels: Value, zero_point: Value | None) ->
     return ops.cast(levels, native) ^ sign_bit, ops.cast(zero_point, native) ^ sign_bit
 
 
-def integer_rules(target: Target) -> list[Rule]:
+def integer_rules(plan: Plan) -> list[Rule]:
+    target = plan.target
+
     def in_bytes(weights: Array) -> bool:
         return multiplies_bytes(target) and weights.dtype == np.int8
 
@@ -146,11 +109,13 @@ def integer_rules(target: Target) -> list[Rule]:
     @rule(ops.convolution_integer)
     def convolve_integers(node: Node) -> Results | None:
         input, filter, zero_point = node["input"], node["filter"], node["filter_zero_point"]
-        weights = _centered_weights(filter, zero_point and along(zero_point, 0, filter.rank))
+        weights = _centered_weights(filter, None if zero_point is None else along(zero_point, 0, filter.rank))
         if weights is None or not convolution.has_fixed_filter(node):
+            plan.decline(node, "integer kernel", "the filter or its zero point is not a constant")
             return None
         if convolution.is_depthwise(node):
             if weights[0].size > _MOST_EXACT_TAPS:
+                plan.decline(node, "integer kernel", f"a depthwise window has over {_MOST_EXACT_TAPS} taps")
                 return None
             exact = _as_floats(input) - ops.cast(node["input_zero_point"] or input.like(0), float32)
             return whole_numbers(ops.convolution(exact, Constant(weights.astype(np.float32)), **node.options))
@@ -180,7 +145,7 @@ def bfloat16_rules(plan: Plan) -> list[Rule]:
         if (
             weights[0].size < _LEAST_BFLOAT_TERMS
             or convolution.groups_a_vector(node, plan.target.lanes(float32)) > 1
-            or winograd.best_size(node, plan) == 4
+            or winograd.best_size(node, plan.target) == 4
         ):
             return None
         return _convolve(node, ops.cast(input, bfloat16), weights, Constant.of(0, bfloat16))

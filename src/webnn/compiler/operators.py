@@ -1,0 +1,93 @@
+"""The operators that exist only inside the compiler. Rewrites make them, and kernels or loop nests compute them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from webnn import ops
+from webnn.ir import Checker, DataType, Dim, TensorType, Value, operator
+from webnn.ir.types import ANY, float32, float64, int32
+from webnn.ops.axiswise import with_size
+from webnn.ops.decomposition import decomposes
+from webnn.ops.elementwise import unary
+from webnn.ops.windows import Padding, convolved_type
+from webnn.reference import activations
+from webnn.reference.registry import implements
+
+
+@operator(input=ANY)
+def channels_first(check: Checker, input: Value) -> TensorType:
+    """Moves the last axis to second place. A reader that can work channels-last takes the input instead."""
+    return TensorType(input.dtype, (input.shape[0], input.shape[-1], *input.shape[1:-1]))
+
+
+@decomposes(channels_first)
+def _transpose_back(input: Value) -> Value:
+    return ops.transpose(input, permutation=(0, input.rank - 1, *range(1, input.rank - 1)))
+
+
+@operator(input=frozenset({float32}))
+def narrowed(check: Checker, input: Value, data_type: DataType) -> TensorType:
+    """A cast that changes no value, so its reader may take the wide tensor instead."""
+    return TensorType(data_type, input.shape)
+
+
+@decomposes(narrowed)
+def _narrow(input: Value, data_type: DataType) -> Value:
+    return ops.cast(input, data_type)
+
+
+@operator(a=ANY, b=ANY)
+def narrow_matmul(check: Checker, a: Value, b: Value) -> TensorType:
+    """The rows of `a` are whole 32-bit words. `b` is a constant, or int32 words that hold as many terms as those."""
+    batch = check.broadcast(a.shape[:-2], b.shape[:-2])
+    return TensorType(float32 if a.dtype.is_float else int32, (*batch, a.shape[-2], b.shape[-1]))
+
+
+@operator(input=ANY, filter=ANY, fill=ANY)
+def narrow_convolution(
+    check: Checker,
+    input: Value,
+    filter: Value,
+    fill: Value,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Padding,
+    groups: int,
+) -> TensorType:
+    """Channels-last, with a constant filter and whole words of channels. `fill` is a row of the window's padding."""
+    window: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
+    shape = ops.convolution.rule(check, input, filter, **window, channels_last=True).shape
+    return TensorType(float32 if input.dtype.is_float else int32, shape)
+
+
+@operator(input=frozenset({float32}))
+def whole_numbers(check: Checker, input: Value) -> TensorType:
+    """A cast that loses nothing, so a reader that wants floats may take the input instead."""
+    return TensorType(int32, input.shape)
+
+
+@decomposes(whole_numbers)
+def _cast_whole_numbers(input: Value) -> Value:
+    return ops.cast(input, int32)
+
+
+@operator(input=frozenset({float32}), filter=frozenset({float32}))
+def planar_convolution(check: Checker, input: Value, filter: Value, *, dilations: Sequence[int]) -> TensorType:
+    """Channels-first, without padding, strides or groups."""
+    count = len(dilations)
+    return convolved_type(check, input, filter.shape, None, [1] * count, dilations, [(0, 0)] * count, 1, False)
+
+
+@operator(past=ANY, new=ANY, starts=ANY, effect=True)
+def extend_in_place(check: Checker, past: Value, new: Value, starts: Value, *, length: Dim) -> TensorType:
+    """`extend_cache`, but it overwrites `past`, an input that has room for `length` rows and no other reader."""
+    return TensorType(past.dtype, with_size(new.shape, 2, length))
+
+
+normal_cdf = unary("normal_cdf", frozenset({float32, float64}), "(1 + erf(x / sqrt(2))) / 2.")
+implements(normal_cdf)(activations.normal_cdf)
+
+
+MARKERS = (channels_first, narrowed, whole_numbers)
+"""These put off a transpose or a cast that a later reader may not need. None reaches a kernel."""
