@@ -17,7 +17,7 @@ import webnn
 import webnn.onnxruntime as ort
 from webnn.backends.cpu import CpuBackend
 from webnn.importers import held, model_files
-from webnn.runtime.executable import CpuExecutable
+from webnn.runtime.workspace import Workspace
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="is about POSIX descriptors and mappings")
 
@@ -248,11 +248,8 @@ def test_files_and_models_outnumber_descriptors(tmp_path):
     assert list(map(float, processes.run(load_with_few_descriptors, str(path), str(table)).split())) == [40] * 4
 
 
-def test_sizes_that_clash_never_reach_the_usual_executable(monkeypatch):
-    used, run = [], CpuExecutable.run
-    monkeypatch.setattr(
-        CpuExecutable, "run", lambda executable, feeds: used.append(executable) or run(executable, feeds)
-    )
+def test_sizes_that_clash_raise_nothing_on_the_way_to_their_variant(monkeypatch):
+    monkeypatch.setattr(Workspace, "convert_and_dispatch", lambda *_: pytest.fail("this explains a misfit by raising"))
     model = webnn.load(proto_of(2))
     assert [weight(model, rows) for rows in (2, 1, 3)] == [2, 2, 2]
-    assert [executable is model.executable for executable in used] == [False, True, False]
+    assert len(model.executables) == 2

@@ -21,6 +21,10 @@ from webnn.runtime.target import host_target
 ROWS = [{"m": m} for m in (0, 1, 2, 5, 6, 7, 13, 150)]
 
 
+def constant_bytes(executable):
+    return executable.program.constants.nbytes + sum(blob.size for blob in executable.program.contents)
+
+
 @pytest.fixture(autouse=True)
 def _guard_pages(monkeypatch):
     monkeypatch.setenv("WEBNN_GUARD_PAGES", "1")
@@ -74,7 +78,7 @@ def test_a_result_that_is_also_an_output_is_stored_before_its_epilogue():
 def test_weights_that_narrow_without_loss_take_half_the_memory(instruction_set, narrow):
     exact = Constant(normal(64, 96).astype(narrow).astype(np.float32))
     executable = assert_agrees(graph_of(lambda x: x @ exact, x=["m", 64]), *ROWS, instruction_set=instruction_set)
-    assert executable.program.constants.nbytes == exact.array.nbytes // 2
+    assert constant_bytes(executable) == exact.array.nbytes // 2
 
 
 @every_instruction_set
@@ -103,7 +107,7 @@ def test_zeros_still_meet_an_infinite_weight():
 def test_one_inexact_weight_keeps_all_wide():
     array = normal(300, 256).astype(np.float16).astype(np.float32)
     array[-1, -1] = np.float32(1 + 2**-20)
-    assert compiled(graph_of(lambda x: x @ Constant(array), x=[1, 300])).program.constants.nbytes >= array.nbytes
+    assert constant_bytes(compiled(graph_of(lambda x: x @ Constant(array), x=[1, 300]))) >= array.nbytes
 
 
 def test_float16_accumulates_in_float32():

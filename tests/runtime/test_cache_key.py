@@ -125,4 +125,4 @@ def test_code_that_cannot_be_found_uses_no_cache(tmp_path, monkeypatch):
     unknown = installed_version(tmp_path, "unknown", "", monkeypatch)
     monkeypatch.setattr(cache, "compiler_version", lambda: unknown)
     cache.store("key", 1)
-    assert (cache.load("key"), cache.entries()) == (None, {})
+    assert (cache.load("key"), cache.files()) == (None, {})

@@ -92,7 +92,7 @@ def test_a_table_is_mapped_and_outlives_its_entry(tmp_path):
     webnn.load(path)
     model = webnn.load(path)
     cache.evict(room=-1)
-    (mapped,) = model.executable.program.tables.values()
+    (mapped,) = model.executable.program.contents.values()
     assert (mapped.nbytes, mapped.flags.writeable, model.executable.program.constants.nbytes) == (
         table.nbytes,
         False,
@@ -113,7 +113,7 @@ def test_a_huge_table_is_never_copied(tmp_path, monkeypatch):
     table = np.arange(1 << 21, dtype=np.int32).reshape(-1, 64)
     path = saved_model(tmp_path / "table.onnx", "m (int64[n] i) => (int32[n, 64] y) { y = Gather(t, i) }", t=table)
     compiled, recalled = webnn.load(path), webnn.load(path)
-    (used,) = compiled.executable.program.tables.values()
+    (used,) = compiled.executable.program.contents.values()
     assert np.may_share_memory(used, compiled.graph.nodes[-1]["input"].array)
     for model in compiled, recalled:
         np.testing.assert_array_equal(model.run({"i": [-1, 5]})["y"], table[[-1, 5]])
@@ -162,7 +162,7 @@ def test_an_entry_under_another_name_is_refused():
     cache.store("a", 1)
     (first,) = cache.entries()
     cache.store("b", 2)
-    (second,) = cache.entries().keys() - {first}
+    (second,) = set(cache.entries()) - {first}
     shutil.copy(first, second)
     assert (cache.load("a"), cache.load("b")) == (1, None)
 
@@ -170,7 +170,7 @@ def test_an_entry_under_another_name_is_refused():
 def test_a_truncated_entry_is_compiled_again_and_mended(model, compilations):
     answer(model)
     for path in cache.entries():
-        os.truncate(path, 1000)
+        os.truncate(path, path.stat().st_size // 2)
     assert (answer(model), answer(model), len(compilations)) == (2, 2, 2)
 
 
@@ -190,7 +190,7 @@ def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
 @pytest.mark.parametrize("setting", ["lots", "-1", "1.5"])
 def test_a_bad_limit_is_named_and_ignored(model, setting, monkeypatch, caplog):
     monkeypatch.setenv("WEBNN_CACHE_MEGABYTES", setting)
-    assert (answer(model), len(cache.entries())) == (2, 1)
+    assert (answer(model), len(cache.entries())) == (2, 2)
     assert f'WEBNN_CACHE_MEGABYTES is "{setting}"' in caplog.text
 
 
@@ -208,7 +208,7 @@ def test_no_home_folder(model, tmp_path, monkeypatch):
 def test_no_usable_folder(model, setting, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WEBNN_CACHE", setting)
-    assert (answer(model), cache.entries()) == (2, {})
+    assert (answer(model), cache.files()) == (2, {})
 
 
 def store_and_load_in_turn():
@@ -296,8 +296,8 @@ def test_the_cache_command_shows_and_clears(model, folder, capsys, monkeypatch):
         return capsys.readouterr().out
 
     answer(model)
-    (size,) = (path.stat().st_size for path in folder.iterdir())
-    assert json.loads(command("--json")) == {"folder": str(folder), "entries": 1, "bytes": size, "limit": 4096 << 20}
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    assert json.loads(command("--json")) == {"folder": str(folder), "entries": 2, "bytes": size, "limit": 4096 << 20}
     assert command("--clear") == f"{folder}: 0 entries, 0 of at most 4096 MB\n"
     assert not list(folder.iterdir())
     monkeypatch.setenv("WEBNN_CACHE", "")

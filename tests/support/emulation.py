@@ -239,8 +239,8 @@ class Emulated:
         registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + memory.add(
             program.constants.data, _PAGE
         )
-        for register, table in program.tables.items():
-            registers[register] = memory.add(table.data, _PAGE)
+        for register, blob in program.blobs.items():
+            registers[register] = memory.add(program.contents[blob].data, _PAGE)
         registers[Fixed.INSTRUCTIONS], registers[Fixed.THREADS] = memory.add(program.instructions.data), self.threads
         registers[Fixed.POOL] = memory.words(self.threads, *[0] * (Field.SEATS + self.threads * LINE))
         registers[Fixed.JOB] = memory.words(*[0] * (Job.ARGUMENTS + 1 + program.most_arguments))

@@ -19,7 +19,7 @@ from webnn.api.graph import MLGraph
 from webnn.api.resource import Resource
 from webnn.api.tensor import MLTensor
 from webnn.backends import BackendName, Executable, Options
-from webnn.backends.base import MAX_THREADS, DeviceMemory
+from webnn.backends.base import MAX_THREADS, Caching, DeviceMemory
 from webnn.errors import InvalidStateError, within_resources
 from webnn.ir import Array, DataType, Graph, TensorType
 
@@ -80,6 +80,7 @@ class MLContext(Resource):
         self._name, self._options, self._power_preference = backend, options, power_preference
         self._backend = backends.create(backend, options)
         self._memory = self._backend if isinstance(self._backend, DeviceMemory) else None
+        self._cache = self._backend if isinstance(self._backend, Caching) else None
         self._resources: WeakSet[Resource] = WeakSet()
         self._lost: MLContextLostInfo | None = None
 
@@ -204,6 +205,10 @@ class MLContext(Resource):
     @within_resources("compiling the graph")
     def _compile(self, graph: Graph) -> Executable:
         return self._backend.compile(graph)
+
+    @within_resources("compiling the graph")
+    def _recall_or_compile(self, graph: Graph) -> Executable:
+        return self._cache.recall_or_compile(graph) if self._cache else self._backend.compile(graph)
 
     def _placed(self, array: Array) -> Any:
         return self._memory.to_device(array) if self._memory else array

@@ -131,7 +131,7 @@ class MLGraph(Compiled):
         super().__init__(context)
         self._graph: Graph | None = graph
         self.signature, self._unused_inputs = Signature.of(graph), unused_inputs
-        self._start(context._compile(graph))
+        self._start(context._recall_or_compile(graph))
         if unused_inputs:
             self._run = partial(_run_without, unused_inputs, self.executable)
 

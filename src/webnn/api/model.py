@@ -18,7 +18,6 @@ from webnn.api.source import Source
 from webnn.api.state import State
 from webnn.api.variants import Chooser, check_is_mapping
 from webnn.backends import Executable
-from webnn.backends.base import Caching
 from webnn.importers import ImportedModel, ModelSource, Origin, Variants
 from webnn.ir import Array, Graph
 
@@ -44,8 +43,8 @@ class Model(Compiled):
 
     def __init__(self, origin: Origin, context: MLContext, dimensions: Mapping[str, int]) -> None:
         super().__init__(context)
-        cache = context._backend if isinstance(context._backend, Caching) else None
-        chooser = Chooser(Source(origin, dimensions, cache), context._compile)
+        compile = context._compile if origin.digest else context._recall_or_compile  # A file is the cheaper key.
+        chooser = Chooser(Source(origin, dimensions, context._cache), compile)
         self._live: Chooser | None = chooser
         self._executable, self._run = chooser.usual, chooser.runner()
         self.signature, self._unused_inputs = chooser.summary.signature, chooser.summary.unused_inputs

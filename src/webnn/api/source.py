@@ -86,14 +86,22 @@ class Source:
 
     def recall(self, variant: Variant | None) -> tuple[Executable | None, Summary] | None:
         """What was remembered for this variant, or with None for the usual graph, by any process."""
-        if not self._cache or not (entry := self._cache.recall(self._key(variant))):
+        if not self._cache:
             return None
-        executable, (summary, companions) = entry
-        return (executable, summary) if self.origin.companion_digests(companions) == companions else None
+        _, locations = self._cache.recall(self._locations_key) or (None, [])
+        return self._cache.recall(self._key(variant, self.origin.companion_digests(locations)))
 
     def remember(self, variant: Variant | None, executable: Executable | None, summary: Summary) -> None:
         if self._cache:
-            self._cache.remember(self._key(variant), executable, (summary, self.origin.companion_digests()))
+            companions = self.origin.companion_digests()
+            self._cache.remember(self._key(variant, companions), executable, summary)
+            if companions:
+                self._cache.remember(self._locations_key, None, list(companions))
 
-    def _key(self, variant: Variant | None) -> object:
-        return self.origin.digest, sorted(self.dimensions.items()), variant
+    @property
+    def _locations_key(self) -> object:
+        """Of the entry that lists the file's external data, which the other keys need without parsing the file."""
+        return "locations", self.origin.digest
+
+    def _key(self, variant: Variant | None, companions: Mapping[str, str | None]) -> object:
+        return self.origin.digest, sorted(companions.items()), sorted(self.dimensions.items()), variant

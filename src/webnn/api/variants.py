@@ -11,6 +11,7 @@ from webnn.api.graph import check_conditions, without
 from webnn.api.source import Source, Summary
 from webnn.api.state import State
 from webnn.backends import Executable
+from webnn.backends.base import Declining
 from webnn.concurrency import COMPILING
 from webnn.errors import BadFeedError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers import NeedsInputs
@@ -61,12 +62,9 @@ class Chooser:
             return self.run
         if not self._twins:
             return self.usual.run
-        twins, run_usual, run_any = self._twins, self.usual.run, self.run
-
-        def run(feeds: Feeds) -> dict[str, Array]:
-            return run_usual(feeds) if _agree(twins, feeds) else run_any(feeds)
-
-        return run
+        if isinstance(self.usual, Declining):  # Its inputs bear the shared names, so sizes that clash do not fit.
+            return self.usual.runner(otherwise=self.run)
+        return self.run
 
     def run(self, feeds: Feeds, held: dict[str, Array] | None = None) -> dict[str, Array]:
         """Reads and replaces the variables in `held`, or else the model's own."""

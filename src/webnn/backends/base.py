@@ -1,24 +1,14 @@
 """What every back end offers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, runtime_checkable
 
 from webnn.ir import Array, Graph
+from webnn.options import Options as Options
 
 MAX_THREADS = 1024
 
-
-@dataclass(frozen=True)
-class Options:
-    """The choices that a context was made with."""
-
-    device: Literal["cpu", "gpu", "npu"] | None = None
-    threads: int | None = None
-    fallback: bool = True
-    precision: Literal["model", "bfloat16"] = "model"
-    instruction_set: str | None = None
-    cache_in_place: bool = False
+Run = Callable[[Mapping[str, Any]], dict[str, Array]]
 
 
 class Executable(Protocol):
@@ -27,6 +17,14 @@ class Executable(Protocol):
 
         It ends early, wherever the engine can, when the current `webnn.stopping.Stop` falls due.
         """
+
+
+@runtime_checkable
+class Declining(Protocol):
+    """An executable that finds out at no cost whether its feeds fit."""
+
+    def runner(self, otherwise: Run) -> Run:
+        """Like `run`, but leaves to `otherwise` any feeds that do not fit as they are."""
 
 
 class Backend(Protocol):
@@ -52,6 +50,9 @@ class Caching(Protocol):
 
     Notes may be kept alone, with None for the executable.
     """
+
+    def recall_or_compile(self, graph: Graph) -> Executable:
+        """For a graph that has no other key than itself."""
 
     def remember(self, key: object, executable: Any, notes: Any) -> None: ...
 

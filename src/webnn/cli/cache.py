@@ -14,12 +14,13 @@ def execute(arguments: argparse.Namespace) -> Status:
 
     if arguments.clear:
         cache.evict(room=-1)
-    folder, sizes = cache.folder(), [status.st_size for status in cache.entries().values()]
+    folder, count = cache.folder(), len(cache.entries())
+    size = sum(status.st_size for status in cache.files().values())
     if arguments.json:
         where = folder and str(folder)
-        print(as_json({"folder": where, "entries": len(sizes), "bytes": sum(sizes), "limit": cache.limit_bytes()}))
+        print(as_json({"folder": where, "entries": count, "bytes": size, "limit": cache.limit_bytes()}))
     elif folder:
-        print(f"{folder}: {len(sizes)} entries, {sum(sizes) >> 20} of at most {cache.limit_bytes() >> 20} MB")
+        print(f"{folder}: {count} entries, {size >> 20} of at most {cache.limit_bytes() >> 20} MB")
     else:
         print("The cache is off. Set WEBNN_CACHE to a folder to turn it on.")
     return Status.SUCCESS

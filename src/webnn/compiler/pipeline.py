@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from webnn import passes
-from webnn.backends.base import Options
 from webnn.compiler import kernels
 from webnn.compiler.operators import MARKERS
 from webnn.compiler.plan import Plan
@@ -19,6 +18,7 @@ from webnn.compiler.rewrites.transposed import convolve_by_phase
 from webnn.compiler.rewrites.widening import WIDENING
 from webnn.compiler.rewrites.windows import few_features_in_planes, pool_axis_by_axis
 from webnn.ir import Graph, Rule, Signature, rewrite
+from webnn.options import Options
 from webnn.passes.decomposition import decomposing
 from webnn.passes.folding import FOLDING
 from webnn.runtime.program import Program

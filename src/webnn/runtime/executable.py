@@ -4,55 +4,42 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from webnn.concurrency import COMPILING, STARTING
+from webnn.concurrency import STARTING
 from webnn.ir import Array
-from webnn.runtime import cache as disk
 from webnn.runtime.binding import Machine
 from webnn.runtime.growing import GrowingCaches
 from webnn.runtime.janitor import Workspaces
 from webnn.runtime.library import Library
 from webnn.runtime.pool import Pool
 from webnn.runtime.program import Fixed, KernelStep, Program
-from webnn.runtime.target import Target, host_target
 from webnn.runtime.workspace import Workspace
+
+Run = Callable[[Mapping[str, Any]], dict[str, Array]]
 
 _MOST_TRACED = 1 << 18
 _SECONDS_TO_CALIBRATE = 0.02
 
 
-@cache
-def _step_machine() -> Machine:
-    """Threads that come at once may each load one, and any of those will do."""
-    target = host_target()
-    if (image := disk.load(("machine", target))) is None:
-        with COMPILING:
-            from webnn.compiler.machine import compile_machine
-
-            disk.store(("machine", target), image := compile_machine(target))
-    return Machine(image)
-
-
-@cache
-def _pool(threads: int) -> Pool:
-    return Pool(threads, _step_machine().work)
+_pools: dict[int, Pool] = {}
 
 
 class CpuExecutable:
     """Any number of Python threads may run it at once: each borrows a workspace."""
 
-    def __init__(self, program: Program, target: Target, threads: int) -> None:
-        self.program, self.target, self.threads = program, target, threads
+    def __init__(self, program: Program, threads: int, machine: Machine) -> None:
+        self.program, self.threads = program, threads
         self._library = Library(program.image)
         self._registers = registers = program.registers.copy()
-        self._machine = _step_machine()
+        self._machine = machine
         with STARTING:
-            self._pool = _pool(threads)
+            if threads not in _pools:
+                _pools[threads] = Pool(threads, machine.work)
+        self._pool = _pools[threads]
         self._pool.start()
         registers[Fixed.POOL] = self._pool.address
         registers[Fixed.THREADS], registers[Fixed.INSTRUCTIONS] = threads, program.instructions.ctypes.data
@@ -60,8 +47,8 @@ class CpuExecutable:
             registers[register] = self._library.address(name)
         offsets = program.constant_offsets
         registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + program.constants.ctypes.data
-        for register, table in program.tables.items():
-            registers[register] = table.ctypes.data
+        for register, blob in program.blobs.items():
+            registers[register] = program.contents[blob].ctypes.data
         self._workspaces = Workspaces()
         self._idle = self._workspaces.idle
 
@@ -97,26 +84,35 @@ class CpuExecutable:
             for run in ticks[-runs:]
         ]
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def runner(self, otherwise: Run) -> Run:
+        return lambda feeds: self.run(feeds, otherwise)
+
+    def run(self, feeds: Mapping[str, Any], otherwise: Run | None = None) -> dict[str, Array]:
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self.workspace()
             self._workspaces.all.append(workspace)
         try:
-            results = workspace.dispatch(feeds)
-            return workspace.convert_and_dispatch(feeds) if results is None else results
+            results: dict[str, Array] | None = workspace.dispatch(feeds)
+            if results is not None:
+                return results
+            if otherwise is None:
+                return workspace.convert_and_dispatch(feeds)
         finally:
             if workspace.release_request is not None:
                 workspace.grant(workspace.release_request)
             self._idle.append(workspace)
+        return otherwise(feeds)
 
 
 class GrowingExecutable(CpuExecutable):
-    def __init__(self, program: Program, target: Target, threads: int) -> None:
-        super().__init__(program, target, threads)
+    def __init__(self, program: Program, threads: int, machine: Machine) -> None:
+        super().__init__(program, threads, machine)
         assert program.growth
         self._caches = GrowingCaches(program.growth)
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Any], otherwise: Run | None = None) -> dict[str, Array]:
+        if otherwise:  # The machine never sees the feeds as they are.
+            return otherwise(feeds)
         return self._caches.run(feeds, super().run)

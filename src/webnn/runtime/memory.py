@@ -5,8 +5,9 @@ import mmap
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pickle import PickleBuffer
 
 import numpy as np
@@ -28,27 +29,49 @@ def aligned_bytes(count: int, *, zeroed: bool = False) -> Array:
         block = (np.zeros if zeroed else np.empty)(count + alignment, np.uint8)
     except (MemoryError, ValueError):
         raise _no_memory_for(count) from None
-    return _aligned(block, count, alignment)
+    start = -block.ctypes.data % alignment
+    return block[start : start + count]
 
 
 def returnable_bytes(count: int) -> Array:
     """Memory that goes back to the system as soon as it is dropped, which `malloc` does not promise."""
     if count < LEAST_RETURNED:
         return aligned_bytes(count)
+    pages, start = _fresh_pages(count)
+    return np.frombuffer(pages, np.uint8, count, start)
+
+
+def adjacent_bytes(counts: Sequence[int]) -> list[Array]:
+    """Zeroed arrays, one after the other. Each gives its pages back once it and its views are dropped."""
+    if not counts:
+        return []
+    *offsets, total = accumulate((dims.ceildiv(count, CACHE_LINE) * CACHE_LINE for count in counts), initial=0)
+    pages, start = _fresh_pages(total)
+    arrays = []
+    for offset, count in zip(offsets, counts):
+        arrays.append(array := np.frombuffer(pages, np.uint8, count, start + offset))
+        first = dims.ceildiv(start + offset, mmap.PAGESIZE) * mmap.PAGESIZE
+        end = (start + offset + count) // mmap.PAGESIZE * mmap.PAGESIZE
+        if first < end and hasattr(mmap, "MADV_DONTNEED"):
+            weakref.finalize(array, _advise, pages, mmap.MADV_DONTNEED, first, end - first).atexit = False
+    return arrays
+
+
+def _fresh_pages(count: int) -> tuple[mmap.mmap, int]:
+    """A mapping, and where its `count` aligned bytes start."""
     alignment = _HUGE_PAGE if count >= _HUGE_PAGE else 1
     try:
         pages = mmap.mmap(-1, count + alignment, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError):
         raise _no_memory_for(count) from None
     if count >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # A kernel may be built without them.
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return _aligned(np.frombuffer(pages, np.uint8), count, alignment)
+        _advise(pages, mmap.MADV_HUGEPAGE, 0, len(pages))
+    return pages, -np.frombuffer(pages, np.uint8).ctypes.data % alignment
 
 
-def _aligned(block: Array, count: int, alignment: int) -> Array:
-    start = -block.ctypes.data % alignment
-    return block[start : start + count]
+def _advise(pages: mmap.mmap, advice: int, start: int, count: int) -> None:
+    with suppress(OSError):  # A kernel may be built without huge pages, and a process may lock its memory.
+        pages.madvise(advice, start, count)
 
 
 def _no_memory_for(count: int) -> OperationError:

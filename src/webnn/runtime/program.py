@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from typing import Any
 
 from webnn.ir import Array, Dim, Signature
+from webnn.runtime.blobs import Blob
 from webnn.runtime.growing import Growth
 from webnn.runtime.library import Image
 
@@ -96,10 +97,12 @@ class Program:
     """The registers' first values. Loading fills in those that the next four fields list."""
     kernels: dict[int, str]
     constant_offsets: dict[int, int]
-    tables: dict[int, Array]
-    """Large constants that no product reads, such as embeddings. From the cache, only the rows in use are resident."""
+    blobs: dict[int, Blob]
     objects: dict[int, Any]
     constants: Array
+    """The small ones."""
+    contents: dict[Blob, Array]
+    """The bytes of the large ones, in the order in which a run reads them. Other programs may share them."""
     complaints: list[tuple[str, str]]
     """The exception's name and the message's template, for each `REQUIRE`."""
     sites: list[tuple[str, str]]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from webnn.backends import cpu
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Reg
 from webnn.compiler.kernel import Kernel, KernelEmitter
@@ -15,7 +16,6 @@ from webnn.compiler.plan import Plan
 from webnn.compiler.planning.assembler import assemble
 from webnn.ir import Signature
 from webnn.ir.types import int32
-from webnn.runtime.executable import CpuExecutable
 from webnn.runtime.target import Target
 
 _CHAINS = 12  # More than latency times throughput, so that no instruction waits for another.
@@ -67,7 +67,7 @@ class _Read(Kernel):
 def _shortest_seconds(target: Target, threads: int, words: int, make: Callable[[Buffer], Kernel]) -> float:
     plan = Plan(target, threads)
     plan.launch(make(plan.packed(int32, words, lambda room: room.fill(_WORD))))
-    executable = CpuExecutable(assemble(plan, Signature({}, {})), target, threads)
+    executable = cpu.start(assemble(plan, Signature({}, {})), threads)
     moments = [time.perf_counter()]
     while len(moments) < 5 or moments[-1] - moments[0] < _SECONDS:
         executable.run({})

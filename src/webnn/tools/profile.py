@@ -11,6 +11,7 @@ from webnn.api.graph import Compiled
 from webnn.errors import NotSupportedError
 from webnn.ir import Dim, dims
 from webnn.runtime.executable import CpuExecutable
+from webnn.runtime.target import host_target
 from webnn.tools import ceilings
 
 _LARGEST_WORKING_SET = 256 << 20
@@ -78,7 +79,7 @@ def profile(model: Compiled, feeds: Mapping[str, Any], runs: int = 15) -> Profil
     executable, feeds = model.executable_for(feeds)
     if not isinstance(executable, CpuExecutable) or executable.program.growth:
         raise NotSupportedError('only the "cpu" back end, without cache_in_place, can be profiled')
-    program, machine = executable.program, (executable.target, executable.threads)
+    program, machine = executable.program, (host_target(model.context.options.instruction_set), executable.threads)
     trace = sorted(executable.trace(feeds, runs), key=lambda run: run[-1][2] if run else 0)[runs // 2]
     _, sizes = program.signature.bind(feeds)
 

@@ -6,13 +6,9 @@ the calling convention on Windows, and the register that Apple and Microsoft kee
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
@@ -89,16 +85,3 @@ def compile_object(source: str, target: Target) -> bytes:
 def assembly(source: str, target: Target) -> str:
     with _optimized(source, target) as module:
         return str(_machine(target).emit_assembly(module))
-
-
-def release_llvm_pages() -> None:
-    """On Linux, the pages of LLVM's library stop counting toward this process's memory, until they are next used."""
-    if not (listing := Path("/proc/self/smaps")).exists():
-        return
-    # Read-only segments that are just as the file has them.
-    unchanged = (
-        rb"(?m)^(\w+)-(\w+) r-.p .*/libllvmlite\.so\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB"
-    )
-    for first, last in re.findall(unchanged, listing.read_bytes()):
-        start, end = int(first, 16), int(last, 16)
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)

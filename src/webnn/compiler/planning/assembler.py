@@ -17,7 +17,7 @@ import numpy as np
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Module
 from webnn.compiler.dsl.linker import link
-from webnn.compiler.dsl.native import assembly, compile_object, release_llvm_pages
+from webnn.compiler.dsl.native import assembly, compile_object
 from webnn.compiler.kernel import SCRATCH_HEADER_BYTES, KernelEmitter, Parameter, Word, fingerprint
 from webnn.compiler.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
 from webnn.compiler.planning.slots import assign_slots
@@ -26,8 +26,9 @@ from webnn.ir import Array, Dim, Signature, Symbolic, dims
 from webnn.ir.dims import Atom
 from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import boolean
+from webnn.runtime.blobs import LEAST_BYTES, Blob, digest_of, shared
 from webnn.runtime.library import Image
-from webnn.runtime.memory import CACHE_LINE, aligned_bytes, wants_guard_pages
+from webnn.runtime.memory import CACHE_LINE, adjacent_bytes, aligned_bytes, wants_guard_pages
 from webnn.runtime.program import EMPTY_SLOT, Fixed, KernelStep, Op, OutputAllocator, Program
 
 _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast": Op.BROADCAST}
@@ -60,6 +61,7 @@ class _Assembler:
         self.complaints: list[tuple[str, str]] = []
         self.sites: list[tuple[str, str]] = []
         self.weights: set[Buffer] = set()
+        self.blobs: dict[Buffer, tuple[Blob, Array]] = {}
         self.steps: list[KernelStep] = []
         self.most_arguments = 0
         self.scratch = self.new_slot()
@@ -78,15 +80,14 @@ class _Assembler:
             Path(folder, "kernels.ll").write_text(source, "utf-8")
             Path(folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
         used = [buffer for buffer in self.addresses if buffer in self.plan.constants]
-        large = [buffer for buffer in used if buffer not in self.weights and _bytes_of(buffer) >= _TABLE_BYTES]
-        sources = self.plan.sources
-        tables = {b: sources[b] for b in large if b in sources and sources[b].size > _MOST_COPIED_BYTES}
-        copies = _Block([buffer for buffer in large if buffer not in tables])
-        constants = _Block([buffer for buffer in used if buffer not in large])
-        image = self.compile_and_pack(source, [*copies.rooms(), *constants.rooms()])
-        tables |= {buffer: room.view(np.uint8) for buffer, room in copies.rooms()}
-        for table in tables.values():
-            table.flags.writeable = False
+        large = [buffer for buffer in used if _bytes_of(buffer) >= LEAST_BYTES]
+        for buffer in filter(self.is_table, large):
+            if (table := self.plan.sources.get(buffer)) is not None and table.size > _MOST_COPIED_BYTES:
+                self.blobs[buffer] = Blob(digest_of(table), table.size, is_table=True), table
+        constants = _Block([buffer for buffer in used if _bytes_of(buffer) < LEAST_BYTES])
+        copied = sorted((buffer for buffer in large if buffer not in self.blobs), key=lambda b: not self.is_table(b))
+        rooms = dict(constants.rooms()) | dict(zip(copied, adjacent_bytes([_bytes_of(buffer) for buffer in copied])))
+        image = self.compile_and_pack(source, rooms)
         return Program(
             self.signature,
             image,
@@ -94,9 +95,10 @@ class _Assembler:
             np.array(self.registers, np.int64),
             {register: name for name, register, _ in self.generated.values()},
             {self.addresses[buffer]: offset for buffer, offset in constants.offsets.items()},
-            {self.addresses[buffer]: table for buffer, table in tables.items()},
+            {self.addresses[buffer]: self.blobs[buffer][0] for buffer in large},
             self.objects,
             constants.memory,
+            dict(self.blobs[buffer] for buffer in large),
             self.complaints,
             self.sites,
             self.steps,
@@ -305,22 +307,27 @@ class _Assembler:
 
     # Constants
 
-    def compile_and_pack(self, source: str, rooms: list[tuple[Buffer, Array]]) -> Image:
+    def is_table(self, constant: Buffer) -> bool:
+        return constant not in self.weights and _bytes_of(constant) >= _TABLE_BYTES
+
+    def compile_and_pack(self, source: str, rooms: dict[Buffer, Array]) -> Image:
         """LLVM and NumPy both release the GIL. The last constants wait for LLVM, and take the memory that it had."""
-        sizes = list(accumulate(room.nbytes for _, room in reversed(rooms)))
-        early = max(len(rooms) - bisect(sizes, _LLVM_BYTES) - 1, 0)
-        code, _ = together(lambda: compile_object(source, self.plan.target), lambda: self.pack(rooms[:early]))
-        if sizes and sizes[-1] > _LLVM_BYTES // 8:
-            release_llvm_pages()
-        self.pack(rooms[early:])
+        buffers = list(rooms)
+        sizes = list(accumulate(map(_bytes_of, reversed(buffers))))
+        early = max(len(buffers) - bisect(sizes, _LLVM_BYTES) - 1, 0)
+        code, _ = together(lambda: compile_object(source, self.plan.target), lambda: self.pack(buffers[:early], rooms))
+        self.pack(buffers[early:], rooms)
         return link(code)
 
-    def pack(self, rooms: Sequence[tuple[Buffer, Array]]) -> None:
+    def pack(self, buffers: Sequence[Buffer], rooms: dict[Buffer, Array]) -> None:
         """The largest go first: a source is resident while it is copied, and then least else is."""
-        for buffer, room in sorted(rooms, key=lambda pair: -pair[1].nbytes):
-            self.plan.constants[buffer](room)
-            if room.nbytes > 1 << 16:
+        for buffer in sorted(buffers, key=_bytes_of, reverse=True):
+            room = rooms.pop(buffer)  # If the process has these bytes already, their room is given back at once.
+            self.plan.constants[buffer](room.view(buffer.dtype.numpy))
+            if room.size >= LEAST_BYTES:
                 release_mapped_pages()
+                blob = Blob(digest_of(room), room.size, self.is_table(buffer))
+                self.blobs[buffer] = blob, shared(blob, room)
 
 
 class _Block:
@@ -335,7 +342,7 @@ class _Block:
 
     def rooms(self) -> Iterator[tuple[Buffer, Array]]:
         for buffer, offset in self.offsets.items():
-            yield buffer, self.memory[offset : offset + _bytes_of(buffer)].view(buffer.dtype.numpy)
+            yield buffer, self.memory[offset : offset + _bytes_of(buffer)]
 
 
 def _bytes_of(constant: Buffer) -> int:

@@ -1,0 +1,16 @@
+"""What a context asks of its back end and of the compiler."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that a context was made with."""
+
+    device: Literal["cpu", "gpu", "npu"] | None = None
+    threads: int | None = None
+    fallback: bool = True
+    precision: Literal["model", "bfloat16"] = "model"
+    instruction_set: str | None = None
+    cache_in_place: bool = False
