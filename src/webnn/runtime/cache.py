@@ -7,12 +7,13 @@ import os
 import stat
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from webnn.concurrency import together
 from webnn.ir import Array
 from webnn.runtime import blobs, entry
 from webnn.runtime.blobs import Blob
@@ -101,8 +102,9 @@ def store(key: object, item: object, contents: Mapping[Blob, Array] | None = Non
         paths = {blob: _blob_path(path.parent, blob) for blob in contents}
         absent = [blob for blob in contents if not _holds(paths[blob], blob)]
         evict(limit_bytes() - size, sparing={path, *paths.values()})
-        for blob in absent:
-            _write(paths[blob], blobs.pieces_of(contents[blob]))
+        writes = [partial(_write, paths[blob], blobs.pieces_of(contents[blob])) for blob in absent]
+        if writes:  # The system's copying takes much of a cold start, and releases the GIL.
+            together(lambda: [write() for write in writes[::2]], lambda: [write() for write in writes[1::2]])
         _write(path, [memoryview(encoded)])
     except OSError as error:
         logger.debug("cannot write %s: %s", path, error)
