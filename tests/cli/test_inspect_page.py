@@ -66,7 +66,7 @@ def test_the_page_holds_the_graph_its_kernels_and_their_times(write_page):
     fused = [[data["rows"][number]["label"] for number in kernel["nodes"]] for kernel in data["kernels"]]
     assert ["product", "rectify", "skip"] in fused and [HOSTILE] in fused
     # The check of indices into an empty tensor has nothing to do.
-    assert all(kernel["launches"] == (not kernel["name"].startswith("CheckIndices")) for kernel in data["kernels"])
+    assert all(kernel["launches"] == ("checking indices" not in kernel["name"]) for kernel in data["kernels"])
     assert_lanes_do_not_cross_nodes(data["rows"])
 
 

@@ -89,10 +89,13 @@ class Compiled(Resource):
         """Where each node runs and, if not on the back end, why. Print it, or read its `placements`."""
         from webnn.backends.partitioned import Partitioned
         from webnn.passes.placement import Explanation
+        from webnn.runtime.executable import CpuExecutable
 
         context = self.context
         if isinstance(self.executable, Partitioned):
             explanation = self.executable.explain()
+        elif isinstance(self.executable, CpuExecutable):
+            explanation = Explanation.whole(self.graph, context.backend, self.executable.program.choices)
         else:
             explanation = Explanation.whole(self.graph, context.backend)
         unused = unused_options(context.backend, context.options, context.power_preference)

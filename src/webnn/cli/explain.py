@@ -1,5 +1,6 @@
 """Show where each node of a model would run, and why.
 
+On "cpu", a second table gives the kernel of each heavy node, and why a faster method declined it.
 The device need not be present. Where it is, the vendor's runtime is also asked which nodes it moves by itself.
 """
 
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Status:
-    limits = arguments.limits and _read_json(arguments.limits)
+    limits = _read_json(arguments.limits) if arguments.limits else None
     with progress("Placing the nodes"):
         graph = read_model(arguments.model, dict(arguments.dim)).graph
         explanation, absence = explain(graph, arguments.backend, options.backend_options(arguments), limits)
@@ -34,10 +35,22 @@ def execute(arguments: argparse.Namespace) -> Status:
     for sentence in explanation.unused_options:
         note(sentence)
     shown = explanation.moved if arguments.moved else explanation.placements
+    kernels = () if arguments.moved else explanation.kernels
     if arguments.json:
-        print(as_json({"backend": explanation.backend, "nodes": list(map(dataclasses.asdict, shown))}))
+        print(
+            as_json(
+                {
+                    "backend": explanation.backend,
+                    "nodes": list(map(dataclasses.asdict, shown)),
+                    "kernels": list(map(dataclasses.asdict, kernels)),
+                }
+            )
+        )
     else:
         print_table([placement.node, placement.place, placement.reason] for placement in shown)
+        if kernels:
+            print()
+            print_table([choice.node, choice.kernel, choice.reasons] for choice in kernels)
         print(explanation.summary())
     if arguments.no_fallback and explanation.moved:
         note(f"--no-fallback forbids moving {printable(explanation.moved[0].node)}.")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from webnn.ir import Array, DataType, TensorType
+from webnn.ir.choices import ASCII_SIGNS
 
 
 class Status(IntEnum):
@@ -49,8 +50,15 @@ def printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
 
+def _encodable(text: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    if text.encode(encoding, "ignore").decode(encoding) == text:
+        return text
+    return text.translate(ASCII_SIGNS).encode(encoding, "backslashreplace").decode(encoding)
+
+
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    cells = [list(map(printable, row)) for row in rows]
+    cells = [[_encodable(printable(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     for row in cells:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())

@@ -7,6 +7,7 @@ from webnn.compiler import kernels
 from webnn.compiler.operators import MARKERS
 from webnn.compiler.plan import Plan
 from webnn.compiler.planning.assembler import assemble
+from webnn.compiler.planning.descriptions import describe_launches, noting_origins
 from webnn.compiler.planning.lowering import lower
 from webnn.compiler.planning.prefetching import chain_prefetches
 from webnn.compiler.rewrites.activations import gelu_without_cancelling
@@ -17,7 +18,8 @@ from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
 from webnn.compiler.rewrites.transposed import convolve_by_phase
 from webnn.compiler.rewrites.widening import WIDENING
 from webnn.compiler.rewrites.windows import few_features_in_planes, pool_axis_by_axis
-from webnn.ir import Graph, Rule, Signature, rewrite
+from webnn.ir import Builder, Graph, Node, Replay, Rule, Signature, rewrite
+from webnn.ir.rewrite import checkpoint
 from webnn.options import Options
 from webnn.passes.decomposition import decomposing
 from webnn.passes.folding import FOLDING
@@ -32,16 +34,24 @@ def compile_program(graph: Graph, target: Target, threads: int, options: Options
     graph = _arrange(graph, plan)
     lower(graph, plan)
     chain_prefetches(plan)
-    return replace(assemble(plan, Signature.of(graph)), growth=growth)
+    choices = describe_launches(plan)
+    return replace(assemble(plan, Signature.of(graph)), growth=growth, choices=choices)
 
 
 def _arrange(graph: Graph, plan: Plan) -> Graph:
     """Leaves only core operators, and the composites that a tuned kernel takes."""
-    expand = decomposing(keep=lambda node: kernels.takes(node) or node.operator in MARKERS)
+
+    def keep(node: Node) -> bool:
+        if reason := kernels.reason_declined(node):
+            plan.decline(node, "tuned kernel", reason)
+        return kernels.takes(node) or node.operator in MARKERS
+
     # Decomposition is the last resort. Markers stay until every reader has had its chance to see through them.
-    graph = rewrite(graph, [*_rules(plan), expand], "arrange")
+    graph = rewrite(graph, [noting_origins(plan, rule) for rule in (*_rules(plan), decomposing(keep))], "arrange")
     if any(node.operator in MARKERS for node in graph.walk()):
-        graph = passes.decompose(graph, keep=kernels.takes)
+        replay = Replay()
+        graph = checkpoint(replay.graph(graph, Builder([*FOLDING, decomposing(kernels.takes)])), "decompose")
+        plan.origins = {replay[value]: origin for value, origin in plan.origins.items()}
     return graph
 
 

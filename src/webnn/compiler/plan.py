@@ -11,7 +11,7 @@ import numpy as np
 
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.kernel import Kernel
-from webnn.ir import Array, Condition, DataType, Declined, Dim, Node, Symbolic
+from webnn.ir import Array, Condition, DataType, Declined, Dim, Node, Symbolic, Value
 from webnn.ir.mapping import release_mapped_pages
 from webnn.runtime.target import Target
 
@@ -23,7 +23,14 @@ _SLICE_BYTES = 1 << 22
 @dataclass
 class Launch:
     kernel: Kernel
-    labels: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    names_its_nodes: bool
+    """Whether it said that it computes `nodes`, rather than being launched while they were planned."""
+    description: str = ""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(str, self.nodes)))
 
 
 @dataclass
@@ -87,8 +94,12 @@ class Plan:
         """What fills each constant buffer. Those that no kernel uses are never filled."""
         self.sources: dict[Buffer, Array] = {}
         """For constant buffers that need no rearranging, the bytes where they already lie."""
-        self.labels: tuple[str, ...] = ()
-        """The source nodes that the next launches stand for, unless they say otherwise."""
+        self.launches: list[Launch] = []
+        """Those among `steps`, and those inside branches and loops."""
+        self.nodes: tuple[Node, ...] = ()
+        """The nodes that the next launches stand for, unless they say otherwise."""
+        self.origins: dict[Value, Node] = {}
+        """For the result of a node that is part of a composite, that composite."""
         self.declined: dict[Node, dict[str, str]] = {}
         """For `explain`: the faster methods that a node was considered for, and why it did not get each."""
 
@@ -104,8 +115,9 @@ class Plan:
     def add(self, step: Step) -> None:
         self.steps.append(step)
 
-    def launch(self, kernel: Kernel, labels: tuple[str, ...] = ()) -> None:
-        self.add(Launch(kernel, labels or self.labels))
+    def launch(self, kernel: Kernel, nodes: tuple[Node, ...] = ()) -> None:
+        self.launches.append(Launch(kernel, nodes or self.nodes, names_its_nodes=bool(nodes)))
+        self.add(self.launches[-1])
 
     def allocate(self, dtype: DataType, size: Dim) -> Buffer:
         """A temporary buffer, aligned to a cache line, that lives until the last step that uses it."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from webnn import ops
 from webnn.ir import Constant, Graph, Node, Output, Value, dims
+from webnn.ir.choices import KernelChoice
 from webnn.ir.graph import titled
 from webnn.ir.types import int32
 from webnn.passes.abilities import INDEX_OPERATORS
@@ -47,12 +48,14 @@ class Explanation:
     placements: tuple[Placement, ...]
     unused_options: tuple[str, ...] = ()
     """A sentence for each option of the context that only permits something, and that the back end does not use."""
+    kernels: tuple[KernelChoice, ...] = ()
+    """On `cpu`: the kernel of each heavy node, and the faster methods that declined it."""
 
     @staticmethod
-    def whole(graph: Graph, backend: str) -> "Explanation":
+    def whole(graph: Graph, backend: str, kernels: tuple[KernelChoice, ...] = ()) -> "Explanation":
         """For a back end that runs everything."""
         nodes = (node for node in graph.nodes if node.operator is not ops.require)
-        return Explanation(backend, tuple(Placement.of(node, backend) for node in nodes))
+        return Explanation(backend, tuple(Placement.of(node, backend) for node in nodes), kernels=kernels)
 
     @property
     def moved(self) -> tuple[Placement, ...]:
@@ -65,7 +68,7 @@ class Explanation:
         return f"{len(self.placements)} nodes: {counts or 'none to run'}; {len(self.moved)} moved from {self.backend}"
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.placements), *self.unused_options, self.summary()])
+        return "\n".join([*map(str, self.placements), *map(str, self.kernels), *self.unused_options, self.summary()])
 
     __repr__ = __str__
 

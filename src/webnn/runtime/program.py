@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from typing import Any
 
 from webnn.ir import Array, Dim, Signature
+from webnn.ir.choices import KernelChoice
 from webnn.runtime.blobs import Blob
 from webnn.runtime.growing import Growth
 from webnn.runtime.library import Image
@@ -76,6 +77,8 @@ class KernelStep:
 
     position: int
     kernel: str
+    """The name of its function in the generated code."""
+    description: str
     labels: tuple[str, ...]
     arithmetic: tuple[str, Dim]
     weight_bytes: int
@@ -111,3 +114,4 @@ class Program:
     most_arguments: int
     slots: list[int]
     growth: Growth | None = None
+    choices: tuple[KernelChoice, ...] = ()

@@ -7,6 +7,7 @@ from typing import Any
 
 from webnn import backends
 from webnn.backends import Options, javascript
+from webnn.backends.cpu import CpuBackend
 from webnn.backends.options import check_options, unused_options
 from webnn.backends.partitioned import VendorBackend
 from webnn.backends.pipeline import Plan
@@ -39,6 +40,8 @@ def _placements(
         return javascript.explain(graph, limits), "no browser's limits were given" if limits is None else None
     if limits is not None:
         raise TypeError(f'a browser\'s limits apply to "javascript", not to "{backend}"')
+    if backend == "cpu":
+        return Explanation.whole(graph, backend, CpuBackend(options).compile(graph).program.choices), None
     if backend not in backends.TABLES:
         return Explanation.whole(graph, backend), None
     try:

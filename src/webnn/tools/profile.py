@@ -20,6 +20,9 @@ _LARGEST_WORKING_SET = 256 << 20
 @dataclass(frozen=True)
 class Launch:
     kernel: str
+    """What it computes, in words."""
+    function: str
+    """Its name in the code that WEBNN_DUMP writes."""
     nodes: tuple[str, ...]
     start: float
     seconds: float
@@ -68,7 +71,7 @@ class Profile:
         """In the JSON format that Perfetto and Chrome's trace viewer open."""
         events = [
             {"name": x.kernel, "ph": "X", "pid": 1, "tid": 1, "ts": x.start * 1e6, "dur": x.seconds * 1e6}
-            | {"args": {"nodes": x.nodes, "floor_us": x.floor * 1e6}}
+            | {"args": {"nodes": x.nodes, "function": x.function, "floor_us": x.floor * 1e6}}
             for x in self.launches
         ]
         return {"traceEvents": events}
@@ -92,5 +95,5 @@ def profile(model: Compiled, feeds: Mapping[str, Any], runs: int = 15) -> Profil
     for step, start, end in trace:
         rate = ceilings.multiply_adds_a_second(*machine, step.arithmetic[0])
         floor = max(known(step.arithmetic[1]) / rate, step.weight_bytes / bandwidth)
-        launches.append(Launch(step.kernel, step.labels, start, end - start, floor))
+        launches.append(Launch(step.description, step.kernel, step.labels, start, end - start, floor))
     return Profile(tuple(launches))

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class CheckIndices(Kernel):
     """Has one item if the tensor is empty, and otherwise none."""
 
+    method = "checking indices"
+
     indices: View
     lowest: Shape
     sizes: Shape

@@ -150,7 +150,7 @@ class Fuser:
             better_apart = [value for value in inner if kernel.schedule.wastes(copies[value], value.type.size)]
             if not better_apart:
                 nodes = [value.node for value in copies if isinstance(value, Output)]
-                self.plan.launch(kernel, tuple(dict.fromkeys(map(str, nodes))) if result in copies else ())
+                self.plan.launch(kernel, tuple(nodes) if result in copies else ())
                 return
             self.view(max(better_apart, key=self._depths.__getitem__))
 

@@ -289,7 +289,11 @@ class _Assembler:
         constants = [p for p in parameters if isinstance(p, Buffer) and p in self.plan.constants]
         weights = constants if kernel.arithmetic[1] != 0 else []  # Other kernels may read only a part of theirs.
         self.weights.update(weights)
-        self.steps.append(KernelStep(position, name, launch.labels, kernel.arithmetic, sum(map(_bytes_of, weights))))
+        self.steps.append(
+            KernelStep(
+                position, name, launch.description, launch.labels, kernel.arithmetic, sum(map(_bytes_of, weights))
+            )
+        )
 
     def reserve_scratch(self, count: Dim) -> None:
         stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES + _SCRATCH_GAP)

@@ -55,9 +55,9 @@ class _Lowering:
             if isinstance(value, Output) and value not in self.graph.captures and value not in self.destinations:
                 self.destinations[value] = destination
                 self.fuser.place(value, destination)
-        owner = self.plan.labels
+        owner = self.plan.nodes
         for node in self.graph.nodes:
-            self.plan.labels = (str(node),)
+            self.plan.nodes = (node,)
             if cluster := self.clusters.get(node):
                 self.cluster_member(node, cluster)
             elif special := _SPECIAL.get(node.operator):
@@ -66,7 +66,7 @@ class _Lowering:
                 self.fuser.lower(node)
         for value, destination in outputs:
             self.fuser.write(value, destination())
-        self.plan.labels = owner
+        self.plan.nodes = owner
 
     def cluster_member(self, node: Node, cluster: Cluster) -> None:
         if node is cluster.head:
@@ -76,8 +76,7 @@ class _Lowering:
         if node is not cluster.nodes[-1] or cluster in self.streams.values():
             return  # A streamed product is launched with the convolution that reads it.
         result, site, before = node.output, self.site(cluster), self.streams.get(cluster)
-        nodes = before.nodes + cluster.nodes if before else cluster.nodes
-        self.plan.labels = tuple(dict.fromkeys(map(str, nodes)))
+        self.plan.nodes = before.nodes + cluster.nodes if before else cluster.nodes
         if before:
             streaming.lower(self.site(before), site)
         elif result.type.size != 0:

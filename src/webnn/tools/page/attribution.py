@@ -35,9 +35,9 @@ class Attribution:
         kernels = {}
         for step in steps:
             nodes = dict.fromkeys(node for title in step.labels for node in self._origins(title))
-            kernels[step.kernel, step.labels] = Kernel(step.kernel, sorted(nodes, key=_is_minor))
+            kernels[step.kernel, step.description, step.labels] = Kernel(step.description, sorted(nodes, key=_is_minor))
         for launch in profile.launches if profile else ():
-            kernel = kernels[launch.kernel, launch.nodes]
+            kernel = kernels[launch.function, launch.kernel, launch.nodes]
             kernel.launches += 1
             kernel.seconds += launch.seconds
             kernel.floor += launch.floor

@@ -164,7 +164,7 @@ function describeKernel(kernel, row) {
       kernel.floor && kernel.floor < kernel.seconds && ` At this machine's limit it would take ${asTime(kernel.floor)}.`]
     : [totalSeconds && "It did not run on these inputs."];
   const others = kernel.nodes.filter((other) => other !== row);
-  return section(`Kernel ${kernel.name}`, [line(timing), others.length && aside("Fused with:"), others.map((other) => line(link(other)))]);
+  return section(`Kernel: ${kernel.name}`, [line(timing), others.length && aside("Fused with:"), others.map((other) => line(link(other)))]);
 }
 
 function describeRow(row) {
