@@ -10,6 +10,7 @@ import pytest
 
 import webnn
 from webnn.backends.onnx import writer
+from webnn.cli import export as export_command
 from webnn.cli import main, tensor_files
 
 
@@ -138,3 +139,18 @@ def test_a_save_follows_a_link_and_keeps_the_permissions():
     assert main(["run", "net.onnx", "--save", "out.npz"]) == 0
     assert sorted(np.load("private.npz")) == ["y", "z"]
     assert Path("private.npz").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_export_is_of_the_model_that_was_read(monkeypatch):
+    save("net.onnx", data="net.data")
+    export = export_command.export
+
+    def overwrite_and_export(*arguments):
+        with open("net.data", "r+b") as file:
+            file.write(bytes(2400))
+        return export(*arguments)
+
+    monkeypatch.setattr(export_command, "export", overwrite_and_export)
+    assert main(["export", "net.onnx", "copy.onnx"]) == 0
+    copy = webnn.load("copy.onnx", webnn.create_context("reference"))
+    np.testing.assert_array_equal(copy.run({"x": np.ones((2, 600), np.float32)})["y"][0], np.arange(600))
