@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.single_nodes import Fed, single_node
+from support.single_nodes import Fed, assert_matches_onnx_runtime, run_onnx_runtime, single_node
 
 import webnn
 
@@ -97,3 +97,21 @@ def test_roi_align_reads_only_each_regions_own_samples(backend):
     regions = np.float32([[0, 0, 2, 2], [0, 0, 8, 8], [20, 20, 22, 22]])
     result = run(backend, "RoiAlign", Fed(image), Fed(regions), np.int64([0, 0, 0]))
     np.testing.assert_array_equal(result.ravel(), [1, np.nan, 0])
+
+
+@both
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+@pytest.mark.parametrize(("named", "feed"), [(0, np.asarray), (2, np.asarray), (2, Fed)])
+@pytest.mark.parametrize("shape", [(3, 9), (3, 10), (4, 9)])
+def test_scales_that_change_no_size_copy_the_input(backend, mode, named, feed, shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    inputs = "Resize", Fed(x, named), None, feed(np.float32([1.3, 1.1]))
+    (expected,) = run_onnx_runtime(*single_node(*inputs, mode=mode))
+    assert np.array_equal(expected, x) == (shape == (3, 9))
+    np.testing.assert_allclose(run(backend, *inputs, mode=mode), expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("scales", [[1, 1.1], [0.5, 1.1]])
+def test_an_old_resize_copies_only_if_no_axis_changes(scales):
+    x = np.arange(36, dtype=np.float32).reshape(4, 9)
+    assert_matches_onnx_runtime("Resize", Fed(x), np.float32(scales), version=10)

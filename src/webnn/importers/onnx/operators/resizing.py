@@ -7,7 +7,7 @@ from typing import Any
 from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
-from webnn.ir import Constant, Dim, Value
+from webnn.ir import Constant, Dim, Value, dims
 from webnn.ir.types import float32, int64
 from webnn.passes.folding import known_dimensions
 
@@ -61,6 +61,28 @@ def _resized(
     )
 
 
+def _unless_same_shape(input: Value, resized: Value, scales: Value) -> Value:
+    """Where the scales are too near 1 to change any size, ONNX Runtime and PyTorch copy the input."""
+    growth = [new - old for old, new in zip(input.shape, resized.shape)]
+    if all(each == 0 for each in growth):
+        return input
+    if any(dims.differ(each, 0) for each in growth) or not _may_change_no_size(scales):
+        return resized
+    fitted = ops.pad(input, [0] * input.rank, [dims.maximum(each, 0) for each in growth])
+    for axis, size in enumerate(resized.shape):
+        fitted = ops.slice_axis(fitted, axis, 0, size)
+    is_same = reduce(ops.bitwise_and, (ops.size_as(each, int64).equals(0) for each in growth))
+    return ops.select(is_same, fitted, resized)
+
+
+def _may_change_no_size(scales: Value) -> bool:
+    """From 1.5 up, only an axis of one element keeps its size, and that comes out the same either way."""
+    if not isinstance(scales, Constant):
+        return True
+    factors = scales.array.tolist()
+    return min(factors) >= 1 and any(1 < factor < 1.5 for factor in factors)
+
+
 def _checked_scales(node: OnnxNode, scales: Value, count: int) -> Value:
     node.require(scales.type.size - count, "there are {} scales for {} axes", scales.type.size, count)
     if isinstance(scales, Constant) and not ((scales.array > 0) & (scales.array < float("inf"))).all():
@@ -74,9 +96,11 @@ def upsample(node: OnnxNode) -> Value:
     scales = _checked_scales(node, node.optional(1) or Constant.of(node.attribute("scales"), float32), input.rank)
     mode = node.choice("mode", {"nearest": "nearest", "linear": "linear", "bilinear": "linear"}, "nearest")
     if node.op_type == "Resize" and mode == "nearest":  # In opset 10, an axis that shrinks rounds up.
-        input = _resized(input, axes, ops.min(scales, scales.like(1)), coordinates="asymmetric", rounding="ceil")
-        scales = ops.max(scales, scales.like(1))
-    return _resized(input, axes, scales, mode=mode, coordinates="asymmetric", rounding="floor")
+        shrunk = _resized(input, axes, ops.min(scales, scales.like(1)), coordinates="asymmetric", rounding="ceil")
+        resized = _resized(shrunk, axes, ops.max(scales, scales.like(1)), coordinates="asymmetric", rounding="floor")
+    else:
+        resized = _resized(input, axes, scales, mode=mode, coordinates="asymmetric", rounding="floor")
+    return _unless_same_shape(input, resized, scales)
 
 
 @converts("Resize", since=11)
@@ -96,7 +120,7 @@ def resize(node: OnnxNode) -> Value:
         scales = _checked_scales(node, node[2], len(axes))
     coordinates = node.attribute("coordinate_transformation_mode", "half_pixel")
     region = ops.reshape(ops.cast(node[1], float32), [2 * len(axes)]) if coordinates == "tf_crop_and_resize" else None
-    return _resized(
+    resized = _resized(
         input,
         axes,
         scales,
@@ -110,3 +134,4 @@ def resize(node: OnnxNode) -> Value:
         antialias=node.flag("antialias"),
         extrapolation_value=node.attribute("extrapolation_value", 0.0),
     )
+    return _unless_same_shape(input, resized, scales) if scales and not region else resized
