@@ -152,3 +152,34 @@ def test_random_graphs_match_the_reference(backend, seeds):
         case = Case(drawn.graph, drawn.runs[:1] if backend == "xla" else drawn.runs)
         fault = fuzzing.fault(case, lambda graph, _: compiled(backend, graph).run)
         assert not fault or (backend == "onnxruntime" and _quantizes_special_values(case)), f"seed {seed}: {fault}"
+
+
+def test_activations_without_selects_keep_their_tails_and_special_values():
+    def compute(x):
+        return ops.sigmoid(x), ops.elu(x, alpha=0.7), ops.gelu(x / 10, approximate=True)
+
+    special = [np.nan, np.inf, -np.inf, 0, 1e-30, -1e-30, -1e-4, 3e38, -3e38, -90]
+    x = np.float32([*special, *np.linspace(-60, 100, 641)])
+    assert_same("onnxruntime", graph_of(compute, x.shape), x)
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("factors", [(2, 2), (4, 2), (2, 1), (3, 2)])
+def test_a_linear_enlargement_reads_only_what_has_weight(coordinates, factors):
+    def compute(x):
+        sizes = [size * factor for size, factor in zip(x.shape[2:], factors)]
+        return [ops.resize(x, axes=[2, 3], sizes=sizes, mode="linear", coordinates=coordinates)]
+
+    x = np.abs(floats(2, 2, 5, 6)) + 1
+    x[0, 0, 1, 1], x[0, 1, -2, -2], x[1, 0, 0, -1] = np.nan, np.inf, -np.inf
+    for image in x, x[:, :, :1, :1], x[:0]:
+        assert_same("onnxruntime", graph_of(compute, ["n", *image.shape[1:]]), image)
+
+
+@pytest.mark.parametrize("options", [{"causal": True}, {"window": 1}])
+@pytest.mark.parametrize("odd", [1, np.nan, np.inf, -np.inf, 3e38])
+def test_attention_branches_on_whether_its_values_are_finite(options, odd):
+    graph = graph_of(lambda *operands: [ops.attention(*operands, **options)], *[[1, 2, "n", 4]] * 3)
+    query, key, value = (np.abs(floats(1, 2, 5, 4)) for _ in range(3))
+    value[0, 0, 2, 1:3] = odd
+    assert_same("onnxruntime", graph, query, key, value)

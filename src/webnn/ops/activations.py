@@ -149,11 +149,16 @@ def _elu(input: Value, alpha: float) -> Value:
     return select(input < 0, expm1(input) * alpha, input)
 
 
+def gelu_logit(input: Value) -> Value:
+    """The 2u in the approximate form's (1 + tanh(u)) / 2. That is sigmoid(2u), which costs less and does not cancel."""
+    factor = 2 * math.sqrt(2 / math.pi)
+    return input * (input * input * (0.044715 * factor) + factor)
+
+
 @decomposes(gelu, compute_in=float32)
 def _gelu(input: Value, approximate: bool) -> Value:
-    if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel
-        factor = 2 * math.sqrt(2 / math.pi)
-        return _times_sigmoid(input, input * (input * input * (0.044715 * factor) + factor))
+    if approximate:
+        return _times_sigmoid(input, gelu_logit(input))
     body = erf(input * math.sqrt(0.5)) * 0.5 + 0.5
     if input.dtype is not float32:
         return input * body

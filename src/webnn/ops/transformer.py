@@ -1,6 +1,7 @@
 """Attention, rotary position embedding, and the key/value cache."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks, same_as
@@ -95,7 +96,7 @@ class AttentionStages(NamedTuple):
     weights: Value
 
 
-def _grouped_matmul(a: Value, b: Value) -> Value:
+def grouped_matmul(a: Value, b: Value) -> Value:
     """The heads of `a` that share a head of `b` become rows of one matrix, so that `b` is not repeated."""
     batch, heads, rows, inner = a.shape
     sharing = 0 if heads == 0 else heads // b.shape[1]
@@ -134,7 +135,7 @@ def attention_stages(
     features = dims.maximum(query.shape[3], 1)
     if query_scale != 1:
         query = query * query_scale
-    scaled = _grouped_matmul(query, transpose(key, permutation=(0, 1, 3, 2)))
+    scaled = grouped_matmul(query, transpose(key, permutation=(0, 1, 3, 2)))
     scaled = scaled / sqrt(size_as(features, query.dtype)) if scale is None else scaled * scale
     capped = scaled if softcap is None else tanh(scaled / softcap) * softcap
 
@@ -162,30 +163,35 @@ def attention_stages(
     return AttentionStages(scaled, capped, masked, weights)
 
 
-def _weigh_in_view(weights: Value, value: Value, in_view: Value) -> Value:
+def weigh_in_view(weights: Value, value: Value, in_view: Value) -> Value:
     """A weight of 0 does not silence a NaN or an infinity, so those are left out of the product, and counted."""
     zero, infinity = value.like(0), value.like(math.inf)
     is_finite = elementwise.abs(value) < infinity
     signs = cast(value.equals(infinity), value.dtype) - cast(value.equals(-math.inf), value.dtype)
-    seen = _grouped_matmul(expand(cast(in_view, value.dtype), weights.shape), select(is_finite, zero, value.like(1)))
-    balance = _grouped_matmul(cast(weights > 0, value.dtype), signs)
+    seen = grouped_matmul(expand(cast(in_view, value.dtype), weights.shape), select(is_finite, zero, value.like(1)))
+    balance = grouped_matmul(cast(weights > 0, value.dtype), signs)
     # Only infinities of one sign, each with some weight, add up to an infinity.
     spoiled = select(elementwise.abs(balance).equals(seen), balance * infinity, value.like(math.nan))
-    return select(seen > 0, spoiled, _grouped_matmul(weights, select(is_finite, value, zero)))
+    return select(seen > 0, spoiled, grouped_matmul(weights, select(is_finite, value, zero)))
 
 
 @decomposes(attention, compute_in=float32)
-def _weigh_values(value: Value, key_counts: Value | None, **arguments: Any) -> Value:
+def weigh_values(
+    value: Value,
+    key_counts: Value | None,
+    weigh: Callable[[Value, Value, Value], Value] = weigh_in_view,
+    **arguments: Any,
+) -> Value:
     weights = attention_stages(key_counts=key_counts, **arguments).weights
     if key_counts is not None:  # A weight of 0 would not silence a NaN.
         value = select(along(iota(value.shape[2]), 2, 4) < along(key_counts, 0, 4), value, value.like(0))
     in_view = _in_view(*(arguments[name] for name in ("query", "key", "query_offsets", "causal", "window")))
     if in_view is None:
-        result = _grouped_matmul(weights, value)
+        result = grouped_matmul(weights, value)
     elif weights.shape[2] == 1:
-        result = _grouped_matmul(weights, select(transpose(in_view, permutation=(0, 1, 3, 2)), value, value.like(0)))
+        result = grouped_matmul(weights, select(transpose(in_view, permutation=(0, 1, 3, 2)), value, value.like(0)))
     else:
-        result = _weigh_in_view(weights, value, in_view)
+        result = weigh(weights, value, in_view)
     if arguments["softmax"] != "blind_zeros" or arguments["sinks"] is not None:
         return result
     return select(reduce_sum(weights, axes=[3], keep_dimensions=True).equals(0), result.like(0), result)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from webnn.backends.forms.arithmetic import *
+from webnn.backends.forms.attention import *
 from webnn.backends.forms.loops import *
 from webnn.backends.forms.movement import *
 from webnn.backends.forms.quantization import *

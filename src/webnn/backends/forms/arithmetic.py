@@ -7,8 +7,11 @@ import numpy as np
 from webnn import ops
 from webnn.ir import Constant, DataType, Node, Value, copy
 from webnn.ir.types import boolean, float32, int32, uint8
+from webnn.ops.activations import gelu_logit
 from webnn.passes.bounds import Bounds
 from webnn.reference import evaluate_node
+
+_SIGMOID_IS_ONE = 40  # Even in float64.
 
 
 def expm1_from_exp(node: Node) -> Value:
@@ -25,6 +28,22 @@ def log1p_from_log(node: Node) -> Value:
     total = x + 1
     corrected = ops.select(total.equals(1), x, ops.log(total) * (x / (total - 1)))
     return ops.select(ops.abs(x) < 1, corrected, ops.log(total))
+
+
+def sigmoid_without_select(node: Node) -> Value:
+    """For an engine whose selects cost more than many passes of arithmetic."""
+    power = ops.exp(ops.clamp(node["input"], max_value=_SIGMOID_IS_ONE))
+    return power / (power + 1)
+
+
+def gelu_from_sigmoid(node: Node) -> Value | None:
+    return node["input"] * ops.sigmoid(gelu_logit(node["input"])) if node["approximate"] else None
+
+
+def elu_without_select(node: Node) -> Value:
+    """exp(x) - 1 is tanh(x / 2) * (exp(x) + 1), which does not cancel."""
+    negative = ops.clamp(node["input"], max_value=0)
+    return ops.relu(node["input"]) + ops.tanh(negative * 0.5) * (ops.exp(negative) + 1) * float(node["alpha"])
 
 
 def remainder_from_div(node: Node) -> Value | None:

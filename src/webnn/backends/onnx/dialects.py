@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+
 from webnn import ops
 from webnn.backends import forms
 from webnn.backends.lowering import LoweringTable
@@ -9,7 +11,8 @@ from webnn.backends.onnx import elementwise, movement, optimizer, quantization, 
 from webnn.backends.onnx.table import ONNX, REALS
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Node, Value, copy, dims
-from webnn.ir.types import ANY, bfloat16, float16, float64, int64, uint64
+from webnn.ir.builder import Rewrite
+from webnn.ir.types import ANY, bfloat16, float16, float32, float64, int64, uint64
 from webnn.passes.abilities import Indexing
 from webnn.passes.bounds import Bounds, Interval
 
@@ -85,10 +88,50 @@ def scales_by_powers_of_two(node: Node) -> bool:
     return all(any(old * 2**power == new or new * 2**power == old for power in range(8)) for old, new in pairs)
 
 
+def _enlargement(node: Node) -> list[int] | None:
+    """The factors by which a linear resize grows an image, if no sample then falls on a pixel or is rounded."""
+    if node["mode"] != "linear" or node["coordinates"] not in ("half_pixel", "pytorch_half_pixel"):
+        return None
+    if tuple(node["axes"]) != (2, 3) or not scales_by_powers_of_two(node):
+        return None
+    pairs = zip(node["input"].shape[2:], node["sizes"])
+    factors = [factor for old, new in pairs for factor in (2, 4, 8, 16, 32) if old * factor == new]
+    return factors if len(factors) == 2 else None
+
+
 _ACCURATE = WORKED_AROUND.derive()
 _ACCURATE.restrict(ops.resize, unless=_misplaces_samples)
+
+
+@_ACCURATE.lowers(
+    ops.resize,
+    types={float32},
+    unless=lambda node: windows.resize_objection(node) or (not _enlargement(node) and "it is no plain enlargement"),
+)
+def lower_enlargement(out: OnnxWriter, node: Node) -> str:
+    """Only at the border does a neighbour have no weight, so the image gets a border that is cut off afterwards."""
+    factors = _enlargement(node)
+    assert factors
+    framed = out[node["input"]]
+    for axis in 2, 3:  # Pad cannot repeat the edge of an empty axis.
+        first = out.op("Slice", framed, *map(out.constant, ([0], [1], [axis])))
+        last = out.op("Slice", framed, *map(out.constant, ([-1], [2**62], [axis])))
+        framed = out.op("Concat", first, framed, last, axis=axis)
+    enlarged = out.op("Resize", framed, None, out.constant([1, 1, *factors], float32), mode="linear")
+    return out.op("Slice", enlarged, out.constant(factors), out.constant(np.negative(factors)), out.constant([2, 3]))
+
+
 # These cancel digits near 0 or in their tails, though by less than float16 can tell.
 _ACCURATE.restrict(ops.sigmoid, ops.gelu, ops.elu, types={float16})
+
+
+def _in_float32(form: Rewrite) -> Rewrite:
+    return lambda node: form(node) if node.output.dtype is float32 else None
+
+
+_ACCURATE.rewrites(ops.sigmoid)(_in_float32(forms.sigmoid_without_select))
+_ACCURATE.rewrites(ops.gelu)(_in_float32(forms.gelu_from_sigmoid))
+_ACCURATE.rewrites(ops.elu)(_in_float32(forms.elu_without_select))
 _ACCURATE.remove(ops.instance_normalization)  # Its mean is too coarse to take a constant image to 0.
 
 IN_A_FILE = _ACCURATE.derive()
@@ -107,14 +150,17 @@ def for_a_session(table: LoweringTable[OnnxWriter]) -> LoweringTable[OnnxWriter]
     return table
 
 
-ONNXRUNTIME = for_a_session(_ACCURATE)
+_IN_A_SESSION = for_a_session(_ACCURATE)
+
+ONNXRUNTIME = _IN_A_SESSION.derive()
+ONNXRUNTIME.rewrites(ops.attention)(_in_float32(forms.attention_with_a_branch))  # A GPU would have to wait at a branch.
 
 # A GPU kernel counts negative indices from the end, but cannot raise.
 _ON_A_GPU = {operator: Indexing(native.types, True, "unsafe") for operator, native in ONNX.indexing.items()}
 
-CUDA = ONNXRUNTIME.derive(indexing=_ON_A_GPU)
+CUDA = _IN_A_SESSION.derive(indexing=_ON_A_GPU)
 
-DIRECTML = ONNXRUNTIME.derive(name="directml", indexing=_ON_A_GPU, types=ANY - {float64, bfloat16}, max_rank=8)
+DIRECTML = _IN_A_SESSION.derive(name="directml", indexing=_ON_A_GPU, types=ANY - {float64, bfloat16}, max_rank=8)
 DIRECTML.restrict(
     ops.scatter_elements,
     ops.scatter_nd,

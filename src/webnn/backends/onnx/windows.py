@@ -64,7 +64,7 @@ def lower_pool(out: OnnxWriter, node: Node) -> str:
     return out.op("MaxPool" if node["kind"] == "max" else "AveragePool", node["input"], **window_attributes(node))
 
 
-def _resize_objection(node: Node) -> str | None:
+def resize_objection(node: Node) -> str | None:
     """What ONNX Runtime computes differently, or not at all, is left to the decomposition."""
     if node["region"] or node["antialias"] or node["mode"] == "cubic" or node["coordinates"] == "tf_half_pixel_for_nn":
         return "only nearest and linear sampling of the whole input go to Resize"
@@ -81,7 +81,7 @@ def _resize_objection(node: Node) -> str | None:
     return None
 
 
-@ONNX.lowers(ops.resize, types=REALS - {float64}, unless=_resize_objection)
+@ONNX.lowers(ops.resize, types=REALS - {float64}, unless=resize_objection)
 def lower_resize(out: OnnxWriter, node: Node) -> str:
     options = {"coordinate_transformation_mode": node["coordinates"], "nearest_mode": node["rounding"]}
     return out.op("Resize", node["input"], None, None, out.sizes(node.output.shape), mode=node["mode"], **options)
