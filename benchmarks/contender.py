@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import psutil
-from engines import ENGINES, Settings
+from engines import Run, Settings, load
 from workloads import Workload
 
 
@@ -65,22 +65,29 @@ def _work(pipe: Connection, engine: str, path: Path, workload: Workload, setting
     rng = np.random.default_rng(0)
     try:
         job, start = workload.make_job(rng), time.perf_counter()
-        run = ENGINES[engine](path, settings)
+        run = load(engine, path, settings, streamed=workload.lead_in is not None)
+        workload.begin(run, rng)
         results = list(job(run))
         pipe.send((time.perf_counter() - start, results, _peak_bytes()))
         del results
         while True:
             if isinstance(request := pipe.recv(), range):
-                pipe.send([np.array(next(iter(workload.make_job(np.random.default_rng(s))(run)))) for s in request])
+                pipe.send([_first_output(run, workload, np.random.default_rng(seed)) for seed in request])
                 continue
             deadline, timings = request + time.perf_counter(), []
             while len(timings) < 2 or time.perf_counter() < deadline:
+                workload.begin(run, rng)
                 job, start = workload.make_job(rng), time.perf_counter()
                 job(run)
                 timings.append(time.perf_counter() - start)
             pipe.send((timings[1:], _peak_bytes()))
     except Exception as error:
         pipe.send(EngineFailed(" ".join(f"{type(error).__name__}: {error}".split())))
+
+
+def _first_output(run: Run, workload: Workload, rng: np.random.Generator) -> np.ndarray:
+    workload.begin(run, rng)
+    return np.array(next(iter(workload.make_job(rng)(run))))
 
 
 def _peak_bytes() -> int:

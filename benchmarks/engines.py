@@ -5,11 +5,15 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]
+
+PAST = "past_key_values"
+LONGEST_STREAM = 4096
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Settings:
     cache: str | None = None
 
 
-def load_onnxruntime(path: Path, settings: Settings) -> Run:
+def onnxruntime_session(path: Path, settings: Settings) -> Any:
     """ONNX Runtime has no switch for the instruction set or for bfloat16 on x86, so it always runs as it likes."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -29,9 +33,39 @@ def load_onnxruntime(path: Path, settings: Settings) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = settings.threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def load_onnxruntime(path: Path, settings: Settings) -> Run:
+    session = onnxruntime_session(path, settings)
     outputs = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(outputs, session.run(outputs, feeds)))
+
+
+def stream_onnxruntime(path: Path, settings: Settings) -> Run:
+    """As in ONNX Runtime GenAI, each past and its present are bound to one buffer, so that a step copies no cache."""
+    session = onnxruntime_session(path, settings)
+    from onnxruntime import OrtValue
+
+    binding, buffers = session.io_binding(), {}
+
+    def run(feeds: Arrays) -> Arrays:
+        binding.bind_output("logits")
+        for name, array in feeds.items():
+            if not name.startswith(PAST):
+                binding.bind_cpu_input(name, array)
+                continue
+            batch, heads, length, width = array.shape
+            if name not in buffers:
+                buffers[name] = np.zeros((batch, heads, LONGEST_STREAM, width), array.dtype)
+                shared = OrtValue.ortvalue_from_numpy(buffers[name])
+                binding.bind_ortvalue_input(name, shared)
+                binding.bind_ortvalue_output(name.replace(PAST, "present"), shared)
+            buffers[name][:, :, :length] = array
+        session.run_with_iobinding(binding)
+        return {"logits": binding.get_outputs()[0].numpy().copy()}
+
+    return run
 
 
 def load_openvino(path: Path, settings: Settings) -> Run:
@@ -69,14 +103,38 @@ def load_litert(path: Path, settings: Settings) -> Run:
     return run
 
 
-def load_webnn(path: Path, settings: Settings) -> Run:
+def webnn_model(path: Path, settings: Settings) -> Any:
     if settings.cache:
         os.environ["WEBNN_CACHE"] = settings.cache
     import webnn
 
     options = {name: value for name, value in vars(settings).items() if name != "cache"}
     context = webnn.create_context(**options)
-    return webnn.load(path, context=context).run
+    return webnn.load(path, context=context)
+
+
+def load_webnn(path: Path, settings: Settings) -> Run:
+    return webnn_model(path, settings).run
+
+
+def stream_webnn(path: Path, settings: Settings) -> Run:
+    model = webnn_model(path, settings)
+    state = model.new_state()
+    return lambda feeds: model.run(feeds, ["logits"], state=state)
 
 
 ENGINES = {"ort": load_onnxruntime, "openvino": load_openvino, "litert": load_litert, "webnn": load_webnn}
+STREAMS = {"ort": stream_onnxruntime, "webnn": stream_webnn}
+"""These keep a decoder's caches between runs, and give only its logits. Caches that are fed replace those kept."""
+
+
+def load(engine: str, path: Path, settings: Settings, streamed: bool) -> Run:
+    """The engine `webnn@FOLDER` is the package in that folder, such as the `src` of another checkout."""
+    name, _, source = engine.partition("@")
+    if source:
+        if not Path(source, name).is_dir():
+            raise FileNotFoundError(f"{source} holds no package called {name}")
+        sys.path.insert(0, source)
+    if streamed and name not in STREAMS:
+        raise NotImplementedError(f"only {' and '.join(STREAMS)} keep caches between runs here")
+    return (STREAMS if streamed else ENGINES)[name](path, settings)

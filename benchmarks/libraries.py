@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from results import Rows, record
 
 Job = Callable[[], tuple[Any, np.ndarray]]
 """Gives what must be equal on both engines, and numbers that must be close."""
@@ -163,8 +164,8 @@ class Worker:
         self.process.join()
 
 
-def race(workload: str, turns: int) -> bool:
-    """Prints a row, and says whether the results are the same."""
+def race(workload: str, turns: int, rows: Rows) -> bool:
+    """Prints and adds a row, and says whether the results are the same."""
     theirs, cold = Worker(workload, "onnxruntime"), Worker(workload, "webnn")
     cold.stop()
     ours = Worker(workload, "webnn")
@@ -175,6 +176,11 @@ def race(workload: str, turns: int) -> bool:
     times = f"{before * 1e3:.1f} | {after * 1e3:.1f} | {before / after:.2f}"
     first = f"{theirs.first_seconds:.1f} | {cold.first_seconds:.1f}, {ours.first_seconds:.1f}"
     print(f"| {workload} | {times} | {error:.0e} | {first} |", flush=True)
+    starts = {"cold_start_s": cold.first_seconds, "warm_start_s": ours.first_seconds}
+    rows[workload] = {
+        "ort": {"ms": 1000 * before, "warm_start_s": theirs.first_seconds},
+        "webnn": {"ms": 1000 * after, "error": float(error), **starts},
+    }
     return bool(error < TOLERANCE)
 
 
@@ -182,16 +188,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {', '.join(WORKLOADS)}")
     parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - WORKLOADS.keys():
         parser.error(f"there is no workload named {', '.join(unknown)}")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     print("| Workload | ONNX Runtime, ms | webnn, ms | Speed-up | Largest difference | First result, s | On webnn |")
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
-    different = []
+    different, rows = [], {}
     for workload in arguments.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as os.environ["WEBNN_CACHE"]:
-            different += [] if race(workload, arguments.turns) else [workload]
+            different += [] if race(workload, arguments.turns, rows) else [workload]
+    if arguments.json:
+        record(arguments.json, rows, threads=None, turns=arguments.turns)
     if different:
         sys.exit(f"The results differ for {', '.join(different)}.")
 

@@ -17,7 +17,8 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from workloads import SETS
+import numpy as np
+from workloads import HELD_OUT, SETS, TUNING
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -63,6 +64,22 @@ def exported(function: str, *arguments: str, **options: bool) -> Recipe:
     return make
 
 
+def with_random_weights(name: str) -> Recipe:
+    def make(target: Path) -> None:
+        import networks
+
+        feeds = {}
+
+        def record(given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            feeds.update(given)
+            return {}
+
+        (TUNING | HELD_OUT)[name].make_job(np.random.default_rng(1))(record)
+        networks.export(target, name, feeds)
+
+    return make
+
+
 def as_float16(original: Recipe) -> Recipe:
     def make(target: Path) -> None:
         import onnx
@@ -80,7 +97,6 @@ def as_static_int8(original: Recipe) -> Recipe:
     """QDQ form, with a scale for each channel of a weight, calibrated on the noise that the benchmarks feed."""
 
     def make(target: Path) -> None:
-        import numpy as np
         from onnxruntime import quantization
 
         class Noise(quantization.CalibrationDataReader):
@@ -122,6 +138,7 @@ RECIPES: dict[str, Recipe] = {
     "resnet18-any-size": exported("timm_classifier", "resnet18.a1_in1k", any_size=True),
     "mobilenet-qdq": as_static_int8(exported("timm_classifier", "mobilenetv2_100.ra_in1k")),
     "resnet18-qdq": as_static_int8(exported("timm_classifier", "resnet18.a1_in1k")),
+    **{name: with_random_weights(name) for name in TUNING | HELD_OUT},
     "dinov2": exported("vision_transformer", "facebook/dinov2-small"),
     "distilbert": exported("text_classifier", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"),
     "detr": exported("with_optimum", "facebook/detr-resnet-50", "object-detection", "model"),

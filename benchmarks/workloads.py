@@ -19,6 +19,12 @@ class Workload:
     """Draws fresh inputs, outside the timed part."""
     original: str | None = None
     """For a quantised model, the float model that it stands for."""
+    lead_in: Callable[[Generator], Arrays] | None = None
+    """For a stream, in which the engine keeps the caches: the feeds of an untimed run before each job."""
+
+    def begin(self, run: Run, rng: Generator) -> None:
+        if self.lead_in:
+            run(self.lead_in(rng))
 
 
 def noise(rng: Generator, *shape: int) -> np.ndarray:
@@ -95,20 +101,17 @@ def generate(
     return job
 
 
+def step_after(context: int, rng: Generator) -> Arrays:
+    return {"input_ids": rng.integers(100, 40000, (1, 1)), "attention_mask": np.ones((1, context + 1), np.int64)}
+
+
+def fill_cache(context: int, rng: Generator) -> Arrays:
+    """The step that leaves SmolLM2 with `context` tokens behind it."""
+    return step_after(context - 1, rng) | dict.fromkeys(empty_cache(30, 3), noise(rng, 1, 3, context - 1, 64))
+
+
 def go_on(context: int, steps: int, rng: Generator) -> Job:
-    """Takes one token a step with SmolLM2, from a key/value cache that is already long."""
-    tokens = rng.integers(100, 40000, (1, steps))
-    filled = {name: noise(rng, 1, 3, context, 64) for name in empty_cache(30, 3, 1)}
-
-    def job(run: Run) -> Iterable[np.ndarray]:
-        cache, presents = filled, presents_of(filled)
-        for step in range(steps):
-            mask = np.ones((1, context + step + 1), np.int64)
-            outputs = run({"input_ids": tokens[:, step : step + 1], "attention_mask": mask, **cache})
-            cache = cache_from(outputs, presents)
-        return [outputs["logits"][:, -1]]
-
-    return job
+    return calls(*(step_after(context + step, rng) for step in range(steps)))
 
 
 def decode(source: int, steps: int, rng: Generator, *, layers: int, heads: int, masked: bool) -> Job:
@@ -163,7 +166,26 @@ def detect_speech_at_once(rng: Generator) -> Job:
     return calls({"input": noise(rng, 310, 576) / 8, "h": state, "c": state})
 
 
+def read_tokens(batch: int, length: int, rng: Generator) -> Job:
+    ids = rng.integers(3, VOCABULARY, (batch, length))
+    return calls({"input_ids": ids, "attention_mask": np.ones_like(ids)})
+
+
+def recommend(rng: Generator) -> Job:
+    return calls({"counts": noise(rng, 256, 13), "categories": rng.integers(0, VOCABULARY, (256, 26))})
+
+
+def noisy(name: str, *shape: int) -> Callable[[Generator], Job]:
+    return partial(one_input, name, [shape])
+
+
+def of_their_own_models(jobs: dict[str, Callable[[Generator], Job]]) -> dict[str, Workload]:
+    return {name: Workload(name, make_job) for name, make_job in jobs.items()}
+
+
 IMAGE = (1, 3, 224, 224)
+VOCABULARY = 8192
+"""Of the networks with random weights. It keeps their files small."""
 
 RACE = {
     "minilm-16": on_text("minilm", 1, 16),
@@ -181,7 +203,39 @@ RACE = {
     "smollm-int4-prompt": Workload("smollm-int4", partial(generate, 256, 0), "smollm"),
 }
 
-UNTUNED = {
+TUNING = of_their_own_models(
+    {
+        "convnext": noisy("image", *IMAGE),
+        "efficientnet": noisy("image", *IMAGE),
+        "vit": noisy("image", *IMAGE),
+        "detector": noisy("image", 1, 3, 640, 640),
+        "unet": noisy("image", 1, 3, 192, 192),
+        "distilbert-classifier": partial(read_tokens, 2, 64),
+        "gpt2-prompt": partial(read_tokens, 1, 128),
+        "wav2vec2-encoder": noisy("sound", 1, 24000),
+        "bilstm": noisy("features", 1, 200, 128),
+        "hifigan": noisy("mel", 1, 64, 80),
+    }
+)
+
+HELD_OUT = of_their_own_models(
+    {
+        "regnet": noisy("image", *IMAGE),
+        "densenet": noisy("image", *IMAGE),
+        "swin": noisy("image", *IMAGE),
+        "mobilevit": noisy("image", 1, 3, 256, 256),
+        "edsr": noisy("image", 1, 3, 64, 80),
+        "deberta": partial(read_tokens, 1, 128),
+        "t5-small-encoder": partial(read_tokens, 2, 100),
+        "clip-text": partial(read_tokens, 2, 77),
+        "conformer": noisy("features", 1, 250, 160),
+        "gru": noisy("features", 4, 100, 80),
+        "recommender": recommend,
+    }
+)
+"""Never profile these to tune the compiler: they stand for the models that it has not seen."""
+
+SIZES = {
     "minilm-1x5": on_text("minilm", 1, 5),
     "minilm-3x37": on_text("minilm", 3, 37),
     "minilm-1x301": on_text("minilm", 1, 301),
@@ -226,8 +280,16 @@ TFLITE = {
 }
 
 LONG = {
-    "smollm-2048": Workload("smollm", partial(go_on, 2048, 32)),
-    "smollm-int4-2048": Workload("smollm-int4", partial(go_on, 2048, 32), "smollm"),
+    "smollm-2048": Workload("smollm", partial(go_on, 2048, 32), lead_in=partial(fill_cache, 2048)),
+    "smollm-int4-2048": Workload("smollm-int4", partial(go_on, 2048, 32), "smollm", partial(fill_cache, 2048)),
 }
 
-SETS = {"race": RACE, "untuned": UNTUNED, "long": LONG, "zoo": ZOO, "tflite": TFLITE}
+SETS = {
+    "race": RACE,
+    "tuning": TUNING,
+    "held-out": HELD_OUT,
+    "sizes": SIZES,
+    "long": LONG,
+    "zoo": ZOO,
+    "tflite": TFLITE,
+}
