@@ -149,9 +149,9 @@ def test_blocked_weights(instruction_set, bits, block, zero_points, level):
         # Rows that int8 holds exactly, so that being allowed to round them changes nothing.
         x = (levels(rows, inner, dtype=np.int8) | 1).astype(np.float32)
         x[:, ::16] = 127
-        assert_agrees(
-            graph, {"m": rows}, feeds={"x": x * normal(rows, 1)}, uses="Product", instruction_set=instruction_set
-        )
+        feeds = {"x": x * normal(rows, 1)}
+        executable = assert_agrees(graph, {"m": rows}, feeds=feeds, instruction_set=instruction_set)
+        assert kernel_kinds(executable) & {"Product", "RoundedProduct"}
 
 
 @every_instruction_set

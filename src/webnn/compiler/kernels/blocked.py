@@ -5,7 +5,10 @@ A step of a panel is one block: its 32-bit words as they came, then the scales, 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,11 +16,11 @@ from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Emitter, Pointer, Reg, Variable
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, multiplies_bytes, narrowest_format
-from webnn.compiler.kernels.product import ROW, Prepacked, Product, Rows, counters
+from webnn.compiler.kernels.product import ROW, Item, Prepacked, Product, Rows, counters
 from webnn.compiler.kernels.site import Site, known_array, unflatten
 from webnn.compiler.kernels.tile import Sums, Tile
 from webnn.ir import Array, DataType, Dim, Node, dims
-from webnn.ir.types import float32, int8, int16, int32, uint8
+from webnn.ir.types import float32, int8, int16, int32, int64, uint8
 from webnn.runtime.target import Target
 
 _INT8_LEVEL = 4
@@ -199,6 +202,23 @@ class QuantizeRows(Kernel):
                     quantize(remainder, self.groups + group)
 
 
+@dataclass(frozen=True, kw_only=True)
+class RoundedProduct(Product):
+    """Multiplies rows from `QuantizeRows`. No byte stands for an infinity, so such a row is done again in floats."""
+
+    floats: BlockTile
+    source: Buffer
+    offset: Dim
+    """Of a row before rounding; depends on the counter ROW."""
+
+    def finish_row(self, k: KernelEmitter, item: Item, row: Reg, sums: Pointer) -> None:
+        with k.when(~(k.abs(sums[0]) < math.inf)):  # A scale that is not finite reaches every column.
+            table = k.stack(int64, 1)
+            table[0] = (k.buffer(self.source) + k.size(self.offset, {ROW: row})).address
+            self.floats.run(k, 1, [1], table, 0, 1, k.size(self.steps), item.panel, sums, 0, item.panel, 0)
+        super().finish_row(k, item, row, sums)
+
+
 def _parameters(node: Node) -> Array:
     """[scales or zero points, column, block]"""
     scales, bits = known_array(node["scales"]), node["bits"]
@@ -256,16 +276,13 @@ def _packed(site: Site, tile: BlockTile, parameters: Array) -> Prepacked:
     return Prepacked(site.plan.packed(uint8, panels * blocks * tile.step_bytes, fill), blocks * tile.step_bytes, 0)
 
 
-def _left(site: Site, tile: BlockTile, row: Dim, rows: Dim, blocks: int) -> Rows:
+def _rounded(site: Site, tile: BlockTile, source: Buffer, offset: Dim, rows: Dim, blocks: int) -> Buffer:
     plan, a = site.plan, site.node["a"]
-    view = site.rows(a)
-    if not tile.in_bytes:
-        return Rows.over(a.shape[:-1], lambda index, line: Rows(view.buffer, view.at([*index, 0]), 1, blocks, line))
     if (key := (a, (tile.block, tile.bits, tile.has_zero_points))) not in site.copies:
         site.copies[key] = plan.allocate(int8, (rows + 1) * blocks * tile.row_bytes)
         kernel = QuantizeRows(
-            source=view.buffer,
-            offset=view.at([*unflatten(row, a.shape[:-1]), 0]),
+            source=source,
+            offset=offset,
             rows=rows,
             destination=site.copies[key],
             groups=blocks * tile.block // tile.group,
@@ -274,7 +291,7 @@ def _left(site: Site, tile: BlockTile, row: Dim, rows: Dim, blocks: int) -> Rows
             sum_factor=-1 if tile.has_zero_points else -(1 << tile.bits - 1),
         )
         plan.launch(kernel)
-    return Rows(site.copies[key], row * blocks * tile.row_bytes, 1, blocks, rows)
+    return site.copies[key]
 
 
 def lower(site: Site) -> None:
@@ -283,15 +300,24 @@ def lower(site: Site) -> None:
 
 def product(site: Site) -> Product:
     plan, node = site.plan, site.node
-    (columns, blocks, _), rows = node["b"].shape, dims.product(node.output.shape[:-1])
+    (columns, blocks, _), leading = node["b"].shape, node["a"].shape[:-1]
+    rows = dims.product(leading)
     _, row, column = counters(1, rows, columns)
     parameters = _parameters(node)
     tile = _tile(plan.target, node, parameters)
     if node["accuracy_level"] == _INT8_LEVEL and not tile.in_bytes:
         plan.decline(node, "integer kernel", "the instruction set has no dot product for these bytes")
-    left, right = _left(site, tile, row, rows, blocks), _packed(site, tile, parameters)
-    epilogue = site.epilogue(row, column)
-    return Product(
+    view = site.rows(node["a"])
+    kernel: Callable[..., Product] = Product
+    if tile.in_bytes:
+        offset = view.at([*unflatten(row, leading), 0])
+        rounded = _rounded(site, tile, view.buffer, offset, rows, blocks)
+        left = Rows(rounded, row * blocks * tile.row_bytes, 1, blocks, rows)
+        kernel = partial(RoundedProduct, floats=replace(tile, in_bytes=False), source=view.buffer, offset=offset)
+    else:
+        left = Rows.over(leading, lambda index, line: Rows(view.buffer, view.at([*index, 0]), 1, blocks, line))
+    right, epilogue = _packed(site, tile, parameters), site.epilogue(row, column)
+    return kernel(
         tile=tile,
         batches=1,
         rows=rows,
