@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, Literal, get_args
 
-from webnn.ir import Checker, Constant, Dim, Operand, TensorType, Value, dims, operator, ranks
+from webnn.ir import Checker, Constant, DataType, Dim, Operand, TensorType, Value, dims, operator, ranks
 from webnn.ir.types import ANY, NUMBERS, float32, float64, int64
 from webnn.ops import elementwise
 from webnn.ops.axiswise import along, repeat_each, with_size
@@ -80,13 +80,22 @@ def _nearest(input: Value, axis: ResizedAxis, coordinates: ResizeCoordinates, ro
     return axis.read(input, below + cast(goes_up, int64))
 
 
-def interpolation_weight(distance: Value, cubic_coefficient: float | None) -> Value:
-    """The weight of a sample at `distance`: linear, or by Keys's cubic if its coefficient is given."""
-    d, a = elementwise.abs(distance), cubic_coefficient
+def _fraction(part: Value, unit: Value, dtype: DataType) -> Value:
+    return cast(part, dtype) / cast(unit, dtype)
+
+
+def interpolation_weight(gap: Value, unit: Value, dtype: DataType, cubic_coefficient: float | None) -> Value:
+    """The weight of a sample at the distance `gap / unit`: linear, or by Keys's cubic if its coefficient is given.
+
+    How far that is from 1 and 2 is found before anything rounds, so that a small weight has a small error.
+    """
+    gap, a = elementwise.abs(gap), cubic_coefficient
+    to_one = _fraction(unit - gap, unit, dtype)
     if a is None:
-        return elementwise.max(1 - d, d.like(0))
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) * (d - 2)
-    return select(d < 1, near, select(d < 2, far, d.like(0)))
+        return elementwise.max(to_one, to_one.like(0))
+    d, to_two = _fraction(gap, unit, dtype), _fraction(unit * 2 - gap, unit, dtype)
+    near, far = to_one * (1 + d - (a + 2) * d * d), -a * to_one * to_two * to_two
+    return select(to_one > 0, near, select(to_two > 0, far, d.like(0)))
 
 
 def weighted(samples: Value, weights: Value) -> Value:
@@ -96,10 +105,11 @@ def weighted(samples: Value, weights: Value) -> Value:
 
 def _linear(input: Value, axis: ResizedAxis, sources: Sources) -> Value:
     """Quicker than `weighted`: an output on a sample reads it twice, the second time with a negligible weight."""
-    share, is_between = cast(sources.rest, input.dtype) / cast(sources.unit, input.dtype), sources.rest > 0
-    first = axis.read(input, sources.below) * along(1 - share, axis.index, input.rank)
+    below, rest, unit = sources
+    share, is_between = _fraction(rest, unit, input.dtype), rest > 0
+    first = axis.read(input, below) * along(_fraction(unit - rest, unit, input.dtype), axis.index, input.rank)
     weights = along(select(is_between, share, share.like(_NEGLIGIBLE)), axis.index, input.rank)
-    return first + axis.read(input, sources.below + cast(is_between, int64)) * weights
+    return first + axis.read(input, below + cast(is_between, int64)) * weights
 
 
 def _filtered(
@@ -119,7 +129,7 @@ def _filtered(
     if antialias:
         top, bottom = axis.stretch(unit.dtype)
         gaps, unit = gaps * bottom, unit * top
-    weights = interpolation_weight(cast(gaps, input.dtype) / cast(unit, input.dtype), cubic_coefficient)
+    weights = interpolation_weight(gaps, unit, input.dtype, cubic_coefficient)
     if exclude_outside:
         weights = select((positions >= 0) & (positions < size_as(axis.old, int64)), weights, weights.like(0))
     if antialias or exclude_outside:

@@ -1,5 +1,6 @@
 """Resizing, one output element of one axis at a time."""
 
+import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -64,13 +65,33 @@ def _taps(source: Fraction, old: int, stretch: Fraction, options: dict[str, Any]
     """The positions around `source` and their weights, under a kernel that is widened by `stretch`."""
     a, radius = options["cubic_coefficient"], stretch * (2 if options["mode"] == "cubic" else 1)
     positions = np.arange(math.floor(source - radius) + 1, math.ceil(source + radius))
-    d = np.array([float(abs(position - source) / stretch) for position in positions.tolist()])
-    cubic = np.where(d < 1, np.polyval([a + 2, -a - 3, 0, 1], d), a * (d - 1) * (d - 2) ** 2)
-    weights = cubic if options["mode"] == "cubic" else 1 - d
+    distances = [abs(position - source) / stretch for position in positions.tolist()]
+    d, to_one = np.array(distances, float), np.array([1 - each for each in distances], float)
+    weights = to_one
+    if options["mode"] == "cubic":
+        weights = to_one * np.where(d < 1, 1 + d - (a + 2) * d * d, -a * (d - 2) ** 2)
     if options["exclude_outside"]:
         weights[(positions < 0) | (positions >= old)] = 0
     is_read = weights != 0
     return np.clip(positions[is_read], 0, old - 1), weights[is_read] / (weights.sum() or 1)
+
+
+@functools.lru_cache(maxsize=2)  # Fractions are slow, and every run asks for the same axes.
+def _readings(
+    old: int, new: int, scale: Fraction | None, ends: tuple[Fraction, ...], **options: Any
+) -> list[int | tuple[Array, Array] | None]:
+    """What each output element reads: one position, several with their weights, or nothing."""
+
+    def reading(x: int) -> int | tuple[Array, Array] | None:
+        source = _source(x, old, new, scale, ends, options["coordinates"])
+        if options["coordinates"] == "tf_crop_and_resize" and not 0 <= source <= old - 1:
+            return None
+        if options["mode"] == "nearest":
+            return min(max(_rounded(source, options["rounding"]), 0), old - 1)
+        shrinking = Fraction(old, new) if scale is None else 1 / scale
+        return _taps(source, old, shrinking if options["antialias"] and shrinking > 1 else Fraction(1), options)
+
+    return [reading(x) for x in range(new)]
 
 
 def _exactly(number: float) -> Fraction:
@@ -89,19 +110,16 @@ def resize(
     for position, (axis, new) in enumerate(zip(axes, sizes)):
         rows, old = np.moveaxis(result, axis, -1), input.shape[axis]
         scale = None if scales is None else _exactly(scales[position])
-        ends = [_exactly(bound) for bound in bounds[:, position]]
+        ends = tuple(map(_exactly, bounds[:, position]))
         result = np.empty((*rows.shape[:-1], new), rows.dtype)
-        for x in range(new):
-            source = _source(x, old, new, scale, ends, options["coordinates"])
-            if region is not None and not 0 <= source <= old - 1:
-                result[..., x] = options["extrapolation_value"]
-            elif nearest:
-                result[..., x] = rows[..., min(max(_rounded(source, options["rounding"]), 0), old - 1)]
-            else:
-                shrinking = Fraction(old, new) if scale is None else 1 / scale
-                stretch = shrinking if options["antialias"] and shrinking > 1 else Fraction(1)
-                positions, weights = _taps(source, old, stretch, options)
-                result[..., x] = rows[..., positions] @ weights
+        for x, reading in enumerate(_readings(old, new, scale, ends, **options)):
+            match reading:
+                case None:
+                    result[..., x] = options["extrapolation_value"]
+                case (positions, weights):
+                    result[..., x] = rows[..., positions] @ weights
+                case _:
+                    result[..., x] = rows[..., reading]
         result = np.moveaxis(result, -1, axis)
     if nearest or input.dtype == np.float64:
         return result

@@ -36,8 +36,10 @@ def _taps(position: Value, mode: str = "linear") -> list[_Tap]:
         return [_Tap(_whole(ops.round_even(position)), position.like(1))]
     below = ops.floor(position)
     steps, coefficient = (range(-1, 3), -0.75) if mode == "cubic" else (range(2), None)
+    rest, one = position - below, position.like(1)
     return [
-        _Tap(_whole(below) + step, ops.interpolation_weight(position - below - step, coefficient)) for step in steps
+        _Tap(_whole(below) + step, ops.interpolation_weight(rest - step, one, rest.dtype, coefficient))
+        for step in steps
     ]
 
 
