@@ -1,10 +1,14 @@
 """Faults that random graphs and damaged files once showed."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
-from support.templates import assert_agrees, graph_of, weights
+from support.templates import assert_agrees, compiled, every_instruction_set, graph_of, levels, normal, weights
 
-from webnn import ops
+from webnn import ops, passes, reference
+from webnn.ir import Constant
 
 
 def test_a_cache_that_only_the_caller_reads_still_grows_in_place():
@@ -36,3 +40,35 @@ def test_a_scatter_cannot_reduce_four_bit_integers():
 def test_wide_integers_are_interpolated_exactly():
     graph = graph_of(lambda x: ops.resize(x, axes=[0], sizes=[4], mode="linear"), x=("int32", [2]))
     assert_agrees(graph, feeds={"x": np.int32([2**30 + 1, 2**30 + 5])})
+
+
+@every_instruction_set
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_rows_that_may_be_rounded_to_bytes_keep_their_infinities(instruction_set, has_zero_points):
+    operands = Constant(levels(45, 3, 16)), weights(45, 3), Constant(levels(45, 2)) if has_zero_points else None
+    graph = graph_of(lambda x: ops.matmul_n_bits(x, *operands, bits=4, block_size=32, accuracy_level=4), x=["m", 96])
+    executable, finite = compiled(graph, instruction_set=instruction_set), normal(9, 96)
+    x = finite.copy()
+    x[0, 3], x[2, [40, 41]], x[4, [0, 95]], x[8, 70] = np.inf, [np.inf, -np.inf], -np.inf, np.nan
+    expected = executable.run({"x": finite})["0"].copy()
+    expected[[0, 2, 4, 8]] = reference.evaluate(graph, {"x": x})["0"][[0, 2, 4, 8]]
+    assert {np.inf, -np.inf} < set(expected[2])
+    np.testing.assert_array_equal(executable.run({"x": x})["0"], expected)
+    np.testing.assert_array_equal(executable.run({"x": x[2:3]})["0"], expected[2:3])
+
+
+@pytest.mark.parametrize("options", [{"mode": "linear"}, {"mode": "linear", "antialias": True}, {"mode": "cubic"}])
+def test_a_small_weight_of_a_resize_has_a_small_error(options):
+    graph = graph_of(lambda x: ops.resize(x, axes=[0], sizes=[9002], coordinates="asymmetric", **options), x=[9001])
+    x, rest = np.eye(1, 9001, dtype=np.float32)[0], Fraction(1, 9002)
+    weight = rest
+    if options["mode"] == "cubic":  # The first element also stands for the one before it.
+        weight = rest * (2 - rest - Fraction(5, 4) * (1 - rest) ** 2) - Fraction(3, 4) * (1 - rest) * rest**2
+    np.testing.assert_allclose(compiled(graph).run({"x": x})["0"][1], float(weight), rtol=5e-7)
+
+
+def test_the_portable_gelu_keeps_its_tail_in_float64():
+    graph, x = graph_of(lambda x: ops.gelu(x), x=("float64", [200])), np.linspace(-36, 4, 200)
+    portable = passes.decompose(graph, keep=lambda node: False)
+    expected = [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x]
+    np.testing.assert_allclose(reference.evaluate(portable, {"x": x})["0"], expected, rtol=1e-12)

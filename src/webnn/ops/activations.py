@@ -1,17 +1,15 @@
 """Element-wise composites: the activation functions and their kin."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from webnn.ir import OPERATORS, Checker, Operand, TensorType, Value, operator, same_as
 from webnn.ir.types import FLOATS, NUMBERS, SIGNED, float32
 from webnn.ops import elementwise
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import erf, exp, expm1, log1p, select, unary
+from webnn.ops.normal_tail import KNEE, ratio_polynomial
 from webnn.ops.scalars import cast_number
 
 _TAIL_START = -1.5
@@ -160,22 +158,12 @@ def _gelu(input: Value, approximate: bool) -> Value:
     if approximate:
         return _times_sigmoid(input, gelu_logit(input))
     body = erf(input * math.sqrt(0.5)) * 0.5 + 0.5
-    if input.dtype is not float32:
-        return input * body
-    # Where 1 + erf would cancel, the distribution function is its density times a polynomial in 1 / x.
-    inverse, (highest, *rest) = 1 / input, _tail_polynomial()
-    series = inverse * highest
-    for coefficient in rest:
-        series = (series + coefficient) * inverse
-    return input * select(input < _TAIL_START, exp(input * input * -0.5) * series, body)
-
-
-@functools.cache
-def _tail_polynomial() -> list[float]:
-    """The highest power comes first. Below -15, float32 rounds the tail to 0."""
-    points = 1 / np.linspace(1 / _TAIL_START, 1 / -15, 64)
-    ratios = [x * math.erfc(-x / math.sqrt(2)) / 2 * math.exp(x * x / 2) for x in points.tolist()]
-    return list(map(float, np.polyfit(1 / points, ratios, 8)))
+    inverse = 1 / (KNEE - input)
+    position, (*rest, highest) = (-KNEE - input) * inverse, ratio_polynomial(input.dtype)
+    series = input.like(highest)
+    for coefficient in reversed(rest):
+        series = series * position + coefficient
+    return select(input < _TAIL_START, exp(input * input * -0.5) * (series * inverse * input), input * body)
 
 
 @decomposes(hard_sigmoid, compute_in=float32)

@@ -1,21 +1,17 @@
 """The normal distribution function, with a small relative error however far out in its tail."""
 
 import math
-from collections.abc import Callable
 from functools import cache
-
-import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from webnn.compiler.dsl import Reg
 from webnn.compiler.loops import maths
 from webnn.compiler.loops.polynomials import Coefficients, horner
 from webnn.compiler.loops.vectors import permute_lanes, permuted
-from webnn.ir.types import float32
+from webnn.ir.types import float32, float64
+from webnn.ops.normal_tail import KNEE, fitted, ratio_polynomial, tail_ratio
 
 _OCTAVES = 4
 """Those of 1 + x that have polynomials. At their end, the tail is 0 in float32."""
-_KNEE = 4
 
 
 def normal_cdf(x: Reg) -> Reg:
@@ -36,7 +32,7 @@ def _single_tail(x: Reg) -> Reg:
 
 def _double_tail(x: Reg) -> Reg:
     x = x.k.min(x, 40)
-    return maths.exp(x * x * -0.5) * horner((x - _KNEE) / (x + _KNEE), _ratio_polynomial()) / (x + _KNEE)
+    return maths.exp(x * x * -0.5) * horner((x - KNEE) / (x + KNEE), ratio_polynomial(float64)) / (x + KNEE)
 
 
 @cache
@@ -44,34 +40,9 @@ def _logarithm_table(pieces: int) -> list[Coefficients]:
     """For each power, its coefficient in each piece."""
 
     def logarithm(x: float) -> float:
-        return (math.log(_ratio(x)) - x * x / 2) / math.log(2)
+        return (math.log(tail_ratio(x)) - x * x / 2) / math.log(2)
 
     each = pieces // _OCTAVES
     ends = [2 ** (piece // each) * (1 + piece % each / each) - 1 for piece in range(pieces + 1)]
-    rows = [_fitted(logarithm, low, high, {8: 6, 16: 5}[pieces]) for low, high in zip(ends, ends[1:])]
+    rows = [fitted(logarithm, low, high, {8: 6, 16: 5}[pieces]) for low, high in zip(ends, ends[1:])]
     return list(zip(*rows[each:], *rows[:each]))  # The exponent of 1.0 is 127, so its octave comes last.
-
-
-@cache
-def _ratio_polynomial() -> Coefficients:
-    def scaled_ratio(u: float) -> float:
-        x = _KNEE * (1 + u) / (1 - u)
-        return _ratio(x) * (x + _KNEE)
-
-    return _fitted(scaled_ratio, -1, 1, 25)
-
-
-def _ratio(x: float) -> float:
-    """The tail beyond x, over exp(-x^2 / 2)."""
-    if x < 1.5:
-        return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2)
-    fraction = x
-    for n in range(256, 0, -1):  # Laplace's continued fraction
-        fraction = x + n / fraction
-    return 1 / (fraction * math.sqrt(math.tau))
-
-
-def _fitted(function: Callable[[float], float], low: float, high: float, terms: int) -> Coefficients:
-    points = (high + low) / 2 + (high - low) / 2 * np.cos((np.arange(terms) + 0.5) * np.pi / terms)
-    fit = Chebyshev.fit(points, list(map(function, points.tolist())), terms - 1, domain=[low, high])
-    return tuple(fit.convert(kind=Polynomial).coef.astype(float).tolist())
