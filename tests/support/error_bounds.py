@@ -8,7 +8,9 @@ That checks the contract. Noise reaches only the outputs that read it, sums and 
 none, and it does not grow with the length of a sum. `two_values` checks that readers agree on a tensor.
 """
 
-from functools import partial
+import copy
+import math
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
@@ -16,9 +18,11 @@ import numpy as np
 from webnn import ops
 from webnn.errors import OperationError
 from webnn.ir import Constant, Signature, Value
-from webnn.reference import evaluate_node
+from webnn.ir.types import float32
+from webnn.reference import evaluate, evaluate_node, transformer
+from webnn.reference.interpreter import _Scope
 
-_TRIALS = 24
+_TRIALS = 100
 _MARGIN = 4
 _EXACT = {
     ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.concat, ops.pad, ops.split, ops.tile,
@@ -28,15 +32,23 @@ _EXACT = {
     ops.max_pool2d, ops.identity, ops.equal, ops.not_equal, ops.greater, ops.greater_or_equal, ops.lesser,
     ops.lesser_or_equal, ops.is_nan, ops.is_infinite, ops.logical_not, ops.logical_and, ops.logical_or,
 }  # fmt: skip
-_EXACT_ON_WHOLE_NUMBERS = {
-    ops.add, ops.sub, ops.mul, ops.cast, ops.matmul, ops.convolution, ops.conv2d, ops.transposed_convolution,
-    ops.conv_transpose2d, ops.reduce_sum, ops.reduce_l1, ops.reduce_sum_square, ops.cumulative_sum,
+_SUMS = {
+    ops.matmul, ops.convolution, ops.conv2d, ops.transposed_convolution, ops.conv_transpose2d, ops.reduce_sum,
+    ops.reduce_l1, ops.reduce_sum_square, ops.cumulative_sum,
 }  # fmt: skip
+_EXACT_ON_WHOLE_NUMBERS = _SUMS | {ops.add, ops.sub, ops.mul}
 _CANCELLING = {
     ops.hard_sigmoid, ops.hard_swish, ops.linear, ops.reduce_log_sum, ops.reduce_log_sum_exp, ops.log_softmax,
     ops.lstm, ops.lstm_cell, ops.gru, ops.gru_cell, ops.rnn,
 }  # fmt: skip
 """Their definitions add terms of about 1 on the way to a result that may be small."""
+_MULTIPLYING = {
+    ops.matmul, ops.gemm, ops.matmul_n_bits, ops.convolution, ops.conv2d, ops.transposed_convolution,
+    ops.conv_transpose2d, ops.attention, ops.lstm, ops.lstm_cell, ops.gru, ops.gru_cell, ops.rnn,
+}  # fmt: skip
+_ROOTS_OF_SQUARES = {ops.reduce_l2, ops.l2_pool2d}
+_SETTINGS = {(ops.resize, "scales"), (ops.resize, "region"), (ops.pow, "b")}
+"""Operands that say what to compute. Noise on them would excuse a wrong position, or any power of a negative base."""
 _SMALL = 256
 """Every float type holds the whole numbers up to this."""
 
@@ -48,14 +60,18 @@ def _interpolates(node):
     return node.operator in (ops.resize, ops.resample2d) and not node["mode"].startswith("nearest")
 
 
-def _licence(node, array, options):
+def _finite_magnitudes(array):
+    return np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
+
+
+def _licence(node, name, array, options):
     """The error in an element of an operand that narrower or reordered arithmetic is allowed to stand for."""
-    size = np.abs(np.nan_to_num(array, posinf=0, neginf=0))
-    multiplies = node.regions or node.operator.decomposition or node.operator in (ops.matmul, ops.convolution)
-    error = size * _BFLOAT_EPSILON if multiplies and options.precision == "bfloat16" else 0
-    if node.arguments.get("accuracy_level"):
+    size = _finite_magnitudes(array)
+    error = size * _BFLOAT_EPSILON if node.operator in _MULTIPLYING and options.precision == "bfloat16" else 0
+    if name == "a" and node.arguments.get("accuracy_level"):
         return error + size.max(axis=-1, keepdims=True, initial=0) * _BYTE_STEP
-    if isinstance(filter := node.arguments.get("filter"), Value) and filter.shape.count(3) >= 2 and size.ndim == 4:
+    filter = node.arguments.get("filter")
+    if name == "input" and filter is not None and filter.shape.count(3) >= 2 and size.ndim == 4:
         last = node.arguments.get("channels_last") or node.arguments.get("input_layout") == "nhwc"
         pixels = size.max(axis=3 if last else 1, keepdims=True, initial=0)
         return error + pixels * _WINOGRAD_GAIN * np.finfo(np.float32).eps
@@ -63,44 +79,125 @@ def _licence(node, array, options):
 
 
 def _is_small_and_whole(array):
-    wide = array.astype(np.float64)
+    wide = np.asarray(array).astype(np.float64)
     return bool(np.all((np.abs(wide) <= _SMALL) & (wide == np.rint(wide))))
 
 
-def _rounds(node, values, sizes):
-    if node.operator not in _EXACT_ON_WHOLE_NUMBERS:
-        return node.operator not in _EXACT
-    operands = [value.array if isinstance(value, Constant) else values[value] for value in node.inputs]
-    if not all(map(_is_small_and_whole, operands)):
-        return True
-    (result,) = evaluate_node(node, {value: values[value] for value in node.inputs if value in values}, sizes)
-    return not _is_small_and_whole(result)
+def _working_type(dtype):
+    return dtype if dtype.bits >= 32 else float32
 
 
-def _noisy(array, value, rng, floor=0, licence=lambda wide: 0):
-    """Noise in proportion to the magnitude plus `floor`. Narrow floats are computed in float32 and rounded once."""
-    if not value.dtype.is_float:
-        return array
-    info, wide = ml_dtypes.finfo(array.dtype), array.astype(np.float64)
-    units = rng.uniform(1, 4 if value.dtype.bits >= 32 else 2, array.shape) * rng.choice([-1, 1], array.shape)
-    reach = float(info.eps) * (np.abs(wide) + floor) + float(info.smallest_subnormal) * (wide != 0) + licence(wide)
-    return np.where(np.isfinite(wide) & (reach > 0), wide + units * reach, wide).astype(array.dtype)
+def _normalized_axes(node):
+    if node.operator is not ops.instance_normalization:
+        return tuple(node["axes"])
+    rank = node["input"].rank
+    return tuple(range(2, rank) if node["layout"] == "nchw" else range(1, rank - 1))
 
 
-def _noisy_run(graph, options, feeds, rng):
-    arrays, sizes = Signature.of(graph).bind(feeds)
-    values = {value: arrays[value.name] for value in graph.inputs}
-    for node in graph.nodes:
-        rounds, licence = _rounds(node, values, sizes), partial(_licence, node, options=options)
-        operands = {
-            v: _noisy(values[v], v, rng, 0, licence) if rounds else values[v] for v in node.inputs if v in values
-        }
+def _with_floats(node, change):
+    """A copy of `node`, whose float operands are the arrays that `change(name, value)` gives."""
+    changed = copy.copy(node)
+    changed.arguments = {
+        name: Constant(np.asarray(change(name, it))) if isinstance(it, Value) and it.dtype.is_float else it
+        for name, it in node.arguments.items()
+    }
+    return changed
+
+
+def _on_magnitudes(node):
+    return _with_floats(node, lambda _, constant: _finite_magnitudes(constant.array))
+
+
+_plain_call, _plain_weighted_values = _Scope._call, transformer._weighted_values
+
+
+class _Noise:
+    """Runs graphs on the reference, with noise of `gain` times the usual size in every node that rounds."""
+
+    def __init__(self, options, rng, gain):
+        self.options, self.rng, self.gain = options, rng, gain
+
+    def run(self, graph, feeds):
+        with patch.object(_Scope, "_call", lambda scope, node: self._results(scope, node)):
+            return evaluate(graph, feeds)
+
+    def _results(self, scope, node):
+        if node.operator in _EXACT:
+            return _plain_call(scope, node)
+        if node.operator is ops.cast:
+            (result,), wide = _plain_call(scope, node), scope[node["input"]].astype(np.float64)
+            rounded = np.asarray(result).astype(node.output.dtype.numpy)
+            return [np.where(rounded.astype(np.float64) == wide, rounded, self._added(rounded, node.output.dtype))]
+        if node.operator in _EXACT_ON_WHOLE_NUMBERS and all(_is_small_and_whole(scope[v]) for v in node.inputs):
+            results = _plain_call(scope, node)
+            if all(map(_is_small_and_whole, results)):
+                return results
+        results = self._with_inner_rounding(scope, self._with_noisy_operands(scope, node))
+        if _interpolates(node) and node.output.dtype.is_integer:  # A result may lie halfway between two integers.
+            return [array ^ self.rng.integers(0, 2, array.shape, array.dtype) for array in results]
         floor = 1 if node.operator in _CANCELLING else 0
-        for value, array in zip(node.outputs, evaluate_node(node, operands, sizes)):
-            if _interpolates(node) and value.dtype.is_integer:  # A result may lie halfway between two integers.
-                array = array ^ rng.integers(0, 2, array.shape, array.dtype)
-            values[value] = _noisy(array, value, rng, floor) if rounds else array
-    return {name: values[value] for name, value in graph.outputs.items()}
+        return [self._added(array, value.dtype, floor) for value, array in zip(node.outputs, results)]
+
+    def _with_noisy_operands(self, scope, node):
+        def noisy(name, value):
+            if (node.operator, name) in _SETTINGS:
+                return scope[value]
+            return self._added(scope[value], value.dtype, 0, _licence(node, name, scope[value], self.options))
+
+        return _with_floats(node, noisy)
+
+    def _with_inner_rounding(self, scope, node):
+        """Definitions name terms, such as a mean or a square, that have only the precision and range of a float."""
+        if node.operator is ops.attention:
+            least = np.finfo(_working_type(node.output.dtype).numpy).smallest_normal
+
+            def underflowing(weights, values, seen):
+                return _plain_weighted_values(np.where(weights < least, 0, weights), values, seen)
+
+            with patch.object(transformer, "_weighted_values", underflowing):
+                return _plain_call(scope, node)
+        if node.operator in (ops.layer_normalization, ops.instance_normalization, ops.rms_normalization):
+            return [self._normalized(scope, node)]
+        if node.operator in _SUMS | {ops.gemm, ops.reduce_mean} and node.output.dtype.is_float:
+            dtype = _working_type(node.output.dtype)
+            (total,), (size,) = _plain_call(scope, node), _plain_call(scope, _on_magnitudes(node))
+            total = np.where(np.abs(size) > np.finfo(dtype.numpy).max, np.nan, total)  # The order decides.
+            return [self._added(total, dtype, size) if node.operator is ops.reduce_mean else total]
+        if node.operator in _ROOTS_OF_SQUARES:
+            dtype = _working_type(node.output.dtype)
+
+            def through_square(array):
+                return np.sqrt(self._added(np.square(array, dtype=np.float64), dtype))
+
+            return map(through_square, _plain_call(scope, _with_floats(node, lambda _, x: through_square(x.array))))
+        return _plain_call(scope, node)
+
+    def _normalized(self, scope, node):
+        x, axes = scope[node["input"]].astype(np.float64), _normalized_axes(node)
+        dtype, count = _working_type(node.output.dtype), math.prod(x.shape[axis] for axis in axes)
+        if node.operator is not ops.rms_normalization:
+            mean, size = (each.sum(axes, keepdims=True) / count for each in (x, np.abs(x)))
+            x = x - self._added(mean, dtype, size)
+        squares = self._added(np.square(x).sum(axes, keepdims=True), dtype).astype(np.float64)
+        result = x / np.sqrt(squares / count + node["epsilon"])
+        if node.operator is ops.instance_normalization:
+            axes = tuple(set(range(1, x.ndim)) - set(axes))
+        for name, apply in ("scale", np.multiply), ("bias", np.add):
+            if node.arguments.get(name) is not None:
+                parameter = scope[node[name]].astype(np.float64).transpose(np.argsort(axes))
+                result = apply(result, np.expand_dims(parameter, tuple(set(range(x.ndim)) - set(axes))))
+        return result
+
+    def _added(self, array, dtype, floor=0, licence=0):
+        """In proportion to the magnitude plus `floor`. Narrow floats are computed in float32 and rounded once."""
+        if not dtype.is_float:
+            return array
+        info, wide = ml_dtypes.finfo(dtype.numpy), np.asarray(array).astype(np.float64)
+        units = self.rng.uniform(1, 4 if dtype.bits >= 32 else 2, wide.shape) * self.rng.choice([-1, 1], wide.shape)
+        units *= self.gain
+        grainy = np.sign(wide) * np.abs(np.abs(wide) + units * float(info.smallest_subnormal))
+        noisy = grainy + units * (float(info.eps) * (np.abs(wide) + floor) + licence)
+        return np.where(np.isfinite(wide) & (noisy != wide), noisy, wide).astype(dtype.numpy)
 
 
 def _distance(a, b):
@@ -138,16 +235,18 @@ def disagreement(case, feeds, expected, actual):
         return problem
     rng, bounds = np.random.default_rng(0), dict.fromkeys(expected, 0)
     gaps = {name: _distance(actual[name], it) for name, it in expected.items() if actual[name].shape == it.shape}
-    for _ in range(_TRIALS):
+    for number in range(_TRIALS):
         bounds = {name: bound for name, bound in bounds.items() if name not in gaps or (gaps[name] > bound).any()}
         if not bounds:
             return None
+        # The margin multiplies the effect and the noise in turn. That is the same, except beside a step.
+        gain = _MARGIN if number % 2 else 1
         try:
-            trial = _noisy_run(case.graph, case.options, feeds, rng)
+            trial = _Noise(case.options, rng, gain).run(case.graph, feeds)
         except OperationError:  # noise moved a computed index out of range, so rounding decides whether the run fails
             return None
         bounds = {
-            name: np.maximum(bound, _MARGIN * _distance(trial[name], expected[name]))
+            name: np.maximum(bound, _MARGIN / gain * _distance(trial[name], expected[name]))
             for name, bound in bounds.items()
             if trial[name].shape == expected[name].shape
         }
