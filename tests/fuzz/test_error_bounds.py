@@ -72,3 +72,9 @@ def test_an_infinite_value_becomes_nan_only_where_its_weight_underflows(gap, is_
 def test_a_sum_is_infinite_only_where_some_order_overflows(term, is_reported):
     graph, x = graph_of(lambda x: ops.reduce_sum(x, axes=[0]), x=[3]), np.float32([term, term, -term])
     assert bool(verdict(graph, setting(..., np.inf), x=x)) == is_reported
+
+
+def test_arithmetic_may_read_float16_with_extra_range_but_a_comparison_may_not():
+    x, inputs = np.float16([512]), {"x": ("float16", [1])}
+    assert verdict(graph_of(lambda x: x * x / x, **inputs), setting(..., 512), x=x) is None
+    assert verdict(graph_of(lambda x: ops.is_infinite(x * x), **inputs), setting(..., False), x=x)

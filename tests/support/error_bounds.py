@@ -18,7 +18,7 @@ import numpy as np
 from webnn import ops
 from webnn.errors import OperationError
 from webnn.ir import Constant, Signature, Value
-from webnn.ir.types import float32
+from webnn.ir.types import float16, float32
 from webnn.reference import evaluate, evaluate_node, transformer
 from webnn.reference.interpreter import _Scope
 
@@ -32,6 +32,8 @@ _EXACT = {
     ops.max_pool2d, ops.identity, ops.equal, ops.not_equal, ops.greater, ops.greater_or_equal, ops.lesser,
     ops.lesser_or_equal, ops.is_nan, ops.is_infinite, ops.logical_not, ops.logical_and, ops.logical_or,
 }  # fmt: skip
+_TELLING = {ops.top_k, ops.floor, ops.ceil, ops.round_even, ops.bit_cast}
+"""These must see a float as its type holds it, as must any exact operator whose result is not a float."""
 _SUMS = {
     ops.matmul, ops.convolution, ops.conv2d, ops.transposed_convolution, ops.conv_transpose2d, ops.reduce_sum,
     ops.reduce_l1, ops.reduce_sum_square, ops.cumulative_sum,
@@ -116,10 +118,24 @@ class _Noise:
 
     def __init__(self, options, rng, gain):
         self.options, self.rng, self.gain = options, rng, gain
+        self.extra_range_odds, self.unrounded = rng.choice([0, 0.5, 1]), {}
 
     def run(self, graph, feeds):
-        with patch.object(_Scope, "_call", lambda scope, node: self._results(scope, node)):
+        with patch.object(_Scope, "_call", lambda scope, node: self._call(scope, node)):
             return evaluate(graph, feeds)
+
+    def _call(self, scope, node):
+        """Arithmetic may read a narrow float that overflowed as it was in float32. What could tell reads infinity."""
+        results = wide = self._results(scope, node)
+        if node.operator in _EXACT - _TELLING and any(value in self.unrounded for value in node.inputs):
+            wide = _plain_call(scope, _with_floats(node, lambda _, value: self.unrounded.get(value, scope[value])))
+        for value, array in zip(node.outputs, wide):
+            self.unrounded.pop(value, None)
+            if value.dtype is float16 and self.rng.random() < self.extra_range_odds:
+                array = np.asarray(array)
+                if (_finite_magnitudes(array) > np.finfo(np.float16).max).any():
+                    self.unrounded[value] = array
+        return results
 
     def _results(self, scope, node):
         if node.operator in _EXACT:
@@ -127,7 +143,7 @@ class _Noise:
         if node.operator is ops.cast:
             (result,), wide = _plain_call(scope, node), scope[node["input"]].astype(np.float64)
             rounded = np.asarray(result).astype(node.output.dtype.numpy)
-            return [np.where(rounded.astype(np.float64) == wide, rounded, self._added(rounded, node.output.dtype))]
+            return [np.where(rounded.astype(np.float64) == wide, rounded, self._added(result, node.output.dtype))]
         if node.operator in _EXACT_ON_WHOLE_NUMBERS and all(_is_small_and_whole(scope[v]) for v in node.inputs):
             results = _plain_call(scope, node)
             if all(map(_is_small_and_whole, results)):
@@ -142,7 +158,8 @@ class _Noise:
         def noisy(name, value):
             if (node.operator, name) in _SETTINGS:
                 return scope[value]
-            return self._added(scope[value], value.dtype, 0, _licence(node, name, scope[value], self.options))
+            array = self.unrounded.get(value, scope[value])
+            return self._added(array, value.dtype, 0, _licence(node, name, array, self.options))
 
         return _with_floats(node, noisy)
 
@@ -197,7 +214,7 @@ class _Noise:
         units *= self.gain
         grainy = np.sign(wide) * np.abs(np.abs(wide) + units * float(info.smallest_subnormal))
         noisy = grainy + units * (float(info.eps) * (np.abs(wide) + floor) + licence)
-        return np.where(np.isfinite(wide) & (noisy != wide), noisy, wide).astype(dtype.numpy)
+        return np.where(np.isfinite(wide) & (noisy != wide), noisy, wide).astype(_working_type(dtype).numpy)
 
 
 def _distance(a, b):
