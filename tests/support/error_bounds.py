@@ -49,6 +49,12 @@ _MULTIPLYING = {
     ops.conv_transpose2d, ops.attention, ops.lstm, ops.lstm_cell, ops.gru, ops.gru_cell, ops.rnn,
 }  # fmt: skip
 _ROOTS_OF_SQUARES = {ops.reduce_l2, ops.l2_pool2d}
+_ANY_ZERO = _SUMS | {
+    ops.gemm, ops.matmul_n_bits, ops.attention, ops.reduce_mean, ops.pool, ops.average_pool2d, ops.resize,
+    ops.resample2d, ops.layer_normalization, ops.instance_normalization, ops.max, ops.min, ops.relu, ops.clamp,
+    ops.reduce_max, ops.reduce_min, ops.max_pool2d, ops.hard_sigmoid, ops.sign, ops.pow,
+}  # fmt: skip
+"""Their definitions leave the sign of a zero open, or to the order of terms. A division by it would show that."""
 _SETTINGS = {(ops.resize, "scales"), (ops.resize, "region"), (ops.pow, "b")}
 """Operands that say what to compute. Noise on them would excuse a wrong position, or any power of a negative base."""
 _SMALL = 256
@@ -126,7 +132,10 @@ class _Noise:
 
     def _call(self, scope, node):
         """Arithmetic may read a narrow float that overflowed as it was in float32. What could tell reads infinity."""
-        results = wide = self._results(scope, node)
+        results = self._results(scope, node)
+        if node.operator in _ANY_ZERO and node.output.dtype.is_float:
+            results = [np.where((each == 0) & (self.rng.random(np.shape(each)) < 0.5), -each, each) for each in results]
+        wide = results
         if node.operator in _EXACT - _TELLING and any(value in self.unrounded for value in node.inputs):
             wide = _plain_call(scope, _with_floats(node, lambda _, value: self.unrounded.get(value, scope[value])))
         for value, array in zip(node.outputs, wide):
