@@ -72,3 +72,12 @@ def test_the_portable_gelu_keeps_its_tail_in_float64():
     portable = passes.decompose(graph, keep=lambda node: False)
     expected = [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x]
     np.testing.assert_allclose(reference.evaluate(portable, {"x": x})["0"], expected, rtol=1e-12)
+
+
+def test_a_quantised_pool_of_an_empty_axis_gives_zeros():
+    def pooled(x):
+        real = ops.dequantize_linear(x, Constant(np.float32([[[0.5]]])), Constant(np.int8([[[-72]]])))
+        return ops.pool(real, kind="max", window=[2], strides=[1], dilations=[1], padding=[(1, 1)])
+
+    executable = compiled(graph_of(pooled, x=("int8", [1, 1, "n"])))
+    assert executable.run({"x": np.zeros((1, 1, 0), np.int8)})["0"].tolist() == [[[0]]]

@@ -16,6 +16,7 @@ from webnn.ir import Array, Constant, Declined, Dim, Node, Results, Rule, Value,
 from webnn.ir.operator import MAX_RANK
 from webnn.ir.types import float32, int32
 from webnn.ops.quantization import BYTES
+from webnn.ops.windows import split_layout
 from webnn.reference import evaluate_node
 
 _MAX_EXACT_TERMS = (2**31 - 1) // (255 * 255)
@@ -86,8 +87,10 @@ def move_levels(node: Node) -> Value | Declined | None:
     if node.operator is ops.pool:
         if node["kind"] != "max" or source["input"].dtype not in BYTES or not _same_levels(source, source):
             return None
-        for taps, dilation, widths in zip(node["window"], node["dilations"], node["padding"]):
-            if widths != (0, 0) and (dilation > 1 or not dims.at_most(dims.maximum(*widths) + 1, taps)):
+        _, _, spatial = split_layout(node["input"].shape, node["channels_last"])
+        for size, taps, dilation, widths in zip(spatial, node["window"], node["dilations"], node["padding"]):
+            longest = dims.maximum(*widths) if dims.at_most(1, size) else sum(widths)  # An empty axis joins the two.
+            if widths != (0, 0) and (dilation > 1 or not dims.at_most(longest + 1, taps)):
                 return Declined("a window may hold only padding, which gives 0 and not the zero point")
     return _uniformly_dequantized(copy(node, input=source["input"])[0], source)
 
