@@ -8,7 +8,7 @@ A workload takes at least its operations over the rate, and at least its weights
 import argparse
 
 from webnn.backends.cpu import usable_cores
-from webnn.runtime.target import host_target
+from webnn.compiler.isa import host_target
 from webnn.tools import ceilings
 
 
@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--instruction-set")
     arguments = parser.parse_args()
     target = host_target(arguments.instruction_set)
-    for arithmetic in ["float32", "int8", *["bfloat16"] * ("avx512bf16" in target.features)]:
+    for arithmetic in ["float32", "int8", *["bfloat16"] * (target.bfloat_dot is not None)]:
         rate = 2 * ceilings.multiply_adds_a_second(target, arguments.threads, arithmetic)
         print(f"{arithmetic:15} {rate / 1e9:6.0f} billion operations a second")
     for megabytes in 8, 21, 42, 86, 270:

@@ -14,7 +14,7 @@ OPT_IN = {
 def pytest_addoption(parser):
     for name, meaning in OPT_IN.items():
         parser.addoption(f"--{name}", action="store_true", help=f"also run tests marked {name}: {meaning}")
-    parser.addoption("--emulate", metavar="TARGET", help="run the CPU's code for neon, neon+dotprod or windows in QEMU")
+    parser.addoption("--emulate", metavar="TARGET", help="run the CPU's code for one of emulation.TARGETS in QEMU")
 
 
 def pytest_configure(config):

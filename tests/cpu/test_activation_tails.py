@@ -8,7 +8,7 @@ from support.kernels import compiled, graph_of
 from support.onnx_text import load
 
 from webnn import ops, reference
-from webnn.runtime.target import available_instruction_sets
+from webnn.compiler.isa import available_instruction_sets
 
 
 def sigmoid(x):

@@ -3,7 +3,7 @@ import pytest
 from support.templates import assert_agrees, every_instruction_set, graph_of
 
 from webnn import ops
-from webnn.runtime.target import host_target
+from webnn.compiler.isa import host_target
 
 LENGTHS = [
     {"q": q, "k": k} for q, k in [(1, 1), (1, 300), (3, 17), (4, 4), (17, 100), (70, 205), (5, 0), (1, 0), (0, 3)]
@@ -57,5 +57,5 @@ def test_bfloat16_on_request(causal):
         return ops.attention(**values, causal=causal)
 
     graph = graph_of(attend, **operands(24, 40), mask=[2, 1, 1, "k"])
-    uses = "Pair" if "avx512bf16" in host_target().features else None
+    uses = "Pair" if host_target().bfloat_dot else None
     assert_agrees(graph, *LENGTHS, {"q": 9, "k": 96}, tolerance=1e-2, uses=uses, precision="bfloat16")

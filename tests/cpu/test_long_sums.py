@@ -6,9 +6,8 @@ import pytest
 from support.templates import assert_agrees, compiled, every_instruction_set, graph_of, kernel_kinds, normal, weights
 
 from webnn import ops
-from webnn.compiler.kernels.formats import multiplies_bytes
+from webnn.compiler.isa import host_target
 from webnn.ir import Constant
-from webnn.runtime.target import host_target
 
 TERMS = 40_003
 TERM = np.float32(0.1)
@@ -47,7 +46,7 @@ def test_blocked_weights(block, level):
     scales = Constant(np.ones((3, terms // block), np.float32))
     options = {"bits": 4, "block_size": block, "accuracy_level": level}
     graph = graph_of(lambda x: ops.matmul_n_bits(x, ones, scales, **options), x=["m", terms])
-    rounds_rows = host_target().is_x86 or multiplies_bytes(host_target())
+    rounds_rows = bool(host_target().byte_dot or host_target().byte_pairs)
     for rows in 1, 3:
         assert_sums(
             graph, terms, "RoundedProduct" if level and rounds_rows else "Product", x=np.full((rows, terms), TERM)

@@ -6,10 +6,10 @@ from support.kernels import assert_agrees, assert_same, compiled, graph_of
 from support.samples import floats, levels
 
 from webnn import ops
+from webnn.compiler.isa import available_instruction_sets
 from webnn.ir import Constant, DataType
 from webnn.ir.types import ANY, INTEGERS, NUMBERS, float32, int32, int64
 from webnn.ops.indexing import IndexRule
-from webnn.runtime.target import available_instruction_sets
 
 BEST, *OTHERS = available_instruction_sets()
 WIDTHS = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 63, 64, 65, 150]

@@ -13,10 +13,10 @@ from support.templates import (
 )
 
 from webnn import ops
+from webnn.compiler.isa import host_target
 from webnn.compiler.kernels.formats import narrowest_format
 from webnn.ir import Constant
 from webnn.ir.types import uint8
-from webnn.runtime.target import host_target
 
 ROWS = [{"m": m} for m in (0, 1, 2, 5, 6, 7, 13, 150)]
 
@@ -167,9 +167,7 @@ def test_bfloat16_precision_is_used_only_on_request():
     graph = graph_of(lambda x: x @ weights(65, 40), x=[9, 65])
     exact, narrow = assert_agrees(graph), assert_agrees(graph, tolerance=1e-2, precision="bfloat16")
     assert exact.program.steps[-1].arithmetic[0] == "float32"
-    assert narrow.program.steps[-1].arithmetic[0] == (
-        "bfloat16" if "avx512bf16" in host_target().features else "float32"
-    )
+    assert narrow.program.steps[-1].arithmetic[0] == ("bfloat16" if host_target().bfloat_dot else "float32")
 
 
 @pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])

@@ -7,7 +7,7 @@ import pytest
 from support.kernels import compiled, graph_of
 
 from webnn import ops
-from webnn.runtime.target import available_instruction_sets
+from webnn.compiler.isa import available_instruction_sets
 
 BOUNDS = {"exp": 2, "expm1": 3, "log": 2, "log1p": 3, "tanh": 4, "erf": 3, "sin": 3, "cos": 3, "tan": 4, "atan": 3}
 SPECIAL = [0, 0.5, 1, 2, 3, 1e-30, 88.72, 88.73, 103.9, 709.78, 745.1, 1e30, np.inf, np.nan]

@@ -264,7 +264,7 @@ def test_padding_times_an_infinite_weight_is_nan(before, at_run_time):
 def test_a_streamed_product_keeps_to_its_windows():
     def block(x):
         expanded = convolution(x, normal(32, 20, 1, 1), padding=(0, 0))
-        return convolution(expanded, normal(32, 4, 3, 3), groups=8)
+        return convolution(expanded, normal(32, 2, 3, 3), groups=16)
 
     graph = graph_of(block, x=[2, 20, 9, 40])
     executable = compiled(graph)

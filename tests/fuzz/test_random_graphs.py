@@ -7,10 +7,10 @@ from support.random_graphs import FEATURED, random_case
 from support.reach import reach
 
 from webnn import ops, reference
+from webnn.compiler.isa import host_target
 from webnn.compiler.kernel import Kernel
-from webnn.compiler.kernels.formats import Format, multiplies_bytes
+from webnn.compiler.kernels.formats import Format
 from webnn.ir import OPERATORS, rewrite, rule
-from webnn.runtime.target import host_target
 
 EVERYTHING = {name for name in OPERATORS if hasattr(ops, name)}
 ROUND = len(FEATURED)
@@ -45,9 +45,9 @@ def test_every_rule_kernel_and_format_is_reached():
     wanted |= {"Staged Format", "Staged Shorts", "BlockTile", "Winograd 2", "Winograd 4", "ExtendCache in place"}
     wanted |= {"Product in a branch", "Product in a loop", "ManyQueries in a loop", "FewQueries in a loop"}
     wanted |= {f"{kind} in blocks, panels and threads" for kind in ("Product", "SparseProduct")}
-    wanted -= set() if target.is_x86 else {"SparseProduct", "SparseProduct in blocks, panels and threads"}
-    wanted -= set() if multiplies_bytes(target) else {"Prepacked Bytes"}
-    wanted -= set() if "avx512bf16" in target.features else {"Prepacked BfloatPairs", "Pair"}
+    wanted -= set() if target.tuning.skips_zeros else {"SparseProduct", "SparseProduct in blocks, panels and threads"}
+    wanted -= set() if target.byte_dot else {"Prepacked Bytes"}
+    wanted -= set() if target.bfloat_dot else {"Prepacked BfloatPairs", "Pair"}
     assert not {name for name in wanted | counts.keys() if not counts[name]}
 
 

@@ -35,7 +35,7 @@ def test_options(change, is_found):
     assert finds_the_entry(CpuBackend(Options(**{"threads": 1, **change}))) == is_found
 
 
-@pytest.mark.parametrize("change", [{"name": "other"}, {"features": frozenset()}, {"l1_bytes": 1}, {"l2_bytes": 1}])
+@pytest.mark.parametrize("change", [{"platform": "other"}, {"features": frozenset()}, {"l1_bytes": 1}, {"l2_bytes": 1}])
 def test_the_processor(change):
     backend = CpuBackend(Options(threads=1))
     backend.target = replace(backend.target, **change)

@@ -73,7 +73,7 @@ def test_a_warm_process_loads_no_compiler_and_no_importer(model, varying, tmp_pa
         "webnn.compiler.dsl",
     }
     assert "llvmlite" in cold[1]
-    assert not heavy.intersection(warm[1]) - ({"llvmlite", "webnn.compiler.dsl"} if OLD_NUMPY else set())
+    assert not heavy.intersection(warm[1]) - ({"llvmlite"} if OLD_NUMPY else set())
 
 
 def test_each_variant_has_its_own_entry(tmp_path, compilations):

@@ -1,10 +1,12 @@
 """Code for other systems links, which it cannot with a missing symbol, and gives the right results under QEMU."""
 
 import functools
+import os
 import re
 import subprocess
 import sys
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from support import emulation, fuzzing, templates
@@ -15,15 +17,17 @@ from webnn.backends import Options
 from webnn.compiler.dsl import Emitter, Module
 from webnn.compiler.dsl.linker import link
 from webnn.compiler.dsl.native import assembly, compile_object
+from webnn.compiler.isa import foreign_target
+from webnn.compiler.isa.detection import host_features
+from webnn.compiler.isa.x86 import Avx512
 from webnn.compiler.machine import compile_machine
 from webnn.compiler.pipeline import compile_program
 from webnn.ir import Constant
 from webnn.ir.types import float64, int64
-from webnn.runtime.target import foreign_target, host_features
 
 FOREIGN = {
     **emulation.TARGETS,
-    "windows+avx512": foreign_target("avx512", "win32", frozenset({"avx512vnni", "avx512bf16", "avx512vbmi", "gfni"})),
+    "windows+avx512": foreign_target(Avx512, "win32", frozenset({"avx512vnni", "avx512bf16", "avx512vbmi", "gfni"})),
 }
 TEMPLATES = ["test_products.py", "test_convolutions.py", "test_attention_kernels.py", "test_narrowing_stores.py"]
 LOOP_NESTS = ["test_loop_nests.py", "test_vector_maths.py"]
@@ -80,11 +84,9 @@ def test_arm_code_leaves_the_system_its_registers(tmp_path, monkeypatch):
 
 
 def test_numpy_and_llvm_agree_about_this_processor():
-    from webnn.compiler.dsl import native
-
     if "avx2" not in host_features():
         pytest.skip("LLVM cannot list the features of every ARM processor")
-    assert host_features() <= native.host_features()
+    assert host_features() <= {name for name, present in llvm.get_host_cpu_features().items() if present}
 
 
 @pytest.mark.full
@@ -104,9 +106,25 @@ def test_the_tests_of_kernels_pass_under_emulation(name, files):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("name", "seeds"), [("neon", range(150)), ("neon+dotprod", range(150, 300)), ("windows", range(40))]
+    ("name", "seeds"),
+    [
+        ("neon", range(150)),
+        ("neon+dotprod", range(150, 300)),
+        ("windows", range(40)),
+        ("sse2", range(300, 400)),
+        ("arm", range(400, 420)),
+    ],
 )
 def test_random_graphs_under_emulation(name, seeds):
     emulation.command_for(name)
     failures = [found for seed in seeds if (found := fuzzing.report(seed, functools.partial(emulation.engine, name)))]
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.full
+def test_the_quick_tests_pass_with_the_portable_default_alone():
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "2"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment["WEBNN_INSTRUCTION_SET"] = "portable"
+    result = subprocess.run(command, capture_output=True, text=True, cwd=TESTS.parent, env=environment)
+    assert result.returncode == 0, result.stdout

@@ -18,26 +18,36 @@ import numpy as np
 import pytest
 
 from webnn.backends.cpu import CpuBackend
+from webnn.compiler import isa
 from webnn.compiler.dsl import Emitter, Module
 from webnn.compiler.dsl.linker import link
 from webnn.compiler.dsl.native import compile_object
+from webnn.compiler.isa import foreign_target
+from webnn.compiler.isa.arm import Arm, Neon
+from webnn.compiler.isa.x86 import X86, Avx2
 from webnn.compiler.machine import compile_machine
 from webnn.compiler.pipeline import compile_program
 from webnn.ir import DataType
 from webnn.ir.types import int32, int64, uint8
-from webnn.runtime import target as targets
 from webnn.runtime.binding import IMPORTED, Shared, with_imports
 from webnn.runtime.pool import LINE, Field, Job
 from webnn.runtime.program import Fixed, OutputAllocator
-from webnn.runtime.target import foreign_target
 from webnn.runtime.workspace import report
 
 TARGETS = {
-    "neon": foreign_target("neon", "linux"),
-    "neon+dotprod": foreign_target("neon", "darwin", frozenset({"dotprod"})),
-    "windows": foreign_target("avx2", "win32"),
+    "neon": foreign_target(Neon, "linux"),
+    "neon+dotprod": foreign_target(Neon, "darwin", frozenset({"dotprod"})),
+    "windows": foreign_target(Avx2, "win32"),
+    "sse2": foreign_target(X86, "linux"),
+    "arm": foreign_target(Arm, "linux"),
 }
-_PROCESSORS = {"neon": "cortex-a53", "neon+dotprod": "neoverse-n1", "windows": "max"}
+_PROCESSORS = {
+    "neon": "cortex-a53",
+    "neon+dotprod": "neoverse-n1",
+    "windows": "max",
+    "sse2": "qemu64",
+    "arm": "cortex-a53",
+}
 _MACHINE_NUMBERS = {"x86_64": 62, "aarch64": 183}
 
 _BASE, _PAGE, _HEAP_BYTES = 0x1000_0000, 1 << 16, 1 << 29
@@ -45,8 +55,12 @@ _HEAP, _DISPATCH, _REGISTERS, _RESULT = range(4)  # The words at the start of th
 _RESULTS, _NONE = 1, 2
 
 
+def _architecture(target):
+    return target.triple.partition("-")[0]
+
+
 def command_for(name):
-    program = shutil.which(f"qemu-{TARGETS[name].architecture}-static")
+    program = shutil.which(f"qemu-{_architecture(TARGETS[name])}-static")
     return [program, "-cpu", _PROCESSORS[name]] if program else pytest.skip("needs qemu-user-static")
 
 
@@ -143,7 +157,7 @@ def _system(target):
 
 def _start_up(target, main, data):
     """Calls `main`, writes as many bytes from `data` as it returns, and exits."""
-    if target.is_x86:
+    if isinstance(target, X86):
         call = b"\x48\x83\xec\x20\xb8" + struct.pack("<I", main) + b"\xff\xd0"  # sub rsp, 32; mov eax; call rax
         write = b"\x48\x89\xc2\xbe" + struct.pack("<I", data) + b"\xbf\x01\0\0\0\x89\xf8\x0f\x05"  # rdx, esi, edi, eax
         return call + write + b"\x31\xff\xb8\x3c\0\0\0\x0f\x05"
@@ -184,7 +198,7 @@ class _Memory:
     def executable(self, target, main, data):
         """One segment, in which all may be read, written and run."""
         self.put(_BASE + 128, _start_up(target, main, data))
-        size, machine = len(self.contents), _MACHINE_NUMBERS[target.architecture]
+        size, machine = len(self.contents), _MACHINE_NUMBERS[_architecture(target)]
         header = struct.pack("<7s9xHHIQQ12xHHH6x", b"\x7fELF\2\1\1", 2, machine, 1, _BASE + 128, 64, 64, 56, 1)
         self.put(_BASE, header + struct.pack("<IIQQQQQQ", 1, 7, 0, _BASE, _BASE, size, size + _HEAP_BYTES, _PAGE))
         return self.contents
@@ -264,8 +278,8 @@ class Emulated:
 
 def stand_in_for_the_host(name):
     """From now on the `cpu` back end compiles for this target, and tests take only one turn of the instruction sets."""
-    best = targets.available_instruction_sets()[:1]
-    targets.available_instruction_sets = lambda: best
+    best = isa.available_instruction_sets()[:1]
+    isa.available_instruction_sets = lambda: best
     CpuBackend.compile = lambda backend, graph: Emulated(graph, name, backend.options)
     CpuBackend.remember = lambda *_: None
 

@@ -9,8 +9,8 @@ from support.random_motifs import MOTIFS
 from support.random_nodes import add_node
 from webnn import ops
 from webnn.backends import Options
+from webnn.compiler.isa import available_instruction_sets
 from webnn.ir import OPERATORS, Builder, Constant, DataType, Graph, Input, Replay, TensorType, Value, dims
-from webnn.runtime.target import available_instruction_sets
 
 FAVOURITES = [
     *[ops.add, ops.mul] * 3, ops.sub, ops.div, ops.max, ops.relu, ops.clamp, ops.sigmoid, ops.gelu, ops.cast,

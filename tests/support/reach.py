@@ -10,11 +10,11 @@ from unittest.mock import patch
 
 from support.random_graphs import random_case
 from webnn.compiler import pipeline
+from webnn.compiler.isa import host_target
 from webnn.compiler.kernels.product import Product
 from webnn.compiler.kernels.winograd import Winograd
 from webnn.compiler.plan import Branch, Launch, Repeat
 from webnn.ir import Builder, Declined, Rule
-from webnn.runtime.target import host_target
 
 
 def _features(kernel):

@@ -5,10 +5,14 @@ import pytest
 
 from webnn import reference
 from webnn.backends import Options, create
+from webnn.compiler.isa import available_instruction_sets
 from webnn.ir import Builder, Constant, DataType, TensorType, Value, dims
-from webnn.runtime.target import available_instruction_sets
 
-every_instruction_set = pytest.mark.parametrize("instruction_set", available_instruction_sets())
+_BEST, *_OTHERS = available_instruction_sets()
+every_instruction_set = pytest.mark.parametrize(
+    "instruction_set",
+    [_BEST, *(pytest.param(name, marks=pytest.mark.full) if name == "portable" else name for name in _OTHERS)],
+)
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -1,12 +1,11 @@
 """An option that a back end cannot honour is refused or, if it only permits something, shown by `explain`."""
 
-import dataclasses
-
 import pytest
 
 import webnn
 from webnn.backends import NAMES, Options
-from webnn.runtime import target
+from webnn.compiler import isa
+from webnn.compiler.isa.x86 import Avx512
 from webnn.tools.explain import EXPLAINED, explain
 
 
@@ -38,7 +37,7 @@ def test_an_unused_permission_is_shown(option):
 
 @pytest.mark.parametrize(("features", "count"), [({"avx512bf16"}, 0), ({"avx512vnni"}, 1)])
 def test_bfloat16_is_unused_on_a_processor_without_it(monkeypatch, features, count):
-    graph, processor = graph_on("reference").graph, dataclasses.replace(target.host_target(), features=features)
-    monkeypatch.setattr(target, "host_target", lambda instruction_set: processor)
+    graph, processor = graph_on("reference").graph, isa.foreign_target(Avx512, "linux", features)
+    monkeypatch.setattr(isa, "host_target", lambda instruction_set: processor)
     explanation, _ = explain(graph, "cpu", Options(precision="bfloat16", threads=1, cache_in_place=True))
     assert len(explanation.unused_options) == count

@@ -5,7 +5,7 @@ from support.shared import needs_shared
 
 import webnn
 from webnn import passes, reference
-from webnn.runtime.target import available_instruction_sets
+from webnn.compiler.isa import available_instruction_sets
 
 pytestmark = needs_shared
 

@@ -45,7 +45,7 @@ def create_context(
         threads: How many threads the CPU may use; by default, one a core.
         fallback: Whether nodes that the back end cannot run may move to the CPU. If not, building raises.
         precision: "bfloat16" allows matrix products to round their operands to that type.
-        instruction_set: Holds CPU code to "avx512", "avx2" or "neon"; by default, the best that the processor has.
+        instruction_set: Holds CPU code to one that `webnn run --help` lists; by default, the processor's best.
         cache_in_place: Lets the CPU grow a key/value cache where it lies. Those outputs become read-only views.
         power_preference: WebNN's hint. It is recorded, and changes nothing: `backend` and `device` are explicit.
         accelerated: False asks for the CPU device, as `device="cpu"` does.

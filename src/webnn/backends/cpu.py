@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from webnn.backends.base import MAX_THREADS, Options
+from webnn.compiler.isa import host_target
 from webnn.concurrency import COMPILING
 from webnn.ir import Graph
 from webnn.runtime import cache
@@ -20,7 +21,6 @@ from webnn.runtime.executable import CpuExecutable, GrowingExecutable
 from webnn.runtime.graph_key import graph_key
 from webnn.runtime.memory import aligned_bytes
 from webnn.runtime.program import Program
-from webnn.runtime.target import host_target
 
 _MINOR_NODES = 32  # A graph with fewer compiles in a moment, and a program may build thousands.
 _MOST_MINOR_STORES = 32  # By one process.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from webnn.backends.base import Options
+from webnn.compiler import isa
 from webnn.errors import NotSupportedError
 
 _DEFAULTS = Options()
@@ -54,9 +55,8 @@ def unused_options(backend: str, options: Options, power_preference: str = "defa
         if name not in HONOURED[backend].options and getattr(options, name) != getattr(_DEFAULTS, name)
     }
     if backend == "cpu" and options.precision == "bfloat16":
-        from webnn.runtime.target import host_target
-
-        if "avx512bf16" not in (target := host_target(options.instruction_set)).features:
+        target = isa.host_target(options.instruction_set)
+        if not target.bfloat_dot:
             reasons["precision"] = f"this processor has no bfloat16 products in {target.name}"
     if power_preference != "default":
         reasons["power_preference"] = "backend and device choose the hardware"

@@ -12,6 +12,7 @@ from webnn.api.model import Model, load
 from webnn.backends import BackendName, Options
 from webnn.cli import tensor_files
 from webnn.cli.reporting import note, printable, progress, type_of
+from webnn.compiler import isa
 from webnn.importers import model_files
 from webnn.tools.sample_inputs import sample_inputs
 
@@ -76,7 +77,7 @@ def add_context(parser: argparse.ArgumentParser, backends: Sequence[str] = BACKE
     add_device(group)
     group.add_argument("-t", "--threads", type=at_least(1), metavar="N", help="default: one a core")
     group.add_argument("--precision", choices=PRECISIONS, default="model", help="default: the model's own")
-    group.add_argument("--instruction-set", metavar="NAME", help="avx512, avx2 or neon; default: the best there is")
+    group.add_argument("--instruction-set", metavar="NAME", help=f"{', '.join(isa.NAMES)}; default: the best there is")
     group.add_argument("--no-fallback", action="store_true", help="fail rather than move a node to the CPU")
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from webnn import passes
 from webnn.compiler import kernels
+from webnn.compiler.isa import Target
 from webnn.compiler.operators import MARKERS
 from webnn.compiler.plan import Plan
 from webnn.compiler.planning.assembler import assemble
@@ -24,11 +25,10 @@ from webnn.options import Options
 from webnn.passes.decomposition import decomposing
 from webnn.passes.folding import FOLDING
 from webnn.runtime.program import Program
-from webnn.runtime.target import Target
 
 
 def compile_program(graph: Graph, target: Target, threads: int, options: Options) -> Program:
-    plan = Plan(target, threads, options.precision == "bfloat16" and "avx512bf16" in target.features)
+    plan = Plan(target, threads, options.precision == "bfloat16" and target.bfloat_dot is not None)
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     graph = _arrange(graph, plan)

@@ -10,10 +10,10 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from webnn.compiler.buffers import Buffer
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel
 from webnn.ir import Array, Condition, DataType, Declined, Dim, Node, Symbolic, Value
 from webnn.ir.mapping import release_mapped_pages
-from webnn.runtime.target import Target
 
 T = TypeVar("T")
 

@@ -10,13 +10,13 @@ from functools import cache
 from webnn.backends import cpu
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Reg
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
-from webnn.compiler.kernels.formats import BfloatPairs, Bytes, Format, Shorts, multiplies_bytes
+from webnn.compiler.kernels.formats import BfloatPairs, Bytes, Format, Shorts
 from webnn.compiler.plan import Plan
 from webnn.compiler.planning.assembler import assemble
 from webnn.ir import Signature
 from webnn.ir.types import int32
-from webnn.runtime.target import Target
 
 _CHAINS = 12  # More than latency times throughput, so that no instruction waits for another.
 _STEPS = 1 << 12
@@ -78,7 +78,7 @@ def _shortest_seconds(target: Target, threads: int, words: int, make: Callable[[
 @cache
 def multiply_adds_a_second(target: Target, threads: int, arithmetic: str) -> float:
     """`arithmetic` is one that a kernel reports: "float32", "bfloat16" or "int8"."""
-    integers = Bytes() if multiplies_bytes(target) else Shorts()
+    integers = Bytes() if target.byte_dot else Shorts()
     format = {"float32": Format(), "bfloat16": BfloatPairs(), "int8": integers}[arithmetic]
     seconds = _shortest_seconds(target, threads, 64, lambda data: _Multiply(format, data))
     return _Multiply.items * _STEPS * _CHAINS * target.lanes(int32) * format.depth / seconds

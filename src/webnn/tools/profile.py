@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from webnn.api.graph import Compiled
+from webnn.compiler.isa import host_target
 from webnn.errors import NotSupportedError
 from webnn.ir import Dim, dims
 from webnn.runtime.executable import CpuExecutable
-from webnn.runtime.target import host_target
 from webnn.tools import ceilings
 
 _LARGEST_WORKING_SET = 256 << 20

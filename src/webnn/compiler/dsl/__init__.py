@@ -1,6 +1,6 @@
-"""A small typed language for writing machine code from Python. Nothing outside this package knows LLVM."""
+"""A small typed language for writing machine code from Python. Nothing outside this package calls LLVM."""
 
-from webnn.compiler.dsl.emitter import Emitter, Module, Routine, Variable
-from webnn.compiler.dsl.values import Index, Number, Pointer, Reg
+from webnn.compiler.dsl.emitter import Direction, Emitter, Index, Number, Pointer, Reg, Routine, Variable
+from webnn.compiler.dsl.module import Module
 
-__all__ = ["Emitter", "Index", "Module", "Number", "Pointer", "Reg", "Routine", "Variable"]
+__all__ = ["Direction", "Emitter", "Index", "Module", "Number", "Pointer", "Reg", "Routine", "Variable"]

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from webnn.compiler.dsl.values import Reg, type_suffix
+from webnn.compiler.dsl.emitter import Reg
+from webnn.compiler.dsl.expansions import from_float16, to_float16
+from webnn.compiler.dsl.spelling import type_suffix
 from webnn.ir.types import (
     NIBBLES,
     DataType,
@@ -21,7 +23,7 @@ from webnn.ir.types import (
 
 def cast(x: Reg, dtype: DataType) -> Reg:
     if x.dtype is float16:
-        return x.convert("fpext", float32).to(dtype)
+        return (x.convert("fpext", float32) if x.k.target.converts_float16 else from_float16(x)).to(dtype)
     if x.dtype is bfloat16:
         return (x.bits_as(uint16).to(uint32) << 16).bits_as(float32).to(dtype)
     if x.dtype in NIBBLES:
@@ -51,7 +53,7 @@ def _to_narrow_float(x: Reg, dtype: DataType) -> Reg:
         x = (bits | nearest.to(float64).ne(wide).to(uint32)).bits_as(float32)
     x = x.to(float32)
     if dtype is float16:
-        return x.convert("fptrunc", float16)
+        return x.convert("fptrunc", float16) if k.target.converts_float16 else to_float16(x)
     bits = x.bits_as(uint32)
     rounded = k.select(x.ne(x), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
     return (rounded >> 16).to(uint16).bits_as(bfloat16)
@@ -59,7 +61,7 @@ def _to_narrow_float(x: Reg, dtype: DataType) -> Reg:
 
 def _saturated(x: Reg, dtype: DataType) -> Reg:
     k, (least, most) = x.k, dtype.limits
-    if not k.target.is_x86 and dtype.bits >= 32:
+    if k.target.has_saturating_casts and dtype.bits >= 32:
         types = f"{type_suffix(dtype, x.lanes)}.{type_suffix(x.dtype, x.lanes)}"
         return k.intrinsic(f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{types}", dtype, x.lanes, x)
     x = k.max(k.select(x.ne(x), 0, x), least)

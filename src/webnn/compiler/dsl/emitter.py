@@ -1,4 +1,4 @@
-"""Writes functions as LLVM IR text.
+"""Writes functions as LLVM IR text. The emitter makes registers and pointers, and using those emits instructions.
 
 A pure instruction is emitted once however often it is asked for, and a scalar one moves out to the outermost scope
 that has its operands. So kernels spell index arithmetic where it reads best.
@@ -6,24 +6,23 @@ that has its operands. So kernels spell index arithmetic where it reads best.
 
 from __future__ import annotations
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Literal, TypeAlias
 
-import numpy as np
 import xxhash
 
-from webnn.compiler.dsl.values import Index, Number, Pointer, Reg, type_name, type_suffix
+from webnn.compiler.dsl.spelling import literal, type_name, type_suffix
+from webnn.compiler.isa import Intrinsic, Target
 from webnn.errors import NotSupportedError
 from webnn.ir.types import DataType, bfloat16, boolean, float16, int64, uint8
 
-if TYPE_CHECKING:
-    from webnn.runtime.target import Target
-
-Argument = Reg | Pointer | str
+Index: TypeAlias = "int | Reg"
+Number: TypeAlias = "float | Reg"
+Argument: TypeAlias = "Reg | Pointer | str"
+Direction = Literal["floor", "ceil", "trunc", "roundeven"]
 MAX_INSTRUCTIONS = 200_000
 """In one function. Beyond this, LLVM takes minutes."""
 
@@ -36,7 +35,7 @@ class Routine(ABC):
         """Every argument arrives as an int64."""
 
 
-class Module:
+class BaseModule(ABC):
     """The functions that become one object file."""
 
     def __init__(self, target: Target) -> None:
@@ -47,6 +46,15 @@ class Module:
 
     def source(self) -> str:
         return "\n".join([*self.declarations.values(), *self.functions, "!0 = !{i32 1}", ""])
+
+    @abstractmethod
+    def cast(self, x: Reg, dtype: DataType, /) -> Reg: ...
+
+    @abstractmethod
+    def expand_fma(self, a: Reg, b: Reg, c: Reg, /) -> Reg: ...
+
+    @abstractmethod
+    def expand_rounding(self, direction: str, x: Reg, /) -> Reg: ...
 
 
 @dataclass
@@ -78,7 +86,7 @@ class Variable:
 class Emitter:
     """One function, whose parameters and result are int64. `close` adds it to the module."""
 
-    def __init__(self, module: Module, name: str, parameters: int, is_routine: bool = False) -> None:
+    def __init__(self, module: BaseModule, name: str, parameters: int, is_routine: bool = False) -> None:
         self.module, self.target = module, module.target
         self.parameters = [Reg(self, f"%p{number}", int64, 1, 0) for number in range(parameters)]
         linkage = "internal" if is_routine else f"dso_local {self.target.convention}"
@@ -129,10 +137,14 @@ class Emitter:
         return f"call {result} @{name}({', '.join(map(str, arguments))})"
 
     def intrinsic(self, name: str, dtype: DataType, lanes: int, *arguments: Argument, pure: bool = True) -> Reg:
-        """Calls an LLVM intrinsic. One that the target lacks aborts the process, so check `target.features` first."""
+        """Calls an LLVM intrinsic that every processor has."""
         call = self._callee(name, type_name(dtype, lanes), arguments)
         operands = [argument for argument in arguments if not isinstance(argument, str)]
         return self.pure(call, dtype, lanes, *operands) if pure else self.effect(call, dtype, lanes)
+
+    def instruction(self, which: Intrinsic, dtype: DataType, *operands: Argument, pure: bool = True) -> Reg:
+        """One of the target's own, whose result is a whole register."""
+        return self.intrinsic(which.name, dtype, self.target.lanes(dtype), *which.arguments(operands), pure=pure)
 
     def procedure(self, name: str, *arguments: Argument) -> None:
         """Calls an LLVM intrinsic that has no result."""
@@ -155,7 +167,7 @@ class Emitter:
     # Values
 
     def constant(self, value: float, dtype: DataType, lanes: int = 1) -> Reg:
-        text = _literal(value, dtype)
+        text = literal(value, dtype)
         result = Reg(self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes, 0)
         result.known = value
         return result
@@ -163,7 +175,7 @@ class Emitter:
     def vector(self, values: Sequence[float], dtype: DataType) -> Reg:
         if len(values) == 1:
             return self.constant(values[0], dtype)
-        text = ", ".join(f"{type_name(dtype)} {_literal(value, dtype)}" for value in values)
+        text = ", ".join(f"{type_name(dtype)} {literal(value, dtype)}" for value in values)
         return Reg(self, f"<{text}>", dtype, len(values), 0)
 
     def index(self, value: Index) -> Reg:
@@ -196,7 +208,7 @@ class Emitter:
 
     def table(self, values: Sequence[float], dtype: DataType) -> Pointer:
         """Constants in the library itself, to read only."""
-        elements = ", ".join(f"{type_name(dtype)} {_literal(value, dtype)}" for value in values)
+        elements = ", ".join(f"{type_name(dtype)} {literal(value, dtype)}" for value in values)
         name = f"@table{xxhash.xxh3_128_hexdigest(elements.encode())}"
         self.module.declarations[name] = f"{name} = internal constant [{len(values)} x {type_name(dtype)}] [{elements}]"
         return Pointer(self, name, dtype, 0)
@@ -223,16 +235,25 @@ class Emitter:
         return Pointer(self, chosen.text, true.dtype, chosen.depth)
 
     def function(self, name: str, *arguments: Number) -> Reg:
-        """An LLVM intrinsic whose operands and result have one type: sqrt, floor, ceil, roundeven, copysign..."""
+        """An LLVM intrinsic whose operands and result have one type: sqrt, copysign, ctpop..."""
         first, *rest = self.alike(*arguments)
         return self.intrinsic(
             f"llvm.{name}.{type_suffix(first.dtype, first.lanes)}", first.dtype, first.lanes, first, *rest
         )
 
+    def rounded(self, direction: Direction, x: Reg) -> Reg:
+        return self.function(direction, x) if self.target.has_rounding else self.module.expand_rounding(direction, x)
+
     def fma(self, a: Number, b: Number, c: Number) -> Reg:
-        """a * b + c, rounded once."""
+        """a * b + c, whose product is not rounded. Some processors take many instructions for it."""
         a, b, c = self.alike(a, b, c)
-        return self.function("fma", a, b, c) if a.dtype.is_float else a * b + c
+        if not a.dtype.is_float:
+            return a * b + c
+        return self.function("fma", a, b, c) if self.target.has_fma else self.module.expand_fma(a, b, c)
+
+    def multiply_add(self, a: Reg, b: Number, c: Number) -> Reg:
+        """a * b + c in the fastest way, which may round the product."""
+        return self.fma(a, b, c) if self.target.has_fma else a * b + c
 
     def abs(self, x: Reg) -> Reg:
         return self.function("fabs", x) if x.dtype.is_float else self.max(x, -x) if x.dtype.is_signed else x
@@ -248,7 +269,7 @@ class Emitter:
         a, b = self.alike(a, b)
         if not a.dtype.is_float:
             return self.function(("s" if a.dtype.is_signed else "u") + which, a, b)
-        if not self.target.is_x86:
+        if self.target.has_nan_extremes:
             return self.function(f"{which}imum", a, b)
         a, b = (b, a) if a.known is not None else (a, b)
         keeps_nan_of_a = self.select(b > a if which == "max" else b < a, b, a)
@@ -350,24 +371,281 @@ class Emitter:
 
     def pause(self) -> None:
         """Eases a spinning loop."""
-        self.procedure(*(["llvm.x86.sse2.pause"] if self.target.is_x86 else ["llvm.aarch64.isb", "i32 15"]))
+        if pause := self.target.pause:
+            self.procedure(pause.name, *pause.arguments([]))
 
     def clock(self) -> Reg:
         """Ticks at some steady rate."""
-        return self.intrinsic("llvm.readcyclecounter", int64, 1, pure=False)
-
-    def fence(self) -> None:
-        self.procedure("llvm.x86.sse.sfence") if self.target.is_x86 else self.line("fence release")
+        return self.intrinsic(self.target.clock.name, int64, 1, pure=False)
 
 
-def _literal(value: float, dtype: DataType) -> str:
-    if dtype is boolean:
-        return "true" if value else "false"
-    if not dtype.is_float:
-        width = 8 * dtype.itemsize
-        return str((int(value) + (1 << width - 1)) % (1 << width) - (1 << width - 1))
-    with np.errstate(over="ignore"):
-        rounded = np.array(value, np.float64).astype(dtype.numpy)
-    if dtype in (float16, bfloat16):
-        return f"0xH{int(rounded.view(np.uint16)):04X}" if dtype is float16 else str(rounded.view(np.int16))
-    return f"0x{struct.pack('>d', float(rounded)).hex()}"
+class Reg:
+    """A scalar or a vector. Numbers and scalars spread to the other operand's lanes, but types never mix.
+
+    Arithmetic needs integers, float32 or float64: narrower floats are only loaded, cast and stored.
+    """
+
+    __slots__ = ("depth", "dtype", "k", "known", "lanes", "text")
+
+    def __init__(self, k: Emitter, text: str, dtype: DataType, lanes: int, depth: int) -> None:
+        self.k, self.text, self.dtype, self.lanes, self.depth = k, text, dtype, lanes, depth
+        self.known: float | None = None
+        """The value of every lane, if this is a constant."""
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time value cannot steer Python; use `when` or `select`")
+
+    def _binary(self, a: Number, b: Number, integer: str, real: str = "") -> Reg:
+        a, b = self.k.alike(a, b)
+        if a.dtype in (float16, bfloat16) or (a.dtype.is_float and not real):
+            raise TypeError(f"{integer or real} is not defined for {a.dtype}")
+        return self.k.pure(f"{real if a.dtype.is_float else integer} {a}, {b.text}", a.dtype, a.lanes, a, b)
+
+    def __add__(self, other: Number) -> Reg:
+        return self if self._is_identity(other, 0) else self._binary(self, other, "add", "fadd")
+
+    def __sub__(self, other: Number) -> Reg:
+        return self if self._is_identity(other, 0) else self._binary(self, other, "sub", "fsub")
+
+    def __mul__(self, other: Number) -> Reg:
+        return self if self._is_identity(other, 1) else self._binary(self, other, "mul", "fmul")
+
+    def _is_identity(self, other: Number, identity: int) -> bool:
+        return isinstance(other, int) and other == identity and not self.dtype.is_float
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: Number) -> Reg:
+        return self._binary(other, self, "sub", "fsub")
+
+    def __truediv__(self, other: Number) -> Reg:
+        """For integers this rounds toward zero, gives 0 for a divisor of 0, and never traps."""
+        if self.dtype.is_float:
+            return self._binary(self, other, "", "fdiv")
+        k, (a, b) = self.k, self.k.alike(self, other)
+        instruction = "sdiv" if a.dtype.is_signed else "udiv"
+        if b.known is not None and b.known > 0:
+            return self._binary(a, b, instruction)
+        awkward = b.eq(0) | b.eq(-1) if a.dtype.is_signed else b.eq(0)
+        return k.select(awkward, a * b, self._binary(a, k.select(awkward, 1, b), instruction))
+
+    def __rtruediv__(self, other: Number) -> Reg:
+        return self.k.alike(other, self)[0] / self
+
+    def __floordiv__(self, other: Index) -> Reg:
+        """Division of counts: neither side is negative. A divisor of 0 acts as 1."""
+        if isinstance(other, int):
+            return self if other <= 1 else self._binary(self, other, "udiv")
+        quotient = self._binary(self, self.k.max(other, 1), "udiv")
+        # Once LLVM sees a division in an address, it dares not hoist that, and works it out in the innermost loop.
+        return self.k.pure(f"freeze {quotient}", quotient.dtype, quotient.lanes, quotient)
+
+    def __rfloordiv__(self, other: int) -> Reg:
+        return self.k.alike(other, self)[0] // self
+
+    def __mod__(self, other: Index) -> Reg:
+        return self - self // other * other
+
+    def __neg__(self) -> Reg:
+        return self.k.pure(f"fneg {self}", self.dtype, self.lanes, self) if self.dtype.is_float else 0 - self
+
+    def __and__(self, other: Index) -> Reg:
+        return self._binary(self, other, "and")
+
+    def __or__(self, other: Index) -> Reg:
+        return self._binary(self, other, "or")
+
+    def __xor__(self, other: Index) -> Reg:
+        return self._binary(self, other, "xor")
+
+    def __invert__(self) -> Reg:
+        return self ^ -1
+
+    def __lshift__(self, count: Index) -> Reg:
+        """As with `>>`, the count must be less than the width."""
+        return self._binary(self, count, "shl")
+
+    def __rshift__(self, count: Index) -> Reg:
+        return self._binary(self, count, "ashr" if self.dtype.is_signed else "lshr")
+
+    def _compare(self, relation: str, other: Number) -> Reg:
+        a, b = self.k.alike(self, other)
+        if a.dtype.is_float:
+            instruction = f"fcmp {'u' if relation == 'ne' else 'o'}{relation}"
+        else:
+            instruction = f"icmp {'' if relation in ('eq', 'ne') else 's' if a.dtype.is_signed else 'u'}{relation}"
+        return self.k.pure(f"{instruction} {a}, {b.text}", boolean, a.lanes, a, b)
+
+    def eq(self, other: Number) -> Reg:
+        return self._compare("eq", other)
+
+    def ne(self, other: Number) -> Reg:
+        return self._compare("ne", other)
+
+    def __lt__(self, other: Number) -> Reg:
+        return self._compare("lt", other)
+
+    def __le__(self, other: Number) -> Reg:
+        return self._compare("le", other)
+
+    def __gt__(self, other: Number) -> Reg:
+        return self._compare("gt", other)
+
+    def __ge__(self, other: Number) -> Reg:
+        return self._compare("ge", other)
+
+    def convert(self, instruction: str, dtype: DataType, lanes: int | None = None) -> Reg:
+        """One bare LLVM conversion."""
+        lanes = lanes or self.lanes
+        if type_name(dtype, lanes) == self.type:
+            return Reg(self.k, self.text, dtype, lanes, self.depth)
+        return self.k.pure(f"{instruction} {self} to {type_name(dtype, lanes)}", dtype, lanes, self)
+
+    def bits_as(self, dtype: DataType) -> Reg:
+        """The same bits as another type, in as many lanes as that takes."""
+        width = self.lanes * (1 if self.dtype is boolean else 8 * self.dtype.itemsize)
+        return self.convert("bitcast", dtype, width // (1 if dtype is boolean else 8 * dtype.itemsize))
+
+    def as_bfloat_pairs(self) -> str:
+        """These bits as an intrinsic's argument of LLVM's own bfloat type."""
+        pairs = f"<{2 * self.lanes} x bfloat>"
+        return f"{pairs} {self.k.effect(f'bitcast {self} to {pairs}', self.dtype, self.lanes).text}"
+
+    def to(self, dtype: DataType) -> Reg:
+        """Converts as the `cast` operator does."""
+        return self if dtype is self.dtype else self.k.module.cast(self, dtype)
+
+    def spread(self, lanes: int) -> Reg:
+        if self.lanes == lanes:
+            return self
+        if self.lanes != 1:
+            raise TypeError(f"{self.lanes} lanes cannot become {lanes}")
+        if self.known is not None:
+            return self.k.constant(self.known, self.dtype, lanes)
+        vector = type_name(self.dtype, lanes)
+        first = self.k.pure(f"insertelement {vector} poison, {self}, i64 0", self.dtype, lanes, self)
+        return first.shuffle([0] * lanes)
+
+    def shuffle(self, lanes: Sequence[int], second: Reg | None = None) -> Reg:
+        """Picks lanes by number; those of `second` follow this vector's."""
+        other = second if second is not None else self
+        if len(lanes) == 1:
+            return self.lane(lanes[0]) if lanes[0] < self.lanes else other.lane(lanes[0] - self.lanes)
+        if self.lanes == 1:
+            return self.spread(2).shuffle([2 * lane for lane in lanes], other.spread(2))
+        picks = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.k.pure(f"shufflevector {self}, {other}, {picks}", self.dtype, len(lanes), self, other)
+
+    def lane(self, number: Index) -> Reg:
+        position = self.k.index(number)
+        return (
+            self
+            if self.lanes == 1
+            else self.k.pure(f"extractelement {self}, {position}", self.dtype, 1, self, position)
+        )
+
+    def with_lane(self, number: Index, scalar: Reg) -> Reg:
+        position = self.k.index(number)
+        if self.lanes == 1:
+            return scalar
+        return self.k.pure(
+            f"insertelement {self}, {scalar}, {position}", self.dtype, self.lanes, self, scalar, position
+        )
+
+
+class Pointer:
+    """An address and the type of what is there. Offsets count elements; nothing needs to be aligned."""
+
+    __slots__ = ("depth", "dtype", "k", "text")
+
+    def __init__(self, k: Emitter, text: str, dtype: DataType, depth: int) -> None:
+        self.k, self.text, self.dtype, self.depth = k, text, dtype, depth
+
+    def __str__(self) -> str:
+        return f"ptr {self.text}"
+
+    @property
+    def _stored(self) -> DataType:
+        return uint8 if self.dtype is boolean else self.dtype
+
+    def __add__(self, offset: Index) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        step = self.k.index(offset)
+        moved = self.k.pure(f"getelementptr {type_name(self._stored)}, {self}, {step}", int64, 1, self, step)
+        return Pointer(self.k, moved.text, self.dtype, moved.depth)
+
+    def of(self, dtype: DataType) -> Pointer:
+        return Pointer(self.k, self.text, dtype, self.depth)
+
+    @property
+    def address(self) -> Reg:
+        return self.k.pure(f"ptrtoint {self} to i64", int64, 1, self)
+
+    def __getitem__(self, offset: Index) -> Reg:
+        return self.load(offset)
+
+    def __setitem__(self, offset: Index, value: Number) -> None:
+        self.store(value if isinstance(value, Reg) else self.k.constant(value, self.dtype), offset)
+
+    def load(self, offset: Index = 0, lanes: int = 1, mask: Reg | None = None) -> Reg:
+        """Lanes outside `mask` touch no memory and read as 0."""
+        k, at, stored = self.k, self + offset, self._stored
+        if mask is None:
+            return k.effect(f"load {type_name(stored, lanes)}, {at}, align 1", stored, lanes).to(self.dtype)
+        if lanes == 1:
+            return k.select_pointer(mask, at, k.zeros(self.dtype)).load()
+        name = f"llvm.masked.load.{type_suffix(stored, lanes)}.p0"
+        zeros = k.constant(0, stored, lanes)
+        return k.intrinsic(name, stored, lanes, at, mask.spread(lanes), zeros, pure=False).to(self.dtype)
+
+    def store(self, value: Reg, offset: Index = 0, mask: Reg | None = None) -> None:
+        if value.dtype is not self.dtype:
+            raise TypeError(f"{value.dtype} cannot be stored as {self.dtype}")
+        k, at, value = self.k, self + offset, value.to(self._stored)
+        if mask is None:
+            k.line(f"store {value}, {at}, align 1")
+        elif value.lanes == 1:
+            with k.when(mask):
+                k.line(f"store {value}, {at}, align 1")
+        else:
+            if k.target.widens_masked_stores and value.dtype.bits < 32 and value.dtype is not float16:
+                # LLVM must not see that the mask is constant.
+                unknown_one = k.pure('call i64 asm "", "=r,0"(i64 1) nounwind willreturn memory(none)', int64, 1)
+                mask = mask & unknown_one.ne(0)
+            k.procedure(
+                f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0", value, at, mask.spread(value.lanes)
+            )
+
+    def gather(self, offsets: Reg, mask: Reg | None = None) -> Reg:
+        """Loads each lane from its own offset, which is signed."""
+        k, lanes, stored = self.k, offsets.lanes, self._stored
+        if lanes == 1:
+            return self.load(offsets, 1, mask)
+        addresses = k.effect(f"getelementptr {type_name(stored)}, {self}, {offsets}", int64, lanes)
+        enabled = k.constant(1, boolean, lanes) if mask is None else mask.spread(lanes)
+        name = f"llvm.masked.gather.{type_suffix(stored, lanes)}.v{lanes}p0"
+        arguments = f"<{lanes} x ptr> {addresses.text}", enabled, k.constant(0, stored, lanes)
+        return k.intrinsic(name, stored, lanes, *arguments, pure=False).to(self.dtype)
+
+    def prefetch(self, offset: Index = 0, level: Literal[1, 2] = 1, to_write: bool = False) -> None:
+        """Any address is safe."""
+        self.k.procedure("llvm.prefetch.p0", self + offset, f"i32 {to_write:d}", f"i32 {4 - level}", "i32 1")
+
+    def acquire(self, offset: Index = 0) -> Reg:
+        return self.k.effect(f"load atomic i64, {self + offset} acquire, align 8", int64, 1)
+
+    def release(self, value: Index, offset: Index = 0) -> None:
+        self.k.line(f"store atomic {self.k.index(value)}, {self + offset} release, align 8")
+
+    def atomically(self, operation: Literal["add", "xchg"], value: Index, offset: Index = 0) -> Reg:
+        """Returns what was there before."""
+        return self.k.effect(f"atomicrmw {operation} {self + offset}, {self.k.index(value)} acq_rel", int64, 1)

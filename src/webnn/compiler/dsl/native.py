@@ -1,41 +1,28 @@
-"""From LLVM IR to machine code.
-
-Every system gets ELF objects, from one triple for each architecture. What differs between systems is stated outright:
-the calling convention on Windows, and the register that Apple and Microsoft keep for themselves on ARM.
-"""
+"""From LLVM IR to machine code, as an ELF object on every system."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import llvmlite.binding as llvm
 
-if TYPE_CHECKING:
-    from webnn.runtime.target import Target
-
-
-def host_features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
-
-
-def _is_native(target: Target) -> bool:
-    return bool(llvm.get_process_triple().startswith("x86_64") == target.is_x86)
+from webnn.compiler.isa import Target, is_native
 
 
 @cache
 def _machine(target: Target) -> Any:
-    if _is_native(target):  # Far cheaper than all of them.
+    if is_native(target):  # Far cheaper than all of them.
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    features = target.features if target.is_x86 else target.features | {"reserve-x18"}
-    return llvm.Target.from_triple(f"{target.architecture}-unknown-linux-gnu").create_target_machine(
-        cpu="x86-64" if target.is_x86 else "generic",
+    features = target.llvm_features
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.llvm_cpu,
         features=",".join(f"+{feature}" for feature in sorted(features)),
         opt=2,
         reloc="pic",
@@ -47,10 +34,10 @@ def _attributes(target: Target) -> str:
     """Those of every function. Windows extends a stack only a page at a time, hence the probes."""
     settings = {
         "probe-stack": "inline-asm",
-        "tune-cpu": llvm.get_host_cpu_name() if _is_native(target) else "generic",
+        "tune-cpu": llvm.get_host_cpu_name() if is_native(target) else "generic",
         "prefer-vector-width": 8 * target.vector_bytes,
         "min-legal-vector-width": 512,
-        "frame-pointer": "none" if target.is_x86 else "non-leaf",  # Apple requires one.
+        "frame-pointer": target.frame_pointer,
     }
     flags = ["nounwind", "noinline", '"no-builtins"', *(["noredzone"] if target.convention == "win64cc" else [])]
     return " ".join([*flags, *(f'"{name}"="{value}"' for name, value in settings.items())])

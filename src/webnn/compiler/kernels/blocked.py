@@ -14,14 +14,14 @@ import numpy as np
 
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Emitter, Pointer, Reg, Variable
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
-from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, multiplies_bytes, narrowest_format
+from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, narrowest_format
 from webnn.compiler.kernels.product import ROW, Item, Prepacked, Product, Rows, counters
 from webnn.compiler.kernels.site import Site, known_array, unflatten
 from webnn.compiler.kernels.tile import Sums, Tile
 from webnn.ir import Array, DataType, Dim, Node, dims
 from webnn.ir.types import float32, int8, int16, int32, int64, uint8
-from webnn.runtime.target import Target
 
 _INT8_LEVEL = 4
 _LARGEST_BLOCK = 1024  # A tile unrolls one.
@@ -112,7 +112,7 @@ class BlockTile(Tile):
                 for row, totals in zip(rows, sums):
                     factor = (row + word * per_word)[term]
                     for total, weight in zip(totals, weights):
-                        total.value = k.fma(factor, weight, total.value)
+                        total.value = k.multiply_add(factor, weight, total.value)
 
     def _add_bytes(
         self, k: Emitter, sums: list[list[Variable]], rows: list[Pointer], words: Pointer, parameters: Pointer
@@ -123,7 +123,7 @@ class BlockTile(Tile):
             (k.constant(0, int32) if self.has_zero_points else row[trailer + 1]).spread(self.lanes) for row in rows
         ]
         # Without an instruction for it, products are summed as int16, which holds a group of 4-bit ones.
-        is_direct = multiplies_bytes(k.target)
+        is_direct = k.target.byte_dot is not None
         dots = [[start if is_direct else k.constant(0, int16, 2 * self.lanes)] * self.vectors for start in starts]
         for word in range(trailer // per_byte):
             packed = self._vectors(words + word * self.width)
@@ -143,7 +143,7 @@ class BlockTile(Tile):
                 exact = [k.fma(zero.to(float32), negated_sum, dot) for zero, dot in zip(zeros, exact)]
             row_scale = row.of(float32)[trailer]
             for total, dot, scale in zip(totals, exact, scales):
-                total.value = k.fma(dot, scale * row_scale, total.value)
+                total.value = k.multiply_add(dot, scale * row_scale, total.value)
 
 
 @dataclass(frozen=True)
@@ -234,8 +234,11 @@ def _parameters(node: Node) -> Array:
 
 def _tile(target: Target, node: Node, parameters: Array) -> BlockTile:
     bits, lanes = node["bits"], target.lanes(float32)
-    has_instruction = multiplies_bytes(target) if bits == 8 else target.is_x86 or multiplies_bytes(target)
-    in_bytes = node["accuracy_level"] == _INT8_LEVEL and has_instruction and (target.is_x86 or bits < 8)
+    if bits == 8:  # Such weights fit only unsigned bytes, and their pairs would saturate.
+        has_instruction = target.byte_dot is not None and target.byte_dot_type is uint8
+    else:
+        has_instruction = target.byte_dot is not None or target.byte_pairs is not None
+    in_bytes = node["accuracy_level"] == _INT8_LEVEL and has_instruction
     # Integer sums take registers of their own beside the float ones.
     height, vectors = (
         (target.registers // 8 + 2, 2) if in_bytes else (target.registers // 4, target.registers // 16 + 1)
@@ -325,6 +328,6 @@ def product(site: Site) -> Product:
         left=left,
         right=right,
         epilogue=epilogue,
-        cache_bytes=plan.target.l2_bytes,
+        target=plan.target,
         threads=plan.threads,
     )

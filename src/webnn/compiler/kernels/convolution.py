@@ -97,7 +97,7 @@ def choose_method(plan: Plan, node: Node) -> Method:
         return Method(groups_a_vector=side_by_side)
     input, array = node["input"], known_array(node["filter"])
     features, channels, *window = node["filter"].shape
-    format = format_for(input.dtype, array, dims.product(node.output.shape[:-1]))
+    format = format_for(plan.target, input.dtype, array, dims.product(node.output.shape[:-1]))
     skipping = sparse_tile(plan.target, format, input, array, channels, features // node["groups"])
     if window == [3, 3] and input.dtype is float32:
         outcome = winograd.choose_patches(node, plan.target, TYPICAL_COST if isinstance(skipping, Tile) else 1)
@@ -146,6 +146,6 @@ def product(site: Site, method: Method) -> Product:
         left=left,
         right=right,
         epilogue=epilogue,
-        cache_bytes=plan.target.l2_bytes,
+        target=plan.target,
         threads=plan.threads,
     )

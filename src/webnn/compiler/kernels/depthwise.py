@@ -16,9 +16,7 @@ from webnn.ir import Dim, Shape, dims
 from webnn.ir.types import float32, uint64
 
 _LINE, _X, _TAP = map(dims.counter_name, ("line", "x", "tap"))
-_MOST_UNROLLED_TAPS = 9
 _STRIPS_AN_ITEM = 32
-_LONGEST_EPILOGUE = 20
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,8 @@ class Depthwise(Kernel):
         terms = taps * self.group_channels
         for feature, mask in self._vectors(k):
             sums = [k.variable(k.constant(0, float32, self.lanes)) for _ in range(strip)]
-            tap_rows: Iterable[Index] = range(rows) if rows * terms <= _MOST_UNROLLED_TAPS else k.loop(rows)
+            unrolls = rows * terms <= k.target.tuning.most_unrolled_taps
+            tap_rows: Iterable[Index] = range(rows) if unrolls else k.loop(rows)
             for tap_row in tap_rows:
                 weights = k.buffer(self.filter) + feature + tap_row * terms * features
                 pixels = self._pixels(k, {_LINE: line, _X: left, _TAP: tap_row}, strip, feature, mask)
@@ -110,7 +109,7 @@ class Depthwise(Kernel):
                     weight = weights.load((tap * self.group_channels + member) * features, self.lanes, mask)
                     for number, total in enumerate(sums):
                         pixel = pixels(number * self.strides[-1] + tap * self.dilations[-1], member)
-                        total.value = k.fma(pixel, weight, total.value)
+                        total.value = k.multiply_add(pixel, weight, total.value)
             for number, total in enumerate(sums):
                 self.epilogue.finish(k, {_LINE: line, _X: left + number, COLUMN: feature}, total.value, mask)
 
@@ -164,7 +163,8 @@ def kernel(site: Site, groups_a_vector: int) -> Depthwise:
     weights = site.transposed(node["filter"], [*range(2, len(shape)), 1, 0])
     row = dims.counter(_LINE, dims.product(shape[:-2])) * shape[-2] + dims.counter(_X, shape[-2])
     epilogue = site.epilogue(row, dims.counter(COLUMN, features))
-    strip = _best_strip(shape[-2], plan.target.registers // (8 if epilogue.weight > _LONGEST_EPILOGUE else 4))
+    is_heavy = epilogue.weight > plan.target.tuning.longest_epilogue
+    strip = _best_strip(shape[-2], plan.target.registers // (8 if is_heavy else 4))
     strides, dilations = node["strides"], node["dilations"]
     zeros = plan.packed(float32, _reach(strip, strides[-1], window[-1], dilations[-1]) * channels, lambda room: None)
     return Depthwise(

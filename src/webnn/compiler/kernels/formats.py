@@ -12,12 +12,10 @@ from typing import ClassVar
 import numpy as np
 
 from webnn.compiler.dsl import Emitter, Pointer, Reg
+from webnn.compiler.isa import Target
 from webnn.ir import Array, DataType, Dim, dims
 from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import bfloat16, float16, float32, int8, int16, int32
-from webnn.runtime.target import Target
-
-_ROWS_THAT_HIDE_MEMORY = 96
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Format:
         return [step.load(vector * lanes, lanes).to(float32) for vector in range(vectors)]
 
     def multiply_add(self, k: Emitter, word: Reg, weights: Reg, total: Reg) -> Reg:
-        return k.fma(word, weights, total)
+        return k.multiply_add(word, weights, total)
 
 
 @dataclass(frozen=True)
@@ -77,12 +75,13 @@ class BfloatPairs(Format):
 
     def multiply_add(self, k: Emitter, word: Reg, weights: Reg, total: Reg) -> Reg:
         pairs = [side.as_bfloat_pairs() for side in (weights, word)]
-        return k.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", float32, total.lanes, total, *pairs, pure=False)
+        assert k.target.bfloat_dot
+        return k.instruction(k.target.bfloat_dot, float32, total, *pairs, pure=False)
 
 
 @dataclass(frozen=True)
 class Bytes(Format):
-    """Bytes on both sides, for processors that `multiply_bytes`. The weights are signed."""
+    """Bytes on both sides, for a target with `byte_dot`. The weights are signed."""
 
     stored = int8
     accumulator = int32
@@ -123,43 +122,37 @@ def _words(step: Pointer, vectors: int) -> list[Reg]:
     return [step.load(vector * lanes, lanes) for vector in range(vectors)]
 
 
-def multiplies_bytes(target: Target) -> bool:
-    return not target.features.isdisjoint({"avx512vnni", "dotprod"})
-
-
 def dot_bytes(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
-    """Adds to each lane the products of its four bytes. Those of `first` are unsigned on x86; all others are signed.
+    """Adds to each lane the products of its bytes. Those of `first` have the target's `byte_dot_type`.
 
-    Without `multiplies_bytes`, this needs x86 and int16 lanes, of two bytes each, which may saturate.
+    Without `byte_dot`, this needs `byte_pairs` and int16 lanes, which may saturate.
     """
-    a, b, lanes = first.bits_as(int8), second.bits_as(int8), total.lanes
-    if "dotprod" in k.target.features:
-        return k.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", int32, lanes, total, a, b)
-    if "avx512vnni" in k.target.features:
-        return k.intrinsic("llvm.x86.avx512.vpdpbusd.512", int32, lanes, total, a, b)
-    name = "llvm.x86.avx2.pmadd.ub.sw" if k.target.name == "avx2" else "llvm.x86.avx512.pmaddubs.w.512"
+    a, b = first.bits_as(int8), second.bits_as(int8)
+    if k.target.byte_dot:
+        return k.instruction(k.target.byte_dot, int32, total, a, b)
+    assert k.target.byte_pairs
     # LLVM would reorder plain additions, and run out of registers.
-    return k.function("sadd.sat", total, k.intrinsic(name, int16, lanes, a, b))
+    return k.function("sadd.sat", total, k.instruction(k.target.byte_pairs, int16, a, b))
 
 
 def dot_shorts(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
     """Adds to each lane the products of its two int16 halves."""
     a, b, lanes = first.bits_as(int16), second.bits_as(int16), total.lanes
-    if k.target.is_x86:
-        name = "llvm.x86.avx2.pmadd.wd" if lanes == 8 else "llvm.x86.avx512.pmaddw.d.512"
-        return total + k.intrinsic(name, int32, lanes, a, b)
+    if k.target.short_pairs:
+        return total + k.instruction(k.target.short_pairs, int32, a, b)
     products = a.to(int32) * b.to(int32)
     return total + (products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2)))
 
 
-def format_for(left: DataType, weights: Array | None, rows: Dim) -> Format:
+def format_for(target: Target, left: DataType, weights: Array | None, rows: Dim) -> Format:
     """By the type of the left operand, and by the weights if they are constant."""
     if left is int16:
         return WidenedBytes() if weights is not None and weights.dtype == np.int8 else Shorts()
     if left is not float32:
         return BfloatPairs() if left is bfloat16 else Bytes()
     # Narrow weights halve the traffic from memory, which matters unless many rows share them.
-    if weights is None or (weights.dtype == np.float32 and dims.at_most(_ROWS_THAT_HIDE_MEMORY, rows)):
+    has_many_rows = dims.at_most(target.tuning.rows_that_hide_memory, rows)
+    if weights is None or (weights.dtype == np.float32 and has_many_rows):
         return Format()
     return narrowest_format(weights)
 

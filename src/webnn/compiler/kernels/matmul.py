@@ -43,7 +43,7 @@ def product(site: Site) -> Product:
     batch, row, column = counters(batches, rows, columns)
     matrix = broadcast_index([*unflatten(batch, outer[:varying]), *[0] * len(outer[varying:])], b.shape[:-2], outer)
     array = known_array(b)
-    format = format_for(a.dtype, array, rows)
+    format = format_for(plan.target, a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
     sparse = plan.unless_declined(site.node, "sparse", sparse_tile(plan.target, format, a, array, steps, columns))
     tile, left = sparse or Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
@@ -70,6 +70,6 @@ def product(site: Site) -> Product:
         left=source,
         right=right,
         epilogue=epilogue,
-        cache_bytes=plan.target.l2_bytes,
+        target=plan.target,
         threads=plan.threads,
     )

@@ -88,7 +88,7 @@ class Planar(Kernel):
                         for feature, vectors in enumerate(sums):
                             weight = (k.buffer(self.filter) + (row * taps + tap) * features)[feature]
                             for pixel, total in zip(pixels, vectors):
-                                total.value = k.fma(pixel, weight, total.value)
+                                total.value = k.multiply_add(pixel, weight, total.value)
                 for number, total in enumerate(itertools.chain(*sums)):
                     totals.store(totals.load(number * lanes, lanes) + total.value, number * lanes)
 

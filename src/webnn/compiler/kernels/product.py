@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Index, Pointer, Reg
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter, Word
 from webnn.compiler.kernels.site import COLUMN, Epilogue, unflatten
 from webnn.compiler.kernels.tile import Tile, even_split
@@ -16,8 +17,6 @@ from webnn.ir import Array, Dim, Shape, Symbolic, dims
 from webnn.ir.types import int64, uint8, uint64
 
 BATCH, LINE, ROW, RUN, STEP = map(dims.counter_name, ("batch", "line", "row", "run", "step"))
-_WEIGHT_BYTES_A_CYCLE = 3  # What one core can stream without waiting.
-_ROWS_A_BLOCK = 128  # Enough that fetching a panel costs little beside using it.
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ class Product(Kernel):
     left: Rows
     right: Weights
     epilogue: Epilogue
-    cache_bytes: int
+    target: Target
     threads: int
     following: Following | None = None
 
@@ -165,8 +164,8 @@ class Product(Kernel):
         tile_bytes = (
             self.tile.height * self.tile.row_bytes * (steps if isinstance(steps := self.left.steps, int) else 1024)
         )
-        fitting = self.cache_bytes // 2 // max(tile_bytes, 1)
-        return max(4, min(fitting, dims.ceildiv(_ROWS_A_BLOCK, self.tile.height)))
+        fitting = self.target.l2_bytes // 2 // max(tile_bytes, 1)
+        return max(4, min(fitting, dims.ceildiv(self.target.tuning.rows_a_block, self.tile.height)))
 
     @property
     def blocks(self) -> Dim:
@@ -180,8 +179,8 @@ class Product(Kernel):
             return dims.minimum(even, dims.maximum(dims.ceildiv(self.tiles, 2), needed))
         if self.batches != 1 or self.right.scratch_bytes != 0:
             return needed
-        tile = self.tile
-        enough = max(2 * tile.step_bytes // (tile.vectors * tile.products * _WEIGHT_BYTES_A_CYCLE), tile.height)
+        tile, bytes_a_cycle = self.tile, self.target.tuning.weight_bytes_a_cycle
+        enough = max(2 * tile.step_bytes // (tile.vectors * tile.products * bytes_a_cycle), tile.height)
         return needed + (even - needed) * dims.minimum(self.rows // (enough * self.threads), 1)
 
     @property

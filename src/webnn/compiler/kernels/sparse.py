@@ -13,6 +13,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import KernelEmitter
 from webnn.compiler.kernels.chains import AddChain
 from webnn.compiler.kernels.formats import Format
@@ -22,15 +23,12 @@ from webnn.compiler.loops.vectors import joined
 from webnn.ir import Array, Constant, Declined, Dim, Value, dims
 from webnn.ir.types import float32, float64, int64, uint32, uint64
 from webnn.runtime.memory import CACHE_LINE
-from webnn.runtime.target import Target
 
 TYPICAL_COST = 0.5
 """Beside that of multiplying everything."""
 _MOST_SLOWDOWN = 1.6  # For each term that is multiplied.
 _LEAST_TERMS = 32
 _MOST_STEPS_BACK = 8
-_CHAINS = 8  # Sums that it takes to hide the latency of a multiply-add.
-_ROWS_WORTH_PREFETCHING = 8
 
 
 def is_rectified(value: Value) -> bool:
@@ -50,17 +48,17 @@ def sparse_tile(
     """The panel's shape, if skipping zeros should pay. None if there is no reason to expect any."""
     if left.dtype is not float32 or not is_rectified(left):
         return None
-    if not target.is_x86:
+    if not target.tuning.skips_zeros:
         return Declined("each multiply-add would need a load, which this processor has no room for")
     if weights is None:
         return Declined("the weights are not constant")
-    lanes = target.lanes(float32)
+    lanes, chains = target.lanes(float32), target.tuning.sums_in_flight
     needed = dims.evaluate(dims.ceildiv(columns, lanes), {})
 
     def slowdown(vectors: int) -> float:
-        return dims.ceildiv(needed, vectors) * max(vectors + 1, _CHAINS) / needed
+        return dims.ceildiv(needed, vectors) * max(vectors + 1, chains) / needed
 
-    vectors = min(range(_CHAINS, 0, -1), key=slowdown)
+    vectors = min(range(chains, 0, -1), key=slowdown)
     if slowdown(vectors) > _MOST_SLOWDOWN:
         return Declined("the output channels would leave too much of a tile empty")
     if not dims.at_most(_LEAST_TERMS, terms):
@@ -68,7 +66,7 @@ def sparse_tile(
     with np.errstate(all="ignore"):
         if not np.isfinite(weights.sum(dtype=np.float32)):
             return Declined("a weight may be infinite, and zero times infinity is NaN")
-    return Tile(format, _CHAINS, vectors, lanes)
+    return Tile(format, chains, vectors, lanes)
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,8 @@ class SparseProduct(Product):
         first_row = self.top_of(k, item.first_tile)
         rows = self.top_of(k, item.end_tile) - first_row
         all_sums = (k.scratch + k.size(super().scratch_bytes)).of(float32)
-        lines = k.select(rows < _ROWS_WORTH_PREFETCHING, 0, (depth * tile.step_bytes // CACHE_LINE - 1) // rows + 1)
+        are_few = rows < k.target.tuning.rows_worth_prefetching
+        lines = k.select(are_few, 0, (depth * tile.step_bytes // CACHE_LINE - 1) // rows + 1)
         for run, start, addresses, flags in self._slabs(k, item.table):
             slab = item.panel + (run * steps + start) * tile.step_bytes
             is_first, is_last = (run + start).eq(0), (run + 1).eq(k.size(self.left.runs)) & (start + depth >= steps)

@@ -6,15 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine
+from webnn.compiler.isa import Target
 from webnn.compiler.kernels.chains import CHAIN, LONGEST_UNCUT, AddChain
 from webnn.compiler.kernels.formats import Format
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, float64, int64, uint8
 from webnn.runtime.memory import CACHE_LINE
-from webnn.runtime.target import Target
-
-_FEW_ROWS = 64
-_MOST_ROWS = 12  # Each needs a general register for its address.
 
 
 @dataclass(frozen=True)
@@ -34,9 +31,8 @@ class Tile(Routine):
     def choose(target: Target, format: Format, rows: Dim, columns: Dim, steps: Dim) -> Tile:
         """The shape that wastes least, of those that the register file holds."""
         lanes = target.lanes(float32)
-        # With few rows, weights come from memory as they are used, and narrow panels prefetch more evenly.
-        may_be_few = dims.low(rows) < _FEW_ROWS
-        tallest, widest = (8, 2) if may_be_few else (_MOST_ROWS, target.registers // 8)
+        may_be_few = dims.low(rows) < target.tuning.few_rows
+        tallest, widest = (8, 2) if may_be_few else (target.tuning.most_tile_rows, target.registers // 8)
         shapes = [
             Tile(format, min((target.registers - vectors - 2) // vectors, tallest), vectors, lanes)
             for vectors in range(1, widest + 1)

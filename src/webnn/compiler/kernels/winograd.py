@@ -17,6 +17,7 @@ import numpy as np
 
 from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format
 from webnn.compiler.kernels.product import Prepacked, panel_vectors
@@ -25,13 +26,11 @@ from webnn.compiler.kernels.tile import Tile, even_split
 from webnn.compiler.kernels.winograd_guard import Energies, channel_gains
 from webnn.ir import Array, Declined, Dim, Node, Shape, dims
 from webnn.ir.types import float32, int64
-from webnn.runtime.target import Target
 
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}  # These round far less than the textbook's 1 and 2.
 _SAMPLE, _Y, _X = map(dims.counter_name, ("sample", "y", "x"))
 _TAPS = 9
 _LEAST_CHANNELS = 16
-_MEMORY_BYTES_A_CYCLE = 12  # For all threads together.
 _THREADS = 2  # The tile size changes the rounding, so the real count must have no say in it.
 _SKEW = 16  # Floats between the matrices of different points, which would otherwise fight over cache sets.
 
@@ -62,14 +61,14 @@ def best_size(node: Node, target: Target, direct_cost: float = 1) -> int | Decli
     samples, *image, _ = node.output.shape
     samples = dims.evaluate(samples, dict.fromkeys(dims.names_in([samples]), 1))
     extents = list(map(typical_extent, image))
-    lanes = target.lanes(float32)
+    lanes, bytes_a_cycle = target.lanes(float32), target.tuning.memory_bytes_a_cycle
 
     def cycles(size: int | None) -> float:
         points = (size + 2) ** 2 if size else _TAPS
         patches = max(samples * math.prod(dims.ceildiv(extent, size or 1) for extent in extents), 1)
         products = patches * points * channels * features / (2 * lanes * _THREADS) * (1 if size else direct_cost)
         transforms = patches * points * (channels + features) * 4 / (lanes * _THREADS) if size else 0
-        return float(max(products, 4 * points * channels * features / _MEMORY_BYTES_A_CYCLE) + transforms)
+        return float(max(products, 4 * points * channels * features / bytes_a_cycle) + transforms)
 
     return min([None, *_POINTS], key=cycles) or Declined("the direct method should be faster at this size")
 
@@ -78,7 +77,7 @@ def _combine(k: Emitter, weights: Sequence[float], terms: Sequence[Reg]) -> Reg:
     (weight, term), *rest = sorted(zip(weights, terms), key=lambda pair: pair[0] != 1)
     total = term if weight == 1 else term * weight
     for weight, term in rest:
-        total = total + term if weight == 1 else total - term if weight == -1 else k.fma(term, weight, total)
+        total = total + term if weight == 1 else total - term if weight == -1 else k.multiply_add(term, weight, total)
     return total
 
 

@@ -69,9 +69,9 @@ class Energies:
             first, *others = (pixel for column in columns for pixel in column[top : top + 2])
             squares = first * first
             for pixel in others:
-                squares = self.k.fma(pixel, pixel, squares)
+                squares = self.k.multiply_add(pixel, pixel, squares)
             cell = self.cells[top, left]
-            cell.value = self.k.fma(squares, squared_gains, cell.value)
+            cell.value = self.k.multiply_add(squares, squared_gains, cell.value)
 
     def are_even(self, rows: Reg, columns: Reg) -> Reg:
         """Whether the patch is finite, and each of its `rows` by `columns` outputs reads a fair share of it."""

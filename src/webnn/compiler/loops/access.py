@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg
-from webnn.compiler.loops.vectors import flipped, joined, permute_lanes, permuted, pieces
+from webnn.compiler.loops.vectors import flipped, joined, lane_by_lane, permute_lanes, permuted, pieces
 from webnn.ir import DataType
 from webnn.ir.types import boolean, int32, int64, uint8, uint16
-
-SHORT_STRIDES = range(2, 5)
-"""Those for which whole vectors and a shuffle beat going lane by lane."""
 
 
 def raw(pointer: Pointer) -> Pointer:
@@ -22,10 +19,6 @@ def from_raw(x: Reg, dtype: DataType) -> Reg:
 
 def to_raw(x: Reg, dtype: DataType) -> Reg:
     return x.to(dtype) if x.dtype is boolean else x.bits_as(dtype)
-
-
-def has_masks(k: Emitter, dtype: DataType) -> bool:
-    return k.target.name == "avx512" or (k.target.is_x86 and dtype.itemsize >= 4)
 
 
 def load(at: Pointer, stride: Index, lanes: int, mask: Reg | None) -> Reg:
@@ -43,19 +36,12 @@ def load_strided(at: Pointer, stride: Index, lanes: int, mask: Reg | None) -> Re
             return at.load(0, lanes, mask)
         if stride == -1:
             return flipped(at.load(1 - lanes, lanes, None if mask is None else flipped(mask)))
-        if stride in SHORT_STRIDES and (mask is None or has_masks(k, at.dtype)):
+        if stride in k.target.tuning.short_strides and (mask is None or k.target.has_masks(at.dtype)):
             return joined([_load_span(*part, stride) for part in _registers(at, stride, lanes, mask)])
     fits = isinstance(stride, int) and abs(stride) * lanes < 2**31
-    if mask is None and k.target.name != "avx512":
-        return _lane_by_lane([at[lane * stride] for lane in range(lanes)])
+    if mask is None and not k.target.has_fast_gather:
+        return lane_by_lane([at[lane * stride] for lane in range(lanes)])
     return at.gather(k.vector(range(lanes), int32 if fits else int64) * stride, mask)
-
-
-def _lane_by_lane(scalars: list[Reg]) -> Reg:
-    result = scalars[0].k.constant(0, scalars[0].dtype, len(scalars))
-    for lane, scalar in enumerate(scalars):
-        result = result.with_lane(lane, scalar)
-    return result
 
 
 def _registers(at: Pointer, stride: int, lanes: int, mask: Reg | None) -> Iterator[tuple[Pointer, int, Reg | None]]:
@@ -94,7 +80,7 @@ def load_or_repeat(at: Pointer, stride: Reg, lanes: int, mask: Reg | None) -> Re
 def load_scattered(at: Pointer, offsets: Reg, mask: Reg | None) -> Reg:
     """Offsets from resizing and padding mostly lie close together and in order, and then plain loads serve them."""
     k, lanes, width = at.k, offsets.lanes, permute_lanes(at.k)
-    shuffles = at.dtype.itemsize == 4 and has_masks(k, at.dtype)
+    shuffles = at.dtype.itemsize == 4 and k.target.has_masks(at.dtype)
     if shuffles and lanes > width:
         masks = [None] * (lanes // width) if mask is None else pieces(mask, width)
         return joined([load_scattered(at, *part) for part in zip(pieces(offsets, width), masks)])
@@ -124,7 +110,7 @@ def store_strided(at: Pointer, value: Reg, stride: Index, mask: Reg | None) -> N
         at.store(value, 0, mask)
     elif isinstance(stride, int) and stride == -1:
         at.store(flipped(value), 1 - lanes, None if mask is None else flipped(mask))
-    elif isinstance(stride, int) and stride in SHORT_STRIDES and k.target.name == "avx512":
+    elif isinstance(stride, int) and stride in k.target.tuning.short_strides and k.target.has_mask_registers:
         for number, (start, width, enabled) in enumerate(_registers(at, stride, lanes, mask)):
             for places in (range(first, first + width) for first in range(0, width * stride, width)):
                 part = value.shuffle([number * width + place // stride for place in places])

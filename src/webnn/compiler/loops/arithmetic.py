@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from webnn.compiler.dsl import Reg
+from webnn.compiler.dsl import Direction, Reg
 from webnn.compiler.loops import gaussian, maths, trigonometry
 from webnn.ir import DataType
 from webnn.ir.types import float32, float64, int32, uint32
@@ -51,7 +51,7 @@ def remainder(a: Reg, b: Reg) -> Reg:
             k.leave_if(~k.any(short))
             scaled.value = k.select(short, scaled.value * leap, scaled.value)
         divisor = scaled.value
-        less = k.fma(-k.function("trunc", left / divisor), divisor, left)
+        less = k.fma(-k.rounded("trunc", left / divisor), divisor, left)
         rest.value = k.select(left >= divisor, k.select(less < 0, less + divisor, less), left)
     return k.select(defined, k.function("copysign", rest.value, a), np.nan)
 
@@ -77,17 +77,17 @@ def _shift(a: Reg, count: Reg, shifted: Callable[[Reg, Reg], Reg]) -> Reg:
     return k.select((count & ~last).eq(0), shifted(a, count & last), all_out)
 
 
-def _function(name: str) -> Callable[[Reg], Reg]:
-    return lambda x: x.k.function(name, x)
+def _rounding(direction: Direction) -> Callable[[Reg], Reg]:
+    return lambda x: x.k.rounded(direction, x)
 
 
 OPERATIONS: dict[str, Operation] = {
     "abs": Operation(lambda x: x.k.abs(x)),
     "neg": Operation(operator.neg),
-    "ceil": Operation(_function("ceil")),
-    "floor": Operation(_function("floor")),
-    "round_even": Operation(_function("roundeven")),
-    "sqrt": Operation(_function("sqrt"), 12),
+    "ceil": Operation(_rounding("ceil")),
+    "floor": Operation(_rounding("floor")),
+    "round_even": Operation(_rounding("roundeven")),
+    "sqrt": Operation(lambda x: x.k.function("sqrt", x), 12),
     "exp": Operation(maths.exp, 12),
     "expm1": Operation(maths.expm1, 18),
     "log": Operation(maths.log, 28),

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from webnn.compiler.buffers import View
 from webnn.compiler.dsl import Reg
 from webnn.compiler.kernel import IndexSite, Kernel, KernelEmitter
+from webnn.compiler.loops.fuser import Fuser
 from webnn.compiler.loops.tracing import can_fail
 from webnn.ir import Condition, Constant, Dim, Node, Shape, dims
 from webnn.ir.operator import escaped
 from webnn.ir.types import int64
 from webnn.ops.indexing import IndexRule, indexed_sizes
-
-if TYPE_CHECKING:
-    from webnn.compiler.loops.fuser import Fuser
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ class Evaluator:
         with k.when(reduce(and_, shared, k.constant(1, boolean))):
             # Away from a border every lane is wanted, which is far cheaper where masks, or shuffles of them, are slow.
             contiguous = stride_of(node.offset, self.along) == 1
-            simple = k.target.name == "avx512" or (contiguous and access.has_masks(k, node.dtype))
+            simple = k.target.has_mask_registers or (contiguous and k.target.has_masks(node.dtype))
             for partial in k.branches(True if mask is None or simple else k.any(~mask)):
                 result.value = self._read(pointer, node.offset, names, mask if partial else None)
         return access.from_raw(result.value, node.dtype)

@@ -8,11 +8,9 @@ from functools import cache, partial
 
 from webnn import ops
 from webnn.compiler.buffers import Buffer, View
-from webnn.compiler.loops import procedures
 from webnn.compiler.loops.algebra import Loop, replaced, stride_of
 from webnn.compiler.loops.arithmetic import OPERATIONS
 from webnn.compiler.loops.arrangement import arranged
-from webnn.compiler.loops.empty_indexing import check_indices_if_empty, may_index_nothing
 from webnn.compiler.loops.expressions import Expr, Load, Reduce, Store, walk
 from webnn.compiler.loops.nest import Nest
 from webnn.compiler.loops.tracing import Sources, TooLarge, Tracer, can_fail
@@ -68,11 +66,8 @@ class Fuser:
             return self._places[value]()
         return self.plan.allocate(value.dtype, value.type.size).view(value.shape)
 
-    def lower(self, node: Node, inline: bool = False) -> None:
-        """With `inline`, the result is only ever part of an `expression`."""
-        check_indices_if_empty(self, node)
-        if not inline and procedures.lower(self, node):
-            return
+    def defer(self, node: Node, inline: bool = False) -> None:
+        """Leaves the result lazy. With `inline`, it is only ever part of an `expression`."""
         for operand in node.operands:
             too_tangled = _renumberings(node) and self._renumberings.get(operand, 0) >= MOST_RENUMBERINGS
             too_deep = (too_tangled or self._depths.get(operand, 0) >= MOST_DEPTH) and operand not in self._inline
@@ -85,8 +80,6 @@ class Fuser:
             self._checking.add(node.output)
         if inline:
             self._inline.add(node.output)
-        elif may_index_nothing(node):
-            self.view(node.output)  # Fused, its loads could move out of a loop that has no steps.
 
     def view(self, value: Value) -> View:
         """`value` in memory with any strides. Rearranging what is already there costs nothing."""

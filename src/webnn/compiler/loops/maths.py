@@ -6,7 +6,7 @@ Infinities, NaN and denormals give what IEEE 754 asks for. Errors are in units i
 import math
 from decimal import Context
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -65,11 +65,10 @@ def _two_to(bits: Reg, dtype: DataType) -> Reg:
 def _scaled(x: Reg, power: Reg, bits: Reg) -> Reg:
     """x * 2^power, which may overflow or be denormal."""
     k = x.k
-    if k.target.name != "avx512":
-        half = bits >> 1
-        return x * _two_to(half, x.dtype) * _two_to(bits - half, x.dtype)
-    name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype is float32 else 'pd'}.512"
-    return by_register(lambda a, b: k.intrinsic(name, a.dtype, a.lanes, a, b, a, f"i{a.lanes} -1", "i32 4"), x, power)
+    if scale := k.target.scale.get(x.dtype):
+        return by_register(partial(k.instruction, scale, x.dtype), x, power)
+    half = bits >> 1
+    return x * _two_to(half, x.dtype) * _two_to(bits - half, x.dtype)
 
 
 def exp(x: Reg, correction: Reg | None = None) -> Reg:
@@ -92,9 +91,8 @@ def exp2_of_negative(twos: Reg, *, denormals: bool) -> Reg:
     """For float32 down to -250. Without `denormals`, for any that is not above 0, and tiny results may be 0."""
     k = twos.k
     series = tuple(float(_LN2) ** n / math.factorial(n) for n in range(1, 14))
-    if k.target.name == "avx512":
-        name = "llvm.x86.avx512.mask.reduce.ps.512"
-        fraction = by_register(lambda a: k.intrinsic(name, a.dtype, a.lanes, a, "i32 9", a, "i16 -1", "i32 4"), twos)
+    if k.target.fraction:
+        fraction = by_register(partial(k.instruction, k.target.fraction, float32), twos)
         return _scaled(k.fma(approximation(fraction, series, 0, 1, single=5, double=11), fraction, 1), twos, twos)
     if not denormals:
         twos = k.max(twos, -_exponent_bias(float32))  # The power of two is then 0.
@@ -192,8 +190,8 @@ def pow(x: Reg, y: Reg) -> Reg:
     product = y * high
     lost = k.select(k.abs(product) < 1000, k.fma(y, low, k.fma(y, high, -product)), 0)
     result = k.select(y.eq(0) | x.eq(1) | (size.eq(1) & y.eq(y)), 1, exp(product, lost))
-    whole, half = k.function("floor", y).eq(y), y * 0.5
-    signed = k.select(whole & k.function("floor", half).ne(half), k.function("copysign", result, x), result)
+    whole, half = k.rounded("floor", y).eq(y), y * 0.5
+    signed = k.select(whole & k.rounded("floor", half).ne(half), k.function("copysign", result, x), result)
     return k.select((x < 0) & (x > -np.inf) & ~whole, np.nan, signed)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.loops import access
 from webnn.compiler.loops.algebra import Loop, stride_of
@@ -18,7 +19,6 @@ from webnn.compiler.loops.schedule import TILE_SIDE, Schedule, Scope
 from webnn.compiler.loops.vectors import pieces, transposed
 from webnn.ir import DataType, Dim, dims
 from webnn.ir.types import float64
-from webnn.runtime.target import Target
 
 Span = tuple[Index, Index]
 

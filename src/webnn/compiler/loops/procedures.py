@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from webnn import ops
 from webnn.compiler.buffers import View
 from webnn.compiler.loops.algebra import Loop, typical
+from webnn.compiler.loops.empty_indexing import check_indices_if_empty, may_index_nothing
 from webnn.compiler.loops.expressions import Store, computed_as
 from webnn.compiler.loops.formulas import REDUCERS, addressed, reduced_elements
+from webnn.compiler.loops.fuser import Fuser
 from webnn.compiler.loops.scans import Columns, CumulativeSum, NonZero
 from webnn.compiler.loops.sorting import TopK
 from webnn.compiler.loops.tracing import Tracer
@@ -18,21 +20,24 @@ from webnn.ir import Node, Operator, Value, dims
 from webnn.ir.types import int64
 from webnn.ops.axiswise import with_size
 
-if TYPE_CHECKING:
-    from webnn.compiler.loops.fuser import Fuser
-
 STAGE_ELEMENTS = 1 << 14
 """How many elements each partial result of a long reduction covers."""
 WIDE_VECTOR = 64
 MANY_PIECES = 32
 
 
-def lower(fuser: Fuser, node: Node) -> bool:
-    """Plans `node` and binds its outputs, unless it is better left lazy."""
+def lower(fuser: Fuser, node: Node, inline: bool = False) -> None:
+    """Plans `node` or leaves it lazy. With `inline`, the result is only ever part of a `Fuser.expression`."""
+    check_indices_if_empty(fuser, node)
     procedure = _reduce_in_stages if _has_few_results(node) else _PROCEDURES.get(node.operator)
-    if procedure:
+    if inline:
+        fuser.defer(node, inline=True)
+    elif procedure:
         procedure(fuser, node)
-    return procedure is not None
+    else:
+        fuser.defer(node)
+        if may_index_nothing(node):
+            fuser.view(node.output)  # Fused, its loads could move out of a loop that has no steps.
 
 
 def _concat(fuser: Fuser, node: Node) -> None:

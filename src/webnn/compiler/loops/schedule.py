@@ -6,23 +6,18 @@ import math
 from collections import defaultdict
 from functools import cached_property
 
-from webnn.compiler.loops.access import SHORT_STRIDES
+from webnn.compiler.isa import Target
 from webnn.compiler.loops.algebra import Loop, atoms_in, stride_of, typical
 from webnn.compiler.loops.expressions import Expr, Indexed, Load, Reduce, Row, Size, Store, own_weight, walk
 from webnn.compiler.loops.vectors import power_of_two
 from webnn.ir import Dim, dims
 from webnn.ir.types import boolean
-from webnn.runtime.target import Target
 
 Scope = tuple[Loop, ...]
 """The loops around a node, outermost first."""
 Lanes = dict[str, int]
 """The width of each loop that runs on vectors."""
 
-ITEM_WEIGHT = 4096
-"""The instructions that a piece of work should take, so that finding it costs little."""
-ROUND_TRIP = 8
-"""What it costs to send a vector to memory for another kernel."""
 TILE_SIDE = 64
 LONGEST_CHAIN = 64
 """The most terms that one lane adds up in the type of the sum."""
@@ -162,14 +157,14 @@ class Schedule:
         if isinstance(node, Size):
             return 2 + lanes * divisions
         if node is self.store.place:
-            if stride is not None and stride in SHORT_STRIDES and self.target.name == "avx512":
+            if stride is not None and stride in self.target.tuning.short_strides and self.target.has_mask_registers:
                 return 3 * typical(stride)
             return 1 if stride == 1 else 3 * lanes
         if stride is None or any(along in lookup.names for lookup in node.lookups):
             return lanes * (1 + divisions)
         if dims.low(stride) >= -1 and dims.high(stride) <= 1:
             return 1
-        if stride in SHORT_STRIDES:
+        if stride in self.target.tuning.short_strides:
             return 2 * typical(stride)
         return 5 if self._crossing(node, along) else 2 * lanes
 
@@ -191,7 +186,7 @@ class Schedule:
             return False
         reads = sum(_steps(scope, self.lanes) for scope in scopes)
         saved = sum(map(self._work, copies)) * (1 - 1 / repeats) - reads
-        return saved > ITEM_WEIGHT + ROUND_TRIP * reads / repeats
+        return saved > self.target.tuning.item_weight + self.target.tuning.round_trip * reads / repeats
 
     def _work(self, root: Expr) -> int:
         """The instructions spent on `root` and what it needs, but for what is computed further out."""
@@ -204,14 +199,14 @@ class Schedule:
         if not isinstance(node, Reduce) or (scope := self.scope_of(node.names)) == self.loops:
             return False
         rest = self._weights(self.lanes)[self.loops] * _steps(self.loops, self.lanes)
-        return _steps(scope, self.lanes) < 8 and rest > 8 * ITEM_WEIGHT
+        return _steps(scope, self.lanes) < 8 and rest > 8 * self.target.tuning.item_weight
 
     def _splinters_lines(self, node: Expr) -> bool:
         """Whether this nest's loops make a large reduction come back to each cache line for another part of it."""
         if not isinstance(node, Reduce):
             return False
         scope = self.scope_of(node.names)
-        if _steps(scope + node.loops, {}) < 8 * ITEM_WEIGHT:
+        if _steps(scope + node.loops, {}) < 8 * self.target.tuning.item_weight:
             return False
         loads = [load for load in walk(node.body) if isinstance(load, Load) and node.loops[-1].name in load.names]
         for loop in scope:
@@ -227,8 +222,8 @@ class Schedule:
         if not isinstance(node, Load) or node.operands or self.reductions or self.store.place.lookups:
             return None
         strides = {loop.name: stride_of(node.offset, loop.name) for loop in self.loops}
-        stride = strides[along]
-        if stride is None or dims.high(stride) < SHORT_STRIDES.stop or dims.names_in([stride]) & strides.keys():
+        stride, least = strides[along], self.target.tuning.short_strides.stop
+        if stride is None or dims.high(stride) < least or dims.names_in([stride]) & strides.keys():
             return None
         return next((loop for loop in self.loops if strides[loop.name] == 1 and typical(loop.extent) > 4), None)
 
@@ -253,7 +248,7 @@ class Schedule:
         shared = min((len(self.scope_of(node.names)) for node in self.reductions), default=len(self.loops))
         shared = min([shared, *(depth for depth, loop in enumerate(self.loops) if self._is_ordered(loop))])
         elements = math.prod(max(typical(loop.extent), 1) for loop in self.loops)
-        wanted = int(ITEM_WEIGHT * elements / self._weight(self.lanes))
+        wanted = int(self.target.tuning.item_weight * elements / self._weight(self.lanes))
         blocks = {}
         for depth, loop in enumerate(self.loops[:shared]):
             step = self.lanes[loop.name] * self.unrolling(loop) if loop is self.along else 1

@@ -54,11 +54,11 @@ class HugeAngles(Routine):
             for part in (k.table(_turn_table(), float64)[4 * band + column] for column in range(4)):
                 product = units * part
                 for term in product, k.fma(units, part, -product):
-                    term = term - k.function("roundeven", term * 0.25) * 4
+                    term = term - k.rounded("roundeven", term * 0.25) * 4
                     total = high + term
                     taken = total - high
                     high, low = total, low + ((high - (total - taken)) + (term - taken))
-            turns[lane] = whole = k.function("roundeven", high)
+            turns[lane] = whole = k.rounded("roundeven", high)
             angles[lane] = (high - whole + low) * (math.pi / 2)
 
 

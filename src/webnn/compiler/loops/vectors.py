@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from webnn.compiler.dsl import Emitter, Reg
-from webnn.compiler.dsl.values import type_suffix
+from webnn.compiler.dsl.spelling import type_suffix
 from webnn.ir.types import boolean, float32, int32, int64, uint8
 
 
@@ -27,6 +27,13 @@ def joined(parts: Sequence[Reg]) -> Reg:
     while len(parts) > 1:
         parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2])]
     return parts[0]
+
+
+def lane_by_lane(scalars: Sequence[Reg]) -> Reg:
+    result = scalars[0].k.constant(0, scalars[0].dtype, len(scalars))
+    for lane, scalar in enumerate(scalars):
+        result = result.with_lane(lane, scalar)
+    return result
 
 
 def by_register(function: Callable[..., Reg], *arguments: Reg) -> Reg:
@@ -58,12 +65,13 @@ def permuted(table: Reg, positions: Reg) -> Reg:
     k, entries = table.k, table.bits_as(float32)
 
     def look_up(picks: Reg) -> Reg:
-        if k.target.is_x86:
-            name = "llvm.x86.avx512.permvar.sf.512" if k.target.name == "avx512" else "llvm.x86.avx2.permps"
-            return k.intrinsic(name, float32, picks.lanes, entries, picks)
-        picked_bytes = ((picks & 7) * 0x04040404 + 0x03020100).bits_as(uint8)
-        halves = pieces(entries.bits_as(uint8), 16)
-        return k.intrinsic("llvm.aarch64.neon.tbl2.v16i8", uint8, 16, *halves, picked_bytes).bits_as(float32)
+        if words := k.target.permute_words:
+            return k.instruction(words, float32, entries, picks)
+        picks &= entries.lanes - 1
+        if bytes := k.target.permute_bytes:
+            picked_bytes = (picks * 0x04040404 + 0x03020100).bits_as(uint8)
+            return k.instruction(bytes, uint8, *pieces(entries.bits_as(uint8), 16), picked_bytes).bits_as(float32)
+        return lane_by_lane([entries.lane(picks.lane(lane)) for lane in range(picks.lanes)])
 
     return by_register(look_up, positions.bits_as(int32)).bits_as(table.dtype)
 

@@ -3,12 +3,12 @@
 from webnn.compiler.dsl import Module
 from webnn.compiler.dsl.linker import link
 from webnn.compiler.dsl.native import compile_object
+from webnn.compiler.isa import Target
 from webnn.compiler.machine.cpython import CPython
 from webnn.compiler.machine.host import Host
 from webnn.compiler.machine.stealing import emit_worker
 from webnn.compiler.machine.steps import emit_dispatch
 from webnn.runtime.library import Image
-from webnn.runtime.target import Target
 
 
 def compile_machine(target: Target, host: type[Host] = CPython) -> Image:

@@ -17,11 +17,7 @@ from webnn.compiler.machine.watch import CYCLES_A_PIECE, Watch, fewest_pieces
 from webnn.ir.types import int64
 from webnn.runtime.pool import LINE, Field, Job, Seat
 
-_SPINS_BEFORE_SLEEP = 20_000  # A fraction of a millisecond.
-_CYCLES_WORTH_SHARING = 16_000  # A hand-over, and the cache lines that follow it, can take microseconds.
-_CYCLES_A_CHUNK = 24_000
 _CHUNKS_A_THREAD = 24
-_CYCLES_WORTH_WAKING = 60_000
 
 
 def _seat(pool: Pointer, number: Reg) -> Pointer:
@@ -85,20 +81,20 @@ def emit_worker(module: Module, host_type: type[Host]) -> None:
                 spins.value = 0
             k.pause()
             spins.value += 1
-            k.leave_if(spins.value > _SPINS_BEFORE_SLEEP)
+            k.leave_if(spins.value > k.target.tuning.spins_before_sleep)
     k.close()
 
 
 def is_worth_sharing(items: Reg, cost: Reg) -> Reg:
-    return (items > 1) & (cost >= _CYCLES_WORTH_SHARING)
+    return (items > 1) & (cost >= cost.k.target.tuning.cycles_worth_sharing)
 
 
 def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost: Reg) -> None:
     """Runs `job` on all threads. The caller has taken the pool."""
     k, threads = host.k, pool[Field.THREADS]
-    each = k.min(cost // (threads * _CYCLES_A_CHUNK) + 1, _CHUNKS_A_THREAD)
+    each = k.min(cost // (threads * k.target.tuning.cycles_a_chunk) + 1, _CHUNKS_A_THREAD)
     wanted = k.max(each * threads, fewest_pieces(cost))
-    chunks = k.min(k.min(wanted, job[Job.ITEMS]), cost // (_CYCLES_WORTH_SHARING // 2))
+    chunks = k.min(k.min(wanted, job[Job.ITEMS]), cost // (k.target.tuning.cycles_worth_sharing // 2))
     job[Job.CHUNKS] = chunks
     for number in k.loop(threads):
         first, last = ((n * chunks + threads - 1) // threads for n in (number, number + 1))
@@ -106,8 +102,9 @@ def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost
 
     with k.when(pool.acquire(Field.SLEEPERS) > 0):
         missed = pool[Field.MISSED_CYCLES] + cost
-        pool[Field.MISSED_CYCLES] = k.select(missed < _CYCLES_WORTH_WAKING, missed, 0)
-        for number in k.loop(1, k.select(missed < _CYCLES_WORTH_WAKING, 0, k.min(threads, chunks))):
+        lets_sleep = missed < k.target.tuning.cycles_worth_waking
+        pool[Field.MISSED_CYCLES] = k.select(lets_sleep, missed, 0)
+        for number in k.loop(1, k.select(lets_sleep, 0, k.min(threads, chunks))):
             seat = _seat(pool, number)
             with k.when(seat.atomically("xchg", 0, Seat.ASLEEP).ne(0)):
                 pool.atomically("add", -1, Field.SLEEPERS)
@@ -133,5 +130,6 @@ def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost
         k.leave_if(pool.acquire(Field.DONE).eq(awaited))
         k.pause()
         spins.value += 1
-        with k.when(spins.value > _SPINS_BEFORE_SLEEP):  # The thread with the last chunk may need this core.
+        # The thread with the last chunk may need this core.
+        with k.when(spins.value > k.target.tuning.spins_before_sleep):
             host.nap()

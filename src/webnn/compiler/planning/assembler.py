@@ -32,7 +32,6 @@ from webnn.runtime.memory import CACHE_LINE, adjacent_bytes, aligned_bytes, want
 from webnn.runtime.program import EMPTY_SLOT, Fixed, KernelStep, Op, OutputAllocator, Program
 
 _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast": Op.BROADCAST}
-_SCRATCH_GAP = 1 << 14  # Keeps one core's prefetcher out of the next one's scratch.
 _INT64 = np.iinfo(np.int64)
 _TABLE_BYTES = 1 << 22
 _MOST_COPIED_BYTES = 1 << 31  # A larger table is external data, and is read where it lies.
@@ -296,7 +295,8 @@ class _Assembler:
         )
 
     def reserve_scratch(self, count: Dim) -> None:
-        stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES + _SCRATCH_GAP)
+        gap = self.plan.target.tuning.scratch_gap
+        stride = self.dim((dims.ceildiv(count, SCRATCH_HEADER_BYTES) + 1) * SCRATCH_HEADER_BYTES + gap)
         if (Op.RESERVE, self.scratch, stride) not in self.computed:
             self.computed[Op.RESERVE, self.scratch, stride] = stride
             self.emit(Op.RESERVE, self.scratch, self.fold(Op.MUL, [stride, Fixed.THREADS]), False)

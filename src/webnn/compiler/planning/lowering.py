@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 
 from webnn import ops
-from webnn.compiler import kernels
+from webnn.compiler import kernels, loops
 from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.kernels import streaming
 from webnn.compiler.kernels.site import Site
@@ -63,7 +63,7 @@ class _Lowering:
             elif special := _SPECIAL.get(node.operator):
                 special(self, node)
             else:
-                self.fuser.lower(node)
+                loops.lower(self.fuser, node)
         for value, destination in outputs:
             self.fuser.write(value, destination())
         self.plan.nodes = owner
@@ -72,7 +72,7 @@ class _Lowering:
         if node is cluster.head:
             self.fuser.bind_given(node.output)
         else:
-            self.fuser.lower(node, inline=True)
+            loops.lower(self.fuser, node, inline=True)
         if node is not cluster.nodes[-1] or cluster in self.streams.values():
             return  # A streamed product is launched with the convolution that reads it.
         result, site, before = node.output, self.site(cluster), self.streams.get(cluster)
@@ -206,7 +206,7 @@ class _Lowering:
     def bind_dimension(self, scalar: Value, size: Dim) -> None:
         with Builder() as builder:
             value = ops.dimensions([size], [])
-        self.fuser.lower(builder.nodes[-1], inline=True)
+        loops.lower(self.fuser, builder.nodes[-1], inline=True)
         self.fuser.bind(scalar, self.fuser.view(value))
 
     def define_at_once(self, sizes: dict[Dim, Dim]) -> None:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from webnn import ops
+from webnn.compiler.isa import Target
 from webnn.compiler.kernels import convolution, winograd
-from webnn.compiler.kernels.formats import multiplies_bytes
 from webnn.compiler.kernels.site import known_array
 from webnn.compiler.operators import narrow_convolution, narrow_matmul, whole_numbers
 from webnn.compiler.plan import Plan
@@ -18,7 +18,6 @@ from webnn.compiler.rewrites.windows import padded_beforehand
 from webnn.ir import Array, Builder, Constant, Node, Results, Rule, Value, dims, rule
 from webnn.ir.types import bfloat16, float32, int8, int16, int32, uint8
 from webnn.ops.axiswise import along, lengthen
-from webnn.runtime.target import Target
 
 _MOST_EXACT_TAPS = 256  # float32 sums that many products of 9-bit integers exactly.
 _LEAST_BFLOAT_TERMS = 16
@@ -81,8 +80,8 @@ def _centered_weights(levels: Value, zero_point: Value | None) -> Array | None:
 
 
 def _as_native_bytes(target: Target, levels: Value, zero_point: Value | None) -> tuple[Value, Value]:
-    """x86 multiplies unsigned bytes by signed weights, and ARM signed ones."""
-    native, zero_point = uint8 if target.is_x86 else int8, zero_point or levels.like(0)
+    """Some processors multiply unsigned bytes by signed weights, and others signed ones."""
+    native, zero_point = target.byte_dot_type, zero_point or levels.like(0)
     if levels.dtype is native:
         return levels, zero_point
     sign_bit = 128 if native is uint8 else -128
@@ -93,7 +92,7 @@ def integer_rules(plan: Plan) -> list[Rule]:
     target = plan.target
 
     def in_bytes(weights: Array) -> bool:
-        return multiplies_bytes(target) and weights.dtype == np.int8
+        return target.byte_dot is not None and weights.dtype == np.int8
 
     @rule(ops.matmul_integer)
     def multiply_integers(node: Node) -> Results | None:

@@ -2,12 +2,12 @@
 
 from webnn import ops
 from webnn.compiler import kernels
+from webnn.compiler.isa import Target
 from webnn.compiler.kernels.site import typical_extent
 from webnn.compiler.operators import planar_convolution
 from webnn.ir import Node, Results, Rule, Value, copy, dims, rule
 from webnn.ir.types import float32
 from webnn.ops.axiswise import along
-from webnn.runtime.target import Target
 
 _LEAST_SAVING = 1.8
 """A rewrite costs a pass through memory, so it must divide the arithmetic by this."""

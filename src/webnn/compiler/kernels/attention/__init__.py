@@ -15,7 +15,6 @@ from webnn.compiler.plan import Branch
 from webnn.ir import Node, Shape, Value, dims
 from webnn.ir.types import float32
 
-_FEW = 3
 _MOST_FEATURES = 1024  # The kernels unroll them.
 
 
@@ -58,15 +57,15 @@ def lower(site: Site) -> None:
         **{name: node[name] for name in ("scale", "causal", "window", "softcap", "query_scale", "softmax")},
     )
 
-    queries = query.shape[2]
-    branch = Branch(dims.maximum(queries - _FEW, 0))
-    if not dims.at_most(queries, _FEW):
+    queries, few = query.shape[2], plan.target.tuning.few_queries
+    branch = Branch(dims.maximum(queries - few, 0))
+    if not dims.at_most(queries, few):
         many = replace(problem, mask=by_key(node["mask"], scores), replaced=by_key(node["replaced"], scores))
         with plan.inside(branch.then):
             is_paired = plan.in_bfloat16 and can_pair(many)
             operands, format = (in_pairs(plan, many), BfloatPairs()) if is_paired else (many, Format())
             plan.launch(ManyQueries(operands, many, plan.target.registers, plan.threads, format))
-    if not dims.at_most(_FEW + 1, queries):
+    if not dims.at_most(few + 1, queries):
         with plan.inside(branch.otherwise):
             partials = plan.allocate(float32, FewQueries.partials_size(problem))
             plan.launch(FewQueries(problem, partials, plan.target.registers))

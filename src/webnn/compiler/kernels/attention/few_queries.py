@@ -16,7 +16,6 @@ from webnn.ir import Dim, dims
 from webnn.ir.types import float32, float64
 
 _KEYS_A_CHUNK = 64
-_KEYS_AHEAD = 16
 _VECTORS_AT_ONCE = 4
 
 
@@ -99,13 +98,13 @@ class FewQueries(Kernel):
         factors = [[problem.scaled_query(query.load(at, lanes, mask)) for at, mask in vectors] for query in queries]
         key_stride, value_stride = (k.size(view.strides[2]) for view in (problem.key, problem.value))
         for number in k.loop(count):
-            prefetch_row(problem.key, keys + (number + _KEYS_AHEAD) * key_stride)
+            prefetch_row(problem.key, keys + (number + k.target.tuning.keys_ahead) * key_stride)
             prefetch_row(problem.value, values + number * value_stride)
             key = [(keys + number * key_stride).load(at, lanes, mask) for at, mask in vectors]
             for position, query in enumerate(factors):
                 product = key[0] * query[0]
                 for a, b in zip(key[1:], query[1:]):
-                    product = k.fma(a, b, product)
+                    product = k.multiply_add(a, b, product)
                 (products + number * lanes).store(product, position * _KEYS_A_CHUNK * lanes)
 
     def _weigh(
@@ -141,7 +140,7 @@ class FewQueries(Kernel):
                 for number, totals in enumerate(sums):
                     share = (weights + key)[number * _KEYS_A_CHUNK]
                     for total, vector in zip(totals, row):
-                        total.value = k.fma(share, vector, total.value)
+                        total.value = k.multiply_add(share, vector, total.value)
             for result, totals in zip(results, sums):
                 for total, (at, mask) in zip(totals, vectors):
                     result.store(total.value, at, mask)

@@ -205,7 +205,7 @@ class _Block:
         new_peaks = [peak.value for peak in peaks]
         fading = list(map(weight, old_peaks, new_peaks))
         for total, factor, added in zip(totals, fading, self.weigh(keys, new_peaks)):
-            total.value = self.k.fma(total.value, factor, added)
+            total.value = self.k.multiply_add(total.value, factor, added)
         self.add_values(top, keys, fading, is_last=top + keys >= end)
 
     def gather_chain(
@@ -218,7 +218,7 @@ class _Block:
             self.results.store(total.value, features * self.width + at)
             for place in k.loop(at, (features + 1) * self.width, self.width):
                 earlier = k.select(is_first, 0, self.gathered.load(place, self.lanes))
-                sums = k.fma(earlier, fading, self.results.load(place, self.lanes).to(float64))
+                sums = k.multiply_add(earlier, fading, self.results.load(place, self.lanes).to(float64))
                 self.gathered.store(sums, place)
                 self.results.store(k.select(is_last, sums.to(float32), 0), place)
             gathered_peak.value, total.value = peak.value, self.results.load(features * self.width + at, self.lanes)
@@ -316,4 +316,4 @@ class _Block:
             for number, tile in enumerate(sums.rows):
                 for at, factor, added in zip(self.columns, fading, tile):
                     place = results + (number * self.width + at)
-                    place.store(k.fma(place.load(0, self.lanes), factor, added.value))
+                    place.store(k.multiply_add(place.load(0, self.lanes), factor, added.value))

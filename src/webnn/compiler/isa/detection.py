@@ -1,0 +1,77 @@
+"""Which instruction sets this processor runs."""
+
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+from webnn.compiler.isa.arm import Arm, Neon
+from webnn.compiler.isa.target import Target
+from webnn.compiler.isa.x86 import X86, Avx2, Avx512
+from webnn.errors import NotSupportedError
+
+_BEST_FIRST = (Avx512, Avx2, Neon, X86, Arm)
+NAMES = tuple(dict.fromkeys(kind.name for kind in _BEST_FIRST))
+
+# Every processor with AVX2 accepts PREFETCHW, if only as a no-op.
+_NUMPY_NAMES = {"fma": "FMA3", "prfchw": "AVX2", "neon": "ASIMD", "dotprod": "ASIMDDP"}
+
+
+@cache
+def host_features() -> frozenset[str]:
+    """NumPy has already asked the processor, whereas loading LLVM takes longer than all the rest of a warm start."""
+    known = {name for kind in _BEST_FIRST for name in kind.required_features | kind.optional_features}
+    present = {name: __cpu_features__.get(_NUMPY_NAMES.get(name, name.upper())) for name in known}
+    if present["avx2"] and None in present.values():  # NumPy lists them all only since 2.4.
+        from llvmlite.binding import get_host_cpu_features
+
+        present = get_host_cpu_features()
+    return frozenset(filter(present.get, known))
+
+
+def _available() -> dict[str, type[Target]]:
+    return {kind.name: kind for kind in _BEST_FIRST if kind.required_features <= host_features()}
+
+
+def available_instruction_sets() -> list[str]:
+    """Those that this processor runs, best first."""
+    return list(_available())
+
+
+def is_native(target: Target) -> bool:
+    """Whether it has this processor's architecture."""
+    return any(kind.triple == target.triple for kind in _available().values())
+
+
+def host_target(instruction_set: str | None = None) -> Target:
+    """This machine, held to `instruction_set` or to the one that WEBNN_INSTRUCTION_SET names."""
+    return _host_target(instruction_set or os.environ.get("WEBNN_INSTRUCTION_SET"))
+
+
+@cache
+def _host_target(wanted: str | None) -> Target:
+    available = available_instruction_sets()
+    if not available:
+        raise NotSupportedError('the "cpu" back end needs x86-64 or 64-bit ARM; use backend="onnxruntime" here')
+    if wanted and wanted not in available:
+        raise NotSupportedError(f'this processor does not run the instruction set "{wanted}"; choose from {available}')
+    kind = _available()[wanted or available[0]]
+    return kind(
+        features=kind.required_features | (kind.optional_features & host_features()),
+        platform=sys.platform,
+        l1_bytes=_cache_bytes(0) or kind.l1_bytes,
+        l2_bytes=_cache_bytes(2) or kind.l2_bytes,
+    )
+
+
+def foreign_target(kind: type[Target], platform: str, features: frozenset[str] = frozenset()) -> Target:
+    """Another machine, whose code can be generated and inspected here."""
+    return kind(kind.required_features | features, platform)
+
+
+def _cache_bytes(index: int) -> int | None:
+    """Only Linux publishes cache sizes as files. The defaults suit the processors that other systems run on."""
+    file = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
+    return int(file.read_text().strip().removesuffix("K")) << 10 if file.exists() else None

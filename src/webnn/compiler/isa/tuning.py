@@ -1,0 +1,55 @@
+"""The numbers that depend on the processor. Any values give right results, though perhaps rounded otherwise."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    # Memory
+    weight_bytes_a_cycle: int = 3
+    """What one core can stream without waiting."""
+    memory_bytes_a_cycle: int = 12
+    """For all threads together."""
+    scratch_gap: int = 1 << 14
+    """The bytes that keep one core's prefetcher out of the next one's scratch."""
+    short_strides: range = range(2, 5)
+    """Those for which whole vectors and a shuffle beat going lane by lane."""
+
+    # Matrix products
+    few_rows: int = 64
+    """With fewer, weights come from memory as they are used, and narrow panels prefetch more evenly."""
+    most_tile_rows: int = 12
+    """Each needs a general register for its address."""
+    rows_a_block: int = 128
+    """Enough that fetching a panel costs little beside using it."""
+    rows_that_hide_memory: int = 96
+    """When so many share the weights, narrow ones save no time."""
+    skips_zeros: bool = False
+    """Whether there is room for a load beside each multiply-add, as a sparse product needs."""
+    sums_in_flight: int = 8
+    """How many it takes to hide the latency of a multiply-add."""
+    rows_worth_prefetching: int = 8
+    """A sparse product of fewer is over before the next weights could arrive."""
+
+    # Convolutions and attention
+    most_unrolled_taps: int = 9
+    """A larger depthwise window loops over its rows."""
+    longest_epilogue: int = 20
+    """A heavier one needs half of the registers that a depthwise kernel keeps its sums in."""
+    few_queries: int = 3
+    """For so few, a query in each lane would leave most lanes idle."""
+    keys_ahead: int = 16
+    """How far the kernel for few queries prefetches."""
+
+    # Loop nests
+    item_weight: int = 4096
+    """The instructions that a piece of work should take, so that finding it costs little."""
+    round_trip: int = 8
+    """What it costs to send a vector to memory for another kernel."""
+
+    # Threads
+    spins_before_sleep: int = 20_000
+    """A fraction of a millisecond of pauses."""
+    cycles_worth_sharing: int = 16_000
+    """A hand-over, and the cache lines that follow it, can take microseconds."""
+    cycles_a_chunk: int = 24_000
+    cycles_worth_waking: int = 60_000
