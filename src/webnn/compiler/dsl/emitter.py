@@ -45,7 +45,7 @@ class BaseModule(ABC):
         self.routines: dict[Routine, str] = {}
 
     def source(self) -> str:
-        return "\n".join([*self.declarations.values(), *self.functions, "!0 = !{i32 1}", ""])
+        return "\n".join([*self.declarations.values(), *self.functions, ""])
 
     @abstractmethod
     def cast(self, x: Reg, dtype: DataType, /) -> Reg: ...

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
-from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
+from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Variable
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.loops import access
@@ -16,8 +16,8 @@ from webnn.compiler.loops.arithmetic import OPERATIONS, identity
 from webnn.compiler.loops.evaluation import Evaluator
 from webnn.compiler.loops.expressions import Expr, Load, Reduce, Row, Store, computed_as, weight
 from webnn.compiler.loops.schedule import TILE_SIDE, Schedule, Scope
-from webnn.compiler.loops.vectors import pieces, transposed
-from webnn.ir import DataType, Dim, dims
+from webnn.compiler.loops.vectors import Transposer, pieces
+from webnn.ir import Dim, dims
 from webnn.ir.types import float64
 
 Span = tuple[Index, Index]
@@ -229,28 +229,10 @@ class _Place(Evaluator):
             source = access.raw(self.pointer(load)) + k.size(load.offset, starts)
             stride = stride_of(load.offset, along.name)
             assert stride is not None
-            k.call(Transposer(source.dtype), source, k.size(stride), rows, columns, self._scratch(load))
+            k.call(Transposer(source.dtype, TILE_PITCH), source, k.size(stride), rows, columns, self._scratch(load))
 
 
 def _positions(k: Emitter, start: Index, stop: Index, step: int) -> Iterator[Index]:
     if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
         return iter(range(start, stop, step))
     return k.loop(start, stop, step)
-
-
-@dataclass(frozen=True)
-class Transposer(Routine):
-    """Takes (source, its row stride, rows, columns, tile), and writes each column as a row of the tile."""
-
-    dtype: DataType
-
-    def emit(self, k: Emitter, *arguments: Reg) -> None:
-        source_address, stride, rows, columns, tile_address = arguments
-        source, tile = k.pointer(source_address, self.dtype), k.pointer(tile_address, self.dtype)
-        side = min(k.target.lanes(self.dtype), 16)
-        for top in k.loop(0, rows, side):
-            starts = [k.min(top + row, rows - 1) * stride for row in range(side)]
-            for left, mask in k.vector_loop(columns, side):
-                square = transposed([(source + left).load(start, side, mask) for start in starts])
-                for row, vector in enumerate(square):
-                    (tile + (left * TILE_PITCH + top)).store(vector, row * TILE_PITCH)

@@ -1,10 +1,11 @@
 """Operations across the lanes of vectors."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from webnn.compiler.dsl import Emitter, Reg
+from webnn.compiler.dsl import Emitter, Reg, Routine
 from webnn.compiler.dsl.spelling import type_suffix
-from webnn.ir.types import boolean, float32, int32, int64, uint8
+from webnn.ir.types import DataType, boolean, float32, int32, int64, uint8
 
 
 def power_of_two(least: int) -> int:
@@ -76,7 +77,7 @@ def permuted(table: Reg, positions: Reg) -> Reg:
     return by_register(look_up, positions.bits_as(int32)).bits_as(table.dtype)
 
 
-def transposed(rows: Sequence[Reg]) -> list[Reg]:
+def _transposed(rows: Sequence[Reg]) -> list[Reg]:
     """Transposes a square. Zips do so within 128-bit groups, which is cheap everywhere; then the groups swap."""
     rows, side = list(rows), len(rows)
     group = min(16 // rows[0].dtype.itemsize, side)
@@ -94,3 +95,31 @@ def transposed(rows: Sequence[Reg]) -> list[Reg]:
         rows = [rows[row & ~group].shuffle(high if row & group else low, rows[row | group]) for row in range(side)]
         group *= 2
     return rows
+
+
+@dataclass(frozen=True)
+class Transposer(Routine):
+    """Takes (source, its row stride, rows, columns, destination), and writes each column as a row."""
+
+    dtype: DataType
+    tile_pitch: int | None
+    """The row stride of a destination with room for whole squares, which the last row and then zeros fill up.
+
+    Without it, the stride is one more argument, and nothing is written beyond the matrix.
+    """
+
+    def emit(self, k: Emitter, *arguments: Reg) -> None:
+        source_address, stride, rows, columns, destination_address = arguments[:5]
+        source, destination = k.pointer(source_address, self.dtype), k.pointer(destination_address, self.dtype)
+        side, pitch = min(k.target.lanes(self.dtype), 16), self.tile_pitch or arguments[5]
+        for top in k.loop(0, rows, side):
+            starts = [k.min(top + row, rows - 1) * stride for row in range(side)]
+            for left, mask in k.vector_loop(columns, side):
+                square = _transposed([(source + left).load(start, side, mask) for start in starts])
+                corner = destination + (left * pitch + top)
+                for row, vector in enumerate(square):
+                    if self.tile_pitch:
+                        corner.store(vector, row * pitch)
+                    else:
+                        with k.when(mask is None or columns - left > row):
+                            corner.store(vector, row * pitch, k.lanes_below(rows - top, side))

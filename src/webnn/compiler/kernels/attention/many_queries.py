@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from webnn.compiler.buffers import View
-from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
+from webnn.compiler.dsl import Index, Pointer, Reg, Variable
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.attention import definition
 from webnn.compiler.kernels.attention.pairs import weights_in_pairs
@@ -19,7 +19,7 @@ from webnn.compiler.kernels.attention.problem import Problem, higher, prefetch_r
 from webnn.compiler.kernels.formats import Format
 from webnn.compiler.kernels.site import element
 from webnn.compiler.kernels.tile import Sums
-from webnn.compiler.loops.vectors import transposed
+from webnn.compiler.loops.vectors import Transposer
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, float64, int32
 
@@ -30,29 +30,6 @@ _MANY = 256
 
 _Place = tuple[Reg, Reg, Reg]
 """A batch entry, a head and a first query."""
-
-
-@dataclass(frozen=True)
-class _Transpose(Routine):
-    """Of a matrix of `rows` by `columns`. With `pad`, the last row repeats to fill whole vectors of the result."""
-
-    pad: bool
-
-    def emit(self, k: Emitter, *arguments: Reg) -> None:
-        source, source_stride, rows, columns, destination, destination_stride = arguments
-        lanes = k.target.lanes(float32)
-        for top in k.loop(0, rows, lanes):
-            for left in k.loop(0, columns, lanes):
-                at, vectors = k.pointer(source, float32) + top * source_stride + left, []
-                for row in range(1, lanes + 1):
-                    vectors.append(at.load(0, lanes, k.lanes_below(columns - left, lanes)))
-                    at = k.select_pointer(rows - top > row, at + source_stride, at)
-                at = k.pointer(destination, float32) + left * destination_stride + top
-                with k.forever():
-                    for column, vector in enumerate(transposed(vectors), 1):
-                        at.store(vector, 0, None if self.pad else k.lanes_below(rows - top, lanes))
-                        k.leave_if((columns - left <= column) | (column == lanes))
-                        at = at + destination_stride
 
 
 @dataclass(frozen=True)
@@ -166,7 +143,8 @@ class _Block:
             self.clear(self.queries, k.select(self.count < width, problem.features, 0))
         self.clear(self.results, problem.value_features + self.height)
         source = element(k, problem.query, self.batch, self.head, self.first), k.size(problem.query.strides[2])
-        k.call(_Transpose(pad=True), *source, self.count, problem.features, self.queries, width)
+        # The last square may reach into the scores, which hold nothing yet.
+        k.call(Transposer(float32, width), *source, self.count, problem.features, self.queries)
         if problem.query_scale != 1:
             for position in k.loop(0, problem.features * width, self.lanes):
                 self.queries.store(problem.scaled_query(self.queries.load(position, self.lanes)), position)
@@ -196,7 +174,9 @@ class _Block:
         for at, mark in zip(self.columns, found):
             marks.store(mark.value, at)
         destination = element(k, problem.output, self.batch, self.head, self.first), k.size(problem.output.strides[2])
-        k.call(_Transpose(pad=False), self.results, width, problem.value_features, self.count, *destination)
+        k.call(
+            Transposer(float32, tile_pitch=None), self.results, width, problem.value_features, self.count, *destination
+        )
 
     def add_block(self, top: Reg, keys: Reg, end: Reg, peaks: list[Variable], totals: list[Variable]) -> None:
         """Each block's sums start from zero, so that their rounding errors stay small."""
