@@ -16,8 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from similar_sentences import QUESTIONS, REPOSITORY, SENTENCES, embed
-from tokenizers import Tokenizer
+from similar_sentences import QUESTIONS, REPOSITORY, SENTENCES, embed, load_tokenizer
 
 import webnn
 
@@ -26,7 +25,7 @@ class Embedder:
     """Ray makes one in each worker, which keeps it from batch to batch."""
 
     def __init__(self, model: webnn.Model, tokenizer_file: str) -> None:
-        self.model, self.tokenizer = model, Tokenizer.from_file(tokenizer_file).compile()
+        self.model, self.tokenizer = model, load_tokenizer(tokenizer_file)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return batch | {"embedding": embed(self.model, self.tokenizer, batch["text"].tolist()).astype(np.float32)}

@@ -51,7 +51,9 @@ def main() -> None:
         if not path.is_file():
             parser.exit(2, f"There is no file at {path}.\n\n{__doc__}")
     model = webnn.load(arguments.model, webnn.create_context(cache_in_place=True))
-    tokenizer = Tokenizer.from_file(str(arguments.model.with_name("tokenizer.json"))).compile()
+    tokenizer = Tokenizer.from_file(str(arguments.model.with_name("tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # From version 1 of `tokenizers` on; `transformers` installs an earlier one.
+        tokenizer = tokenizer.compile()
     turns = {"system": SYSTEM_PROMPT, "user": arguments.prompt}
     chat = "".join(f"<|im_start|>{role}\n{text}{END_OF_TURN}\n" for role, text in turns.items())
     chat += "<|im_start|>assistant\n"

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import CompiledTokenizer, Padding, Tokenizer
+from tokenizers import Tokenizer
 
 import webnn
 
@@ -25,11 +25,18 @@ SENTENCES = [
 ]
 
 
-def embed(model: webnn.Model, tokenizer: CompiledTokenizer, texts: list[str]) -> np.ndarray:
+def load_tokenizer(path: str):
+    """From version 1 of `tokenizers` on, a tokenizer must be compiled. `transformers` installs an earlier version."""
+    tokenizer = Tokenizer.from_file(path)
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def embed(model: webnn.Model, tokenizer, texts: list[str]) -> np.ndarray:
     """One vector of length 1 for each text: the mean over its tokens."""
-    encodings = tokenizer.encode_batch(texts, padding=Padding())
-    ids = np.array([encoding.ids for encoding in encodings], np.int64)
-    mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
+    encodings = tokenizer.encode_batch(texts)
+    longest = max(sum(encoding.attention_mask) for encoding in encodings)  # This tokenizer pads every text to 128.
+    ids = np.array([encoding.ids[:longest] for encoding in encodings], np.int64)
+    mask = np.array([encoding.attention_mask[:longest] for encoding in encodings], np.int64)
     outputs = model.run({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
     sums = (outputs["last_hidden_state"] * mask[..., None]).sum(axis=1)
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)
@@ -40,7 +47,7 @@ def main() -> None:
         print(__doc__)
         return
     questions, sentences = sys.argv[1:2] or QUESTIONS, sys.argv[2:] or SENTENCES
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = load_tokenizer(hf_hub_download(REPOSITORY, "tokenizer.json"))
     model = webnn.load(f"hf://{REPOSITORY}/onnx/model.onnx")
 
     start = time.perf_counter()

@@ -46,7 +46,7 @@ def test_ray_embeds_each_text_as_one_process_does(tmp_path, monkeypatch):
     output_of("examples/embed_with_ray.py", "--texts", tmp_path / "texts.txt", "--output", tmp_path / "embedded")
     table = pyarrow.parquet.read_table(tmp_path / "embedded").to_pydict()
     assert sorted(table["text"]) == sorted(texts)
-    tokenizer = local.Tokenizer.from_file(local.hf_hub_download(local.REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = local.load_tokenizer(local.hf_hub_download(local.REPOSITORY, "tokenizer.json"))
     model = local.webnn.load(f"hf://{local.REPOSITORY}/onnx/model.onnx")
     assert abs(local.embed(model, tokenizer, table["text"]) - table["embedding"]).max() < 1e-5
 
