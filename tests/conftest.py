@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.shared import absent_sets
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("WEBNN_VERIFY", "1")
@@ -31,6 +32,13 @@ def pytest_collection_modifyitems(config, items):
     unwanted = {item for item in items if any(item.get_closest_marker(name) for name in left_out)}
     config.hook.pytest_deselected(items=list(unwanted))
     items[:] = [item for item in items if item not in unwanted]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if lines := absent_sets():
+        terminalreporter.section("NOT TESTED: outside test sets are absent (see CONTRIBUTING.md)", red=True, bold=True)
+        for line in lines:
+            terminalreporter.line(line)
 
 
 @pytest.fixture(autouse=True, scope="session")

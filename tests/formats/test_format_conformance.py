@@ -6,7 +6,7 @@ import pytest
 from support import networks, wpt
 from support.exported import on
 from support.pins import assert_pinned
-from support.shared import needs_shared
+from support.shared import needs_wpt
 
 import webnn
 from webnn.backends import javascript
@@ -26,14 +26,14 @@ def graph_of(case):
     return wpt.build(webnn.create_context("reference"), [case])[0].graph
 
 
-@needs_shared
+@needs_wpt
 @on("xla", "gpu")
 @pytest.mark.parametrize("part", range(PARTS))
 def test_every_case_passes_with_no_node_moved(context, part):
     wpt.check(context, cases_of(part))
 
 
-@needs_shared
+@needs_wpt
 @on("coreml", "node")
 @pytest.mark.parametrize("part", range(PARTS))
 def test_every_case_passes(context, part):
@@ -41,7 +41,7 @@ def test_every_case_passes(context, part):
         wpt.check(context, [case for case in cases_of(part) if not case.is_large])
 
 
-@needs_shared
+@needs_wpt
 @pytest.mark.full
 def test_core_ml_leaves_few_cases_to_the_cpu():
     moved = [case for case in wpt.all_cases() if Plan.of(graph_of(case), COREML).explanation.moved]
@@ -49,14 +49,14 @@ def test_core_ml_leaves_few_cases_to_the_cpu():
     assert_pinned("coreml", moves=moved)
 
 
-@needs_shared
+@needs_wpt
 @on("iree")
 @pytest.mark.parametrize("start", range(4))
 def test_iree_passes_a_case_of_each_file(context, start):
     wpt.check(context, [cases[len(cases) // 3] for cases in map(wpt.cases, FILES[start::4])], together=16)
 
 
-@needs_shared
+@needs_wpt
 @on("chromium")
 def test_chromium_passes_every_case_that_its_limits_allow(context, browser):
     allowed, refused = [], []

@@ -9,7 +9,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from support import processes
-from support.shared import SHARED, needs_shared
+from support.shared import SHARED, needs_traps
 
 import webnn
 
@@ -28,7 +28,7 @@ def tensors(specifications):
     }
 
 
-@needs_shared
+@needs_traps
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("file", CASES, ids=lambda file: file.stem)
 def test_trap(file, backend):
@@ -54,7 +54,7 @@ def run_script(path, backend):
     runpy.run_path(path, run_name="__main__")
 
 
-@needs_shared
+@needs_traps
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("file", sorted(TRAPS.glob("wrong/*.py")), ids=lambda file: file.stem)
 def test_scripted_trap(file, backend):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import webnn
-from support.shared import needs_shared
+from support.shared import needs_specification
 from support.vendors import context_on
 from webnn.backends.exporting import Exported, export
 from webnn.backends.onnx.runtime import import_runtime
@@ -21,7 +21,7 @@ needs_node = pytest.mark.skipif(not shutil.which("node") and not os.environ.get(
 
 _NUMBERS = itertools.count()
 _MARKS = {
-    "node": [pytest.mark.full, needs_shared, needs_node],
+    "node": [pytest.mark.full, needs_specification, needs_node],
     "chromium": [pytest.mark.manual],
     "gpu": [pytest.mark.manual],
 }

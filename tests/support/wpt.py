@@ -15,6 +15,8 @@ FOLDER = SHARED / "wpt"
 
 # Its expected values fit an approximation of erf, and lie beyond their tolerance from an accurate one.
 INACCURATE = "batchNormalization options.axis=0 + gelu"
+CASE_COUNT = 2501
+"""The other conformance cases, at the commit that CONTRIBUTING.md names."""
 
 
 def snake_case(name):

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from support import wpt
 from support.indexing import each_index_case
-from support.shared import needs_shared
+from support.shared import needs_wpt
 
 import webnn
 from webnn.backends.onnx import writer
@@ -127,7 +127,7 @@ def test_the_commands(tmp_path, graph, capsys):
     assert "9 of 9 checks pass" in capsys.readouterr().out
 
 
-@needs_shared
+@needs_wpt
 @pytest.mark.full
 @pytest.mark.parametrize("file", wpt.file_names())
 def test_conformance_cases_load_back(tmp_path, context, file):

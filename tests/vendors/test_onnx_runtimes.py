@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from support import networks, wpt
 from support.samples import floats
-from support.shared import needs_shared
+from support.shared import needs_wpt
 from support.single_nodes import Fed, single_node
 from support.vendors import in_float16, on_cpu_provider, tally
 
@@ -27,7 +27,7 @@ def context_for(name):
     return on_cpu_provider(DIRECTML) if name == "directml" else webnn.create_context(name, threads=1)
 
 
-@needs_shared
+@needs_wpt
 @pytest.mark.parametrize(
     "backend", [pytest.param("onnxruntime", marks=pytest.mark.full), pytest.param("directml", marks=pytest.mark.manual)]
 )
@@ -35,13 +35,13 @@ def test_conformance(backend):
     tally(context_for(backend), wpt.all_cases()).assert_pinned(backend)
 
 
-@needs_shared
+@needs_wpt
 @pytest.mark.manual
 def test_conformance_on_qnn():
     tally(context_for("qnn"), wpt.all_cases(), in_float16).assert_pinned("qnn")
 
 
-@needs_shared
+@needs_wpt
 @pytest.mark.full
 def test_some_conformance_cases_on_qnn():
     files = "add", "conv2d", "gather", "gatherElements", "gatherND", "layer_normalization", "scatterND", "where"
@@ -150,7 +150,7 @@ def test_qnn_avoids_the_forms_that_it_gets_wrong(op_type, shape, attributes):
     np.testing.assert_allclose(result, expected, atol=0.02)
 
 
-@needs_shared
+@needs_wpt
 @pytest.mark.full
 def test_qnn_averages_windows_that_overhang():
     cases = [case for case in wpt.cases("averagePool2d") if "float32" in case.name and "Rounding" in case.name]

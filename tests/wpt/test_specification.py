@@ -5,12 +5,12 @@ import json
 
 import pytest
 from support import wpt
-from support.shared import needs_shared
+from support.shared import needs_specification
 
 import webnn
 from webnn.ops.standard import STANDARD
 
-pytestmark = needs_shared
+pytestmark = needs_specification
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 from support import wpt
-from support.shared import needs_shared
+from support.shared import needs_wpt
 
 import webnn
 from webnn import passes, reference
 from webnn.compiler.isa import available_instruction_sets
 
-pytestmark = needs_shared
+pytestmark = needs_wpt
 
 each_file = pytest.mark.parametrize("file", wpt.file_names())
 each_binding = pytest.mark.parametrize("constants", [True, False], ids=["constants", "inputs"])
@@ -18,7 +18,7 @@ def small(file):
 
 
 def test_only_the_inaccurate_case_is_left_out():
-    assert len(wpt.all_cases()) == 2501
+    assert len(wpt.all_cases()) == wpt.CASE_COUNT
 
 
 @each_file

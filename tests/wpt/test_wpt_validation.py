@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 from support import wpt
-from support.shared import needs_shared
+from support.shared import needs_wpt
 
 import webnn
 
-pytestmark = needs_shared
+pytestmark = needs_wpt
 
 CONTEXT = webnn.create_context("reference")
 
