@@ -31,7 +31,7 @@ def program(blocks):
 
 
 def cases():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]):
         markers = {marker for marker, _, _ in blocks_of(page)}
         if markers:
             yield pytest.param(page, {None}, id=page.name)
