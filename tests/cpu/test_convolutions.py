@@ -1,6 +1,15 @@
 import numpy as np
 import pytest
-from support.templates import assert_agrees, every_instruction_set, graph_of, kernel_kinds, levels, normal, weights
+from support.templates import (
+    assert_agrees,
+    every_instruction_set,
+    graph_of,
+    has_wide_vectors,
+    kernel_kinds,
+    levels,
+    normal,
+    weights,
+)
 
 from webnn import ops
 from webnn.ir import Constant, DataType
@@ -39,6 +48,8 @@ def convolved(x, *filter_shape, **options):
 )
 def test_windows(instruction_set, shape, filter_shape, options, kernel):
     graph = graph_of(lambda x: ops.relu(convolved(-x, *filter_shape, **options)), x=shape)
+    if filter_shape[1] > 1 and not has_wide_vectors(instruction_set):
+        kernel = "Product"
     assert_agrees(graph, uses=kernel, instruction_set=instruction_set)
 
 
@@ -122,9 +133,8 @@ def test_integer_convolutions_are_exact(instruction_set, filter_shape, groups, l
 def test_few_features_run_along_the_pixels(instruction_set, features, window_shape):
     shape = [2, 14, *[25] * (len(window_shape) - 1), "width"]
     graph = graph_of(lambda x: ops.relu(convolved(x, features, 14, *window_shape, padding=(3, 5))), x=shape)
-    assert_agrees(
-        graph, *({"width": width} for width in (1, 16, 37, 128)), uses="Planar", instruction_set=instruction_set
-    )
+    kernel = "Planar" if features == 1 or has_wide_vectors(instruction_set) else "Product"
+    assert_agrees(graph, *({"width": w} for w in (1, 16, 37, 128)), uses=kernel, instruction_set=instruction_set)
 
 
 @pytest.mark.parametrize(("kind", "stride"), [("max", 1), ("max", 2), ("sum", 1)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.templates import compiled, every_instruction_set, graph_of, kernel_kinds, normal
+from support.templates import compiled, every_instruction_set, graph_of, has_wide_vectors, kernel_kinds, normal
 
 from webnn import ops, reference
 from webnn.ir import Constant
@@ -202,7 +202,8 @@ def test_counts_are_exact():
 def test_narrow_groups_keep_to_themselves(instruction_set, groups, channels, features, options):
     shape, filter = [2, groups * channels, 6, 11], normal(groups * features, channels, 3, 3)
     layer = Layer(shape, filter, groups=groups, compiler={"instruction_set": instruction_set}, **options)
-    assert "Depthwise" in layer.kernels
+    is_narrow = max(channels, features) < 4 or has_wide_vectors(instruction_set)
+    assert ("Depthwise" if is_narrow else "Product") in layer.kernels
     for x in spoilt(shape):
         layer.check(x)
 
@@ -219,7 +220,7 @@ def test_groups_with_many_terms_are_products(channels, taps, kernel):
 def test_few_features_keep_to_their_windows(instruction_set, filter_shape, dilation):
     shape = [2, filter_shape[1], *(2 * taps + 15 for taps in filter_shape[2:])]
     layer = Layer(shape, normal(*filter_shape), dilation=dilation, compiler={"instruction_set": instruction_set})
-    assert "Planar" in layer.kernels
+    assert ("Planar" if filter_shape[0] == 1 or has_wide_vectors(instruction_set) else "Product") in layer.kernels
     for x in spoilt(shape):
         layer.check(x)
 

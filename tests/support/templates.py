@@ -5,7 +5,7 @@ import pytest
 
 from webnn import reference
 from webnn.backends import Options, create
-from webnn.compiler.isa import available_instruction_sets
+from webnn.compiler.isa import available_instruction_sets, host_target
 from webnn.ir import Builder, Constant, DataType, TensorType, Value, dims
 
 _BEST, *_OTHERS = available_instruction_sets()
@@ -13,6 +13,11 @@ every_instruction_set = pytest.mark.parametrize(
     "instruction_set",
     [_BEST, *(pytest.param(name, marks=pytest.mark.full) if name == "portable" else name for name in _OTHERS)],
 )
+
+
+def has_wide_vectors(instruction_set):
+    """In four lanes, a few features or a small group leave too little idle for a kernel of their own."""
+    return host_target(instruction_set).vector_bytes > 16
 
 
 def normal(*shape, dtype=np.float32, seed=0):
