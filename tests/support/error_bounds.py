@@ -18,8 +18,9 @@ import numpy as np
 from webnn import ops
 from webnn.errors import OperationError
 from webnn.ir import Constant, Signature, Value
-from webnn.ir.types import float16, float32
+from webnn.ir.types import float16, float32, float64
 from webnn.reference import evaluate, evaluate_node, transformer
+from webnn.reference.elementwise import cast
 from webnn.reference.interpreter import _Scope
 
 _TRIALS = 100
@@ -157,11 +158,18 @@ class _Noise:
             results = _plain_call(scope, node)
             if all(map(_is_small_and_whole, results)):
                 return results
+        if _interpolates(node) and node.output.dtype.is_integer:
+            return [self._interpolated_integers(scope, node)]
         results = self._with_inner_rounding(scope, self._with_noisy_operands(scope, node))
-        if _interpolates(node) and node.output.dtype.is_integer:  # A result may lie halfway between two integers.
-            return [array ^ self.rng.integers(0, 2, array.shape, array.dtype) for array in results]
         floor = 1 if node.operator in _CANCELLING else 0
         return [self._added(array, value.dtype, floor) for value, array in zip(node.outputs, results)]
+
+    def _interpolated_integers(self, scope, node):
+        """They are weighed as floats, and a result may lie halfway between two integers."""
+        real = copy.copy(node)
+        real.arguments = {**node.arguments, "input": Constant(self._added(scope[node["input"]], float64))}
+        result = cast(np.rint(*_plain_call(scope, real)), node.output.dtype)
+        return result ^ self.rng.integers(0, 2, result.shape, result.dtype)
 
     def _with_noisy_operands(self, scope, node):
         def noisy(name, value):
