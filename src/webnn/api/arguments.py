@@ -22,6 +22,13 @@ _SIZES = frozenset({"hidden_size", "new_shape", "output_sizes", "sizes", "splits
 _ELEMENTS = frozenset({"max_value", "min_value", "value"})
 # The union of Web IDL's long and unsigned long. Definitions refuse what must not be negative.
 _INTEGERS = range(-(2**31), 2**32)
+_SPELLINGS = {
+    "Value": "MLOperand",
+    "Activation": "MLActivation",
+    "Symbolic": "str",
+    "DataType": "DTypeLike",
+    "NoneType": "None",
+}
 
 
 @contextmanager
@@ -78,9 +85,19 @@ def _number(given: Any, name: str) -> float:
     return float(given)
 
 
-def _described(annotation: Any) -> str:
-    from webnn.api.catalog import spelled  # It loads every operator, which making a context does not need.
+def spelled(annotation: Any) -> str:
+    """An annotation of a definition, in the API's own types."""
+    if len(choices := alternatives(annotation)) > 1:
+        return " | ".join(map(spelled, choices))
+    if get_origin(annotation) is Literal:
+        return f"Literal[{', '.join(map(repr, get_args(annotation)))}]"
+    if get_origin(annotation) is Sequence:
+        return f"Sequence[{spelled(*get_args(annotation))}]"
+    name: str = annotation.__name__
+    return _SPELLINGS.get(name, name)
 
+
+def _described(annotation: Any) -> str:
     return " or ".join(
         f"one of {', '.join(map(repr, get_args(choice)))}" if get_origin(choice) is Literal else spelled(choice)
         for choice in alternatives(annotation)

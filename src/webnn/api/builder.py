@@ -14,7 +14,15 @@ from webnn.api.activation import MLActivation
 from webnn.api.arguments import Converters, blaming, convert
 from webnn.api.catalog import parameter_types
 from webnn.api.context import MLContext
-from webnn.api.descriptor import MLDimension, as_data_type, as_shape, check_limits, shown
+from webnn.api.descriptor import (
+    DEFAULT_TYPE,
+    Descriptor,
+    MLDimension,
+    as_data_type,
+    as_tensor_type,
+    check_limits,
+    shown,
+)
 from webnn.api.graph import MLGraph, check_conditions
 from webnn.api.limits import check_node, check_operands
 from webnn.api.methods import OperatorMethods
@@ -22,7 +30,7 @@ from webnn.api.operand import MLOperand, MLOperator
 from webnn.api.safetensors import Constants
 from webnn.api.tensor import MLTensor
 from webnn.errors import InvalidStateError
-from webnn.ir import Array, Builder, Constant, DataType, Graph, Input, Node, Operator, Symbolic, TensorType, Value, dims
+from webnn.ir import Array, Builder, Constant, DataType, Graph, Input, Node, Operator, Symbolic, Value, dims
 from webnn.ir.graph import titled
 
 
@@ -39,15 +47,19 @@ class MLGraphBuilder(OperatorMethods):
         """For each named dimension, the first input that has it as a size."""
         self._tensors: dict[Value, MLTensor] = {}
 
-    def input(self, name: str, shape: Sequence[int | str], data_type: DTypeLike = "float32") -> MLOperand:
-        """Declare an input. A string in `shape` names a dimension, whose size may differ from run to run."""
+    def input(
+        self, name: str, shape: Sequence[int | str] | Descriptor, data_type: DTypeLike = DEFAULT_TYPE
+    ) -> MLOperand:
+        """Declare an input, by a shape and a data type or by a descriptor.
+
+        A string in the shape names a dimension, whose size may differ from run to run.
+        """
         self._check_can_build()
         _check_name(name, "an input")
         if name in self._inputs:
             raise TypeError(f'there already is an input named "{name}"')
         with blaming(f'input "{name}"'):
-            type = TensorType(as_data_type(data_type, "data_type"), as_shape(shape, "shape", names=True))
-            value = Input(name, check_limits(type, "the tensor"))
+            value = Input(name, as_tensor_type(shape, data_type, names=True))
         self._inputs[name] = value
         for dimension in filter(None, map(dims.name_of, value.shape)):
             self._declared_by.setdefault(dimension, value)
@@ -55,8 +67,8 @@ class MLGraphBuilder(OperatorMethods):
 
     def constant(
         self,
-        value: ArrayLike | data.Buffer | MLTensor,
-        data_type: DTypeLike | None = None,
+        value: data.Data | MLTensor | Descriptor,
+        data_type: DTypeLike | data.Data | None = None,
         *,
         shape: Sequence[int] | None = None,
     ) -> MLOperand:
@@ -64,6 +76,8 @@ class MLGraphBuilder(OperatorMethods):
 
         With `data_type`, the values are converted. Without it an array keeps its type, and Python numbers become
         float32 or int32. `shape` gives flat data a shape. Raw bytes need both.
+
+        The specification's forms work too: `constant(descriptor, data)` and `constant("float32", 2)`.
         """
         self._check_can_build()
         with blaming("constant"):
@@ -182,7 +196,9 @@ class MLGraphBuilder(OperatorMethods):
 
         options = _options(node, {name: arguments[name] for name in given}, activation, operands)
         inputs = [operands[value] for value in node.operands]
-        outputs = MLOperator(self, operator.name, label, inputs, options, made.nodes, results).outputs
+        outputs = MLOperator(
+            self, operator.name, label=label, inputs=inputs, options=options, nodes=made.nodes, results=results
+        ).outputs
         return outputs[0] if operator.has_one_output else list(outputs)
 
 

@@ -1,14 +1,12 @@
 """Which operators the API offers, and the signatures that it derives from their definitions."""
 
 import inspect
-from collections.abc import Sequence
 from functools import cache
-from types import NoneType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, get_type_hints
 
 from webnn import ops
-from webnn.api.arguments import alternatives
-from webnn.ir import OPERATORS, DataType, Operator, Symbolic, Value
+from webnn.api.arguments import spelled
+from webnn.ir import OPERATORS, DataType, Operator, Symbolic
 from webnn.ops.standard import STANDARD
 
 EXTENSIONS = ["attention", "gather_block_quantized", "rms_normalization", "top_k"]
@@ -20,29 +18,10 @@ ACTIVATIONS = [
 ]  # fmt: skip
 TAKE_AN_ACTIVATION = (ops.batch_normalization, ops.conv2d, ops.conv_transpose2d)
 
-_SPELLINGS = {
-    Value: "MLOperand",
-    ops.Activation: "MLActivation",
-    Symbolic: "str",
-    DataType: "DTypeLike",
-    NoneType: "None",
-}
-
 
 @cache
 def parameter_types(operator: Operator[..., Any]) -> dict[str, Any]:
     return get_type_hints(operator.rule, localns={"Symbolic": Symbolic, "Dim": int | Symbolic})
-
-
-def spelled(annotation: Any) -> str:
-    """An annotation of a definition, in the API's own types."""
-    if len(choices := alternatives(annotation)) > 1:
-        return " | ".join(map(spelled, choices))
-    if get_origin(annotation) is Literal:
-        return f"Literal[{', '.join(map(repr, get_args(annotation)))}]"
-    if get_origin(annotation) is Sequence:
-        return f"Sequence[{spelled(*get_args(annotation))}]"
-    return _SPELLINGS.get(annotation) or str(annotation.__name__)
 
 
 def _keyword(name: str, default: object, annotation: str) -> inspect.Parameter:

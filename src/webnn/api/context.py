@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from webnn import backends, stopping
 from webnn.api import data
 from webnn.api.arguments import convert
-from webnn.api.descriptor import as_data_type, as_shape, check_limits
-from webnn.api.graph import MLGraph
-from webnn.api.resource import Resource
+from webnn.api.descriptor import DEFAULT_TYPE, Descriptor, as_tensor_type
+from webnn.api.resource import BuiltGraph, Resource
 from webnn.api.tensor import MLTensor
 from webnn.backends import BackendName, Executable, Options
 from webnn.backends.base import MAX_THREADS, Caching, DeviceMemory
@@ -112,14 +111,14 @@ class MLContext(Resource):
 
         With `fallback=False`, they narrow to what the back end can take.
         """
-        from webnn.api.limits import support_limits
+        from webnn.api.limits import support_limits  # It loads every operator, which a warm start does not need.
 
         if self._options.fallback or self._name not in backends.TABLES:
             return support_limits()
         return support_limits(backends.lowering_table(self._name).operand_limits)
 
     def compute(
-        self, graph: MLGraph, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None
+        self, graph: BuiltGraph, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None
     ) -> dict[str, Array]:
         """Run `graph` on NumPy arrays or DLPack objects, which are never changed, and give new arrays.
 
@@ -127,17 +126,17 @@ class MLContext(Resource):
         """
         if timeout is not None:
             return stopping.Stop(timeout).run(partial(self.compute, graph, inputs))
-        if type(graph) is not MLGraph or graph.context is not self:
+        if not isinstance(graph, BuiltGraph) or graph.context is not self:
             self._check_graph(graph)
         return graph._run(inputs)
 
     async def compute_async(
-        self, graph: MLGraph, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None
+        self, graph: BuiltGraph, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None
     ) -> dict[str, Array]:
         """Like `compute`, on another thread. Cancelling the task stops the run."""
         return await stopping.run_async(partial(self.compute, graph, inputs), timeout)
 
-    def dispatch(self, graph: MLGraph, inputs: Mapping[str, MLTensor], outputs: Mapping[str, MLTensor]) -> None:
+    def dispatch(self, graph: BuiltGraph, inputs: Mapping[str, MLTensor], outputs: Mapping[str, MLTensor]) -> None:
         """Run `graph` from tensors to tensors. If it fails, the outputs keep their contents."""
         self._check_graph(graph)
         executable = graph.executable
@@ -153,29 +152,42 @@ class MLContext(Resource):
             tensor._array = results[name]
 
     def create_tensor(
-        self, shape: Sequence[int], data_type: DTypeLike = "float32", *, readable: bool = False, writable: bool = False
+        self,
+        shape: Sequence[int] | Descriptor,
+        data_type: DTypeLike = DEFAULT_TYPE,
+        *,
+        readable: bool = False,
+        writable: bool = False,
     ) -> MLTensor:
-        """Make a tensor of zeros. The flags allow `read_tensor` and `write_tensor`; `dispatch` needs neither."""
+        """Make a tensor of zeros, from a shape and a data type or from a descriptor, which may hold the flags too.
+
+        The flags allow `read_tensor` and `write_tensor`; `dispatch` needs neither.
+        """
         self._check_alive()
-        type = _tensor_type(shape, data_type)
-        readable, writable = convert(readable, bool, "readable"), convert(writable, bool, "writable")
+        type = as_tensor_type(shape, data_type)
+        members = shape if isinstance(shape, Mapping) else {}
+        readable, writable = _flag("readable", readable, members), _flag("writable", writable, members)
         zeros = self._placed(np.zeros(data.fixed_shape(type), type.dtype.numpy))
         tensor = MLTensor(zeros, readable=readable, writable=writable)
         self._own(tensor)
         return tensor
 
     def create_constant_tensor(
-        self, value: ArrayLike | data.Buffer, data_type: DTypeLike | None = None, *, shape: Sequence[int] | None = None
+        self,
+        value: data.Data | Descriptor,
+        data_type: DTypeLike | data.Data | None = None,
+        *,
+        shape: Sequence[int] | None = None,
     ) -> MLTensor:
         """Copy data, given as for `MLGraphBuilder.constant`, into a tensor that many graphs can share as a constant."""
         self._check_alive()
         array = data.constant_array(value, data_type, shape)
-        _tensor_type(array.shape, array.dtype)
+        as_tensor_type(array.shape, array.dtype)
         tensor = MLTensor(array, constant=True)
         self._own(tensor)
         return tensor
 
-    def write_tensor(self, tensor: MLTensor, value: ArrayLike | data.Buffer) -> None:
+    def write_tensor(self, tensor: MLTensor, value: data.Data) -> None:
         """Copy in an array of the tensor's type and shape, or numbers that the type can hold, or raw bytes."""
         self._contents(tensor, "the tensor")
         if not tensor.writable:
@@ -223,7 +235,7 @@ class MLContext(Resource):
 
     def _check_graph(self, graph: object) -> None:
         self._check_alive()
-        if not isinstance(graph, MLGraph):
+        if not isinstance(graph, BuiltGraph):
             raise TypeError(f"the graph must come from MLGraphBuilder.build, but is {graph!r:.80}")
         if graph.context is not self:
             raise TypeError("the graph was built for another context")
@@ -254,8 +266,11 @@ class MLContext(Resource):
         return MLContext, (self._name, self._options, self._power_preference)
 
     def __repr__(self) -> str:
-        return f"<MLContext on {self._name}{', lost' * bool(self._lost)}>"
+        return f"<MLContext on {self._name}{', lost' if self._lost else ''}>"
 
 
-def _tensor_type(shape: Sequence[int], data_type: DTypeLike) -> TensorType:
-    return check_limits(TensorType(as_data_type(data_type, "data_type"), as_shape(shape, "shape")), "the tensor")
+def _flag(name: str, keyword: bool, descriptor: Mapping[str, Any]) -> bool:
+    is_set: bool = convert(descriptor.get(name, keyword), bool, name)
+    if convert(keyword, bool, name) and not is_set:
+        raise TypeError(f"{name}=True contradicts the descriptor")
+    return is_set

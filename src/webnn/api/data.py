@@ -3,17 +3,19 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from webnn.api.descriptor import as_data_type, as_shape, check_limits, is_integer
+from webnn.api.descriptor import as_data_type, as_shape, check_limits, descriptor_type, is_descriptor, is_integer
 from webnn.ir import Array, DataType, TensorType
 from webnn.ir.arrays import has_data_type, read_array
+from webnn.ir.scalars import cast_number
 from webnn.ir.types import NIBBLES, float16, float32, int32, unpack_nibbles
 
 Buffer = bytes | bytearray | memoryview
+Data: TypeAlias = "ArrayLike | Buffer"
 
 
 def _real_array(given: Any, what: str, wanted: DataType | None = None) -> Array:
@@ -27,8 +29,6 @@ def _real_array(given: Any, what: str, wanted: DataType | None = None) -> Array:
 
 def converted(given: Any, dtype: DataType, what: str, *, exactly: bool = False) -> Array:
     """A copy in `dtype`. An integer type saturates and drops fractions; with `exactly`, that is an error."""
-    from webnn.ops import cast_number
-
     array = _real_array(given, what, dtype)
     cast = np.frompyfunc(lambda number: cast_number(number, dtype), 1, 1)
     with np.errstate(all="ignore"):
@@ -77,8 +77,20 @@ def fitted(given: Any, type: TensorType, what: str) -> Array:
     return reshaped(converted(given, type.dtype, what, exactly=True), type, what)
 
 
-def constant_array(value: Any, data_type: DTypeLike | None, shape: Sequence[int] | None) -> Array:
-    """The data of a constant, from the arguments of `MLGraphBuilder.constant`."""
+def constant_array(first: Any, second: Any, shape: Sequence[int] | None) -> Array:
+    """The data of a constant, from the arguments of `MLGraphBuilder.constant` in any of their forms."""
+    if is_descriptor(first):
+        if second is None or shape is not None:
+            raise TypeError("a descriptor must be followed by the data, and by nothing else")
+        return fitted(second, descriptor_type(first), "the data")
+    if is_descriptor(second):
+        raise TypeError("the descriptor must come first, and the data second")
+    if isinstance(first, str) and isinstance(second, numbers.Real):
+        return _array_of(second, first, shape)
+    return _array_of(first, second, shape)
+
+
+def _array_of(value: Any, data_type: DTypeLike | None, shape: Sequence[int] | None) -> Array:
     sizes = None if shape is None else as_shape(shape, "shape")
     if isinstance(value, Buffer):
         if data_type is None or sizes is None:

@@ -6,17 +6,19 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from webnn.ir import DataType, Dim, Symbolic, TensorType, dims
-from webnn.ir.types import NIBBLES, WEBNN
+from webnn.ir.types import NIBBLES, WEBNN, float32
 
 MAX_RANK = 8
 MAX_BYTES = 2**31 - 1
 DATA_TYPES = WEBNN | NIBBLES
+DEFAULT_TYPE: DTypeLike = float32
+"""Equal to "float32", but distinct from a caller's own string."""
 
 Size: TypeAlias = "int | MLDimension"
 
@@ -25,8 +27,8 @@ def _arithmetic(function: Callable[[Any, Any], Dim], reflected: bool = False) ->
     def method(self: MLDimension, other: object) -> Any:
         if not isinstance(other, MLDimension | int | np.integer):
             return NotImplemented
-        pair = self.dim, other.dim if isinstance(other, MLDimension) else int(other)
-        return shown(function(*pair[:: -1 if reflected else 1]))
+        dim = other.dim if isinstance(other, MLDimension) else int(other)
+        return shown(function(dim, self.dim) if reflected else function(self.dim, dim))
 
     return method
 
@@ -71,6 +73,42 @@ class MLOperandDescriptor:
 
     def __repr__(self) -> str:
         return f"{self.data_type}[{', '.join(map(str, self.shape))}]"
+
+
+Descriptor: TypeAlias = MLOperandDescriptor | Mapping[str, Any]
+"""WebNN's `MLOperandDescriptor` or `MLTensorDescriptor`."""
+
+_MEMBERS = ("dataType", "data_type", "shape", "readable", "writable")
+
+
+def is_descriptor(given: object) -> TypeGuard[Descriptor]:
+    return isinstance(given, MLOperandDescriptor | Mapping)
+
+
+def descriptor_type(descriptor: Descriptor, *, names: bool = False) -> TensorType:
+    """Checks a descriptor. With `names`, a string in its shape names a dimension."""
+    members = vars(descriptor) if isinstance(descriptor, MLOperandDescriptor) else descriptor
+    if unknown := [name for name in members if name not in _MEMBERS]:
+        raise TypeError(f"a descriptor has no member {unknown[0]!r}; its members are {', '.join(_MEMBERS)}")
+    if "dataType" in members and "data_type" in members:
+        raise TypeError("the descriptor has both dataType and data_type; give one of them")
+    type_member = "data_type" if "data_type" in members else "dataType"
+    for name in type_member, "shape":
+        if name not in members:
+            raise TypeError(f"the descriptor lacks the member {name}")
+    dtype = as_data_type(members[type_member], f"the descriptor's {type_member}")
+    shape = as_shape(members["shape"], "the descriptor's shape", names=names)
+    return check_limits(TensorType(dtype, shape), "the tensor")
+
+
+def as_tensor_type(shape: object, data_type: DTypeLike, *, names: bool = False) -> TensorType:
+    """Checks a shape and a data type, or a descriptor in place of the shape."""
+    if not is_descriptor(shape):
+        type = TensorType(as_data_type(data_type, "data_type"), as_shape(shape, "shape", names=names))
+        return check_limits(type, "the tensor")
+    if data_type is not DEFAULT_TYPE:
+        raise TypeError("a descriptor has its own data type, so data_type must be left out")
+    return descriptor_type(shape, names=names)
 
 
 def is_integer(given: object) -> bool:

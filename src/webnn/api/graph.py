@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from webnn.api.context import MLContext
 from webnn.api.descriptor import MLOperandDescriptor, as_shape
-from webnn.api.resource import Resource
+from webnn.api.resource import BuiltGraph, Resource
 from webnn.backends import Executable
 from webnn.backends.options import unused_options
 from webnn.errors import InvalidStateError, NotSupportedError
 from webnn.ir import Array, Condition, Graph, Node, Signature, dims, format_graph
 
-if TYPE_CHECKING:
-    from webnn.api.context import MLContext
+if TYPE_CHECKING:  # The passes load every operator, which a warm start does not need.
     from webnn.passes.placement import Explanation
 
 
@@ -127,7 +127,7 @@ class Compiled(Resource):
         return "\n".join([f"{type(self).__name__} on {self.context.backend}", *lines])
 
 
-class MLGraph(Compiled):
+class MLGraph(Compiled, BuiltGraph):
     """What `MLGraphBuilder.build` gives, for `MLContext.compute` and `MLContext.dispatch` to run."""
 
     def __init__(self, context: MLContext, graph: Graph, unused_inputs: Set[str] = frozenset()) -> None:

@@ -5,25 +5,27 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, Protocol
 
 from numpy.typing import ArrayLike
 
 from webnn.api.descriptor import Size, shown
-from webnn.api.subscript import subscript
+from webnn.api.subscript import read_subscript
 from webnn.ir import Constant, Input, Node, Value
 from webnn.ir.graph import titled
 
-if TYPE_CHECKING:
-    from webnn.api.builder import MLGraphBuilder
+
+class _Maker(Protocol):
+    """The `MLGraphBuilder` that made an operand. Its operator methods are called by name."""
+
+    def _operand_like(self, like: MLOperand, given: ArrayLike, what: str) -> MLOperand: ...
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[MLOperand, MLOperand | ArrayLike], MLOperand]:
     def method(self: MLOperand, other: MLOperand | ArrayLike) -> MLOperand:
         if not isinstance(other, MLOperand):
             other = self._builder._operand_like(self, other, f"{name}: the other argument")
-        result: MLOperand = getattr(self._builder, name)(*(self, other)[:: -1 if reflected else 1])
-        return result
+        return self._call(name, other, self) if reflected else self._call(name, self, other)
 
     return method
 
@@ -36,7 +38,7 @@ class MLOperand:
 
     __slots__ = ("__weakref__", "_builder", "_operator", "_value")
 
-    def __init__(self, builder: MLGraphBuilder, value: Value, operator: MLOperator | None = None) -> None:
+    def __init__(self, builder: _Maker, value: Value, operator: MLOperator | None = None) -> None:
         self._builder, self._value, self._operator = builder, value, operator
 
     @property
@@ -76,16 +78,25 @@ class MLOperand:
     __iter__ = None
 
     def __neg__(self) -> MLOperand:
-        return self._builder.neg(self)
+        return self._call("neg", self)
 
     def __pos__(self) -> MLOperand:
         return self
 
     def __abs__(self) -> MLOperand:
-        return self._builder.abs(self)
+        return self._call("abs", self)
 
     def __getitem__(self, key: object) -> MLOperand:
-        return subscript(self._builder, self, key)
+        taken = read_subscript(key, self._value.shape)
+        result = self._call("reverse", self, axes=taken.backward) if taken.backward else self
+        result = self._call("slice", result, taken.starts, taken.sizes, strides=taken.strides)
+        if result._value.shape == taken.shape:
+            return result
+        return self._call("reshape", result, list(map(shown, taken.shape)))
+
+    def _call(self, method: str, *arguments: object, **options: object) -> MLOperand:
+        result: MLOperand = getattr(self._builder, method)(*arguments, **options)
+        return result
 
     def __bool__(self) -> NoReturn:
         raise TypeError("an operand has no value until its graph runs; to choose by one, use builder.where")
@@ -104,8 +115,9 @@ class MLOperator:
 
     def __init__(
         self,
-        builder: MLGraphBuilder,
+        builder: _Maker,
         name: str,
+        *,
         label: str,
         inputs: Sequence[MLOperand],
         options: Mapping[str, Any],

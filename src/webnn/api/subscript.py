@@ -1,19 +1,24 @@
 """NumPy's basic indexing, written with `reverse`, `slice` and `reshape`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from webnn.api.descriptor import MLDimension, Size, is_integer, shown
-from webnn.ir import Dim, dims
-
-if TYPE_CHECKING:
-    from webnn.api.builder import MLGraphBuilder
-    from webnn.api.operand import MLOperand
+from webnn.ir import Dim, Shape, dims
 
 
-def subscript(builder: MLGraphBuilder, operand: MLOperand, key: object) -> MLOperand:
-    extents = operand._value.shape
+@dataclass(frozen=True)
+class Subscript:
+    """The axes to reverse, the slice to take after that, and the shape of the result."""
+
+    backward: list[int]
+    starts: list[Size]
+    sizes: list[Size]
+    strides: list[int]
+    shape: Shape
+
+
+def read_subscript(key: object, extents: Shape) -> Subscript:
     starts: list[Size] = []
     sizes, strides, backward = [], [], []
     shape: list[Dim] = []
@@ -34,10 +39,9 @@ def subscript(builder: MLGraphBuilder, operand: MLOperand, key: object) -> MLOpe
         starts.append(shown(start))
         sizes.append(shown(size))
         strides.append(max(min(abs(step), dims.high(size)), 1))  # WebNN allows no stride beyond the size
-        backward += [axis] * (step < 0)
-    result = builder.reverse(operand, axes=backward) if backward else operand
-    result = builder.slice(result, starts, sizes, strides=strides)
-    return result if result._value.shape == tuple(shape) else builder.reshape(result, list(map(shown, shape)))
+        if step < 0:
+            backward.append(axis)
+    return Subscript(backward=backward, starts=starts, sizes=sizes, strides=strides, shape=tuple(shape))
 
 
 def _one_for_each_axis(key: object, rank: int) -> list[object]:

@@ -1,7 +1,13 @@
 """Storage that belongs to a context."""
 
+from typing import Any
+
+import numpy as np
+
 from webnn.api.resource import Resource
 from webnn.ir import Array
+
+_DLPACK_CPU = (1, 0)
 
 
 class MLTensor(Resource):
@@ -23,7 +29,7 @@ class MLTensor(Resource):
 
     @property
     def readable(self) -> bool:
-        """Whether `MLContext.read_tensor` accepts it."""
+        """Whether `MLContext.read_tensor` and DLPack accept it."""
         return self._readable
 
     @property
@@ -40,5 +46,27 @@ class MLTensor(Resource):
         """Release the data. Graphs that were built with it keep working."""
         self._array = None
 
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """The contents of a readable tensor as they are, in host memory. Later writes and dispatches do not show.
+
+        They are copied unless `copy` is False, because some libraries write to memory that is marked read-only.
+        """
+        contents = self._array
+        if contents is None:
+            raise BufferError("the tensor was destroyed")
+        if not self._readable:
+            raise BufferError("the tensor is not readable; create it with readable=True")
+        if copy is not False:
+            return np.array(contents).__dlpack__(**options)
+        if not isinstance(contents, np.ndarray):
+            raise BufferError("the tensor is in a device's memory, so it cannot be read without a copy")
+        view = contents.view()
+        view.flags.writeable = False
+        return view.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """Always the CPU, where `__dlpack__` puts the contents."""
+        return _DLPACK_CPU
+
     def __repr__(self) -> str:
-        return f"<MLTensor {self._data_type}{list(self._shape)}{', destroyed' * (self._array is None)}>"
+        return f"<MLTensor {self._data_type}{list(self._shape)}{', destroyed' if self._array is None else ''}>"

@@ -1,6 +1,7 @@
 """Every operator, one module a family. Calling one adds a node to the active builder."""
 
 # ruff: noqa: F403
+from webnn.ir.scalars import cast_number as cast_number
 from webnn.ops.activations import *
 from webnn.ops.arrangement import *
 from webnn.ops.axiswise import *
@@ -21,7 +22,6 @@ from webnn.ops.recurrent import *
 from webnn.ops.reduction import *
 from webnn.ops.resampling import *
 from webnn.ops.resize_coordinates import ResizeCoordinates as ResizeCoordinates
-from webnn.ops.scalars import *
 from webnn.ops.sizes import *
 from webnn.ops.statistics import *
 from webnn.ops.transformer import *

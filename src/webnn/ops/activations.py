@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from webnn.ir import OPERATORS, Checker, Operand, TensorType, Value, operator, same_as
+from webnn.ir.scalars import cast_number
 from webnn.ir.types import FLOATS, NUMBERS, SIGNED, float32
 from webnn.ops import elementwise
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import erf, exp, expm1, log1p, select, unary
 from webnn.ops.normal_tail import KNEE, ratio_polynomial
-from webnn.ops.scalars import cast_number
 
 _TAIL_START = -1.5
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks
+from webnn.ir.scalars import cast_number
 from webnn.ir.types import ANY
-from webnn.ops.scalars import cast_number
 
 PaddingMode = Literal["constant", "edge", "reflection"]
 
