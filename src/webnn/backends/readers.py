@@ -3,23 +3,12 @@
 from collections.abc import Collection, Iterable
 
 from webnn import ops
-from webnn.backends.forms import ELEMENTWISE
-from webnn.ir import Builder, Graph, Node, Output, Replay, Value, checkpoint
-
-_LIGHT = (
-    *ELEMENTWISE, ops.reciprocal, ops.expm1, ops.log1p, ops.prelu, ops.remainder, ops.reshape, ops.transpose,
-    ops.expand, ops.slice, ops.reverse, ops.concat, ops.split, ops.tile, ops.pad, ops.gather, ops.gather_elements,
-    ops.gather_nd, ops.reduce_max, ops.reduce_min, ops.top_k, ops.where, ops.triangular,
-)  # fmt: skip
-_DISCONTINUOUS = (
-    ops.compare, ops.top_k, ops.arg_max, ops.arg_min, ops.non_zero, ops.floor, ops.ceil, ops.round_even, ops.sign,
-    ops.remainder, ops.cast, ops.bit_cast, ops.quantize_linear,
-)  # fmt: skip
+from webnn.ir import Builder, Graph, Node, Output, Replay, Trait, Value, checkpoint
 
 
 def is_light(node: Node) -> bool:
-    """Whether a node only moves elements, or computes each from a few."""
-    return node.operator in _LIGHT
+    """Whether a node only moves elements, or computes each from a few. An `identity` is a fence, and is not light."""
+    return node.has(Trait.ELEMENTWISE | Trait.EXACT) and node.operator is not ops.identity
 
 
 def sources(values: Iterable[Value]) -> set[Value]:
@@ -37,7 +26,7 @@ def sources(values: Iterable[Value]) -> set[Value]:
 def telling_values(graph: Graph) -> set[Output]:
     """The computed floats whose extra precision a comparison, a sort or a rounding could reveal."""
     nodes = list(graph.walk())
-    read = [value for node in nodes if node.operator in _DISCONTINUOUS for value in node.operands]
+    read = [value for node in nodes if node.has(Trait.DISCONTINUOUS) for value in node.operands]
     narrowed = [node.output for node in nodes if node.operator is ops.cast and node.output.dtype.bits < 32]
     return {value for value in sources([*read, *narrowed]) if isinstance(value, Output)}
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from webnn.ir import dims
 from webnn.ir.dims import Dim, Shape, Symbolic
+from webnn.ir.traits import Trait
 from webnn.ir.types import Array, DataType, TensorType
 
 if TYPE_CHECKING:
@@ -191,6 +192,14 @@ class Node:
     def output(self) -> Output:
         (only,) = self.outputs
         return only
+
+    def has(self, traits: Trait) -> bool:
+        """Whether its operator has any of `traits`."""
+        return bool(self.operator.traits & traits)
+
+    def operand_orders(self) -> list[tuple[Value, ...]]:
+        """The operands as they stand, and then swapped if that gives the same result."""
+        return [self.operands, self.operands[::-1]] if self.has(Trait.COMMUTATIVE) else [self.operands]
 
     def dimension_names(self) -> frozenset[str]:
         """Every named dimension that running this node involves."""

@@ -15,6 +15,7 @@ from webnn.errors import OperatorCheckError
 from webnn.ir import dims
 from webnn.ir.dims import Dim, Shape, Symbolic
 from webnn.ir.graph import OPERATORS, Value, titled
+from webnn.ir.traits import Trait
 from webnn.ir.types import WEBNN, DataType, TensorType
 
 MAX_RANK = 32
@@ -165,8 +166,16 @@ def frozen(option: Any) -> Any:
 class Operator(Generic[P, R]):
     """Calling an operator adds a node to the active builder, and returns its output or a tuple of them."""
 
-    def __init__(self, rule: Callable[..., Any], operands: dict[str, Operand], internal: Sequence[str], effect: bool):
-        self.rule, self.operands = rule, operands
+    def __init__(
+        self,
+        rule: Callable[..., Any],
+        operands: dict[str, Operand],
+        *,
+        traits: Trait,
+        internal: Sequence[str],
+        effect: bool,
+    ) -> None:
+        self.rule, self.operands, self.traits = rule, operands, traits.with_implied()
         self.name: str = rule.__name__
         self.__doc__ = rule.__doc__
         self.internal = frozenset(internal)
@@ -221,6 +230,11 @@ class Operator(Generic[P, R]):
         return self.name
 
 
+def operators_with(traits: Trait) -> tuple[Operator[..., Any], ...]:
+    """The operators that have any of `traits`."""
+    return tuple(each for each in OPERATORS.values() if each.traits & traits)
+
+
 def _registered(module: str, name: str) -> Operator[..., Any]:
     importlib.import_module(module)
     return OPERATORS[name]
@@ -234,9 +248,14 @@ class operator:
     """Defines an operator by its shape rule. The keywords name the operands; other parameters are options."""
 
     def __init__(
-        self, *, internal: Sequence[str] = (), effect: bool = False, **operands: Operand | frozenset[DataType]
+        self,
+        *,
+        traits: Trait = Trait.NONE,
+        internal: Sequence[str] = (),
+        effect: bool = False,
+        **operands: Operand | frozenset[DataType],
     ) -> None:
-        self.internal, self.effect = internal, effect
+        self.traits, self.internal, self.effect = traits, internal, effect
         self.operands = {name: spec if isinstance(spec, Operand) else Operand(spec) for name, spec in operands.items()}
 
     @overload
@@ -246,4 +265,4 @@ class operator:
         self, rule: Callable[Concatenate[Checker, P], Sequence[TensorType]]
     ) -> Operator[P, tuple[Value, ...]]: ...
     def __call__(self, rule: Callable[..., Any]) -> Operator[..., Any]:
-        return Operator(rule, self.operands, self.internal, self.effect)
+        return Operator(rule, self.operands, traits=self.traits, internal=self.internal, effect=self.effect)

@@ -16,7 +16,6 @@ from webnn.ir.builder import Builder, Declined, Rule
 from webnn.ir.graph import OPERATORS, Constant, Node, Value
 from webnn.ir.operator import Operator
 
-_COMMUTATIVE = frozenset({"add", "mul", "max", "min"})
 _DIGITS_WRITTEN = 2e-6
 """How closely a model's author is expected to have spelled a constant such as sqrt(2 / pi)."""
 
@@ -135,7 +134,7 @@ class Call(Pattern):
                 start = [match for before in start for match in before.naming(wanted.name, node[name])]
             elif not _agree(node[name], wanted):
                 return
-        for operands in [node.operands, node.operands[::-1]][: 1 + (self.operator.name in _COMMUTATIVE)]:
+        for operands in node.operand_orders():
             found = start
             for pattern, operand in zip(self.operands, operands):
                 found = [match for before in found for match in pattern.matches(operand, before)]

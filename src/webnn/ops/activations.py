@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from webnn.ir import OPERATORS, Checker, Operand, TensorType, Value, operator, same_as
+from webnn.ir import OPERATORS, Checker, Operand, TensorType, Trait, Value, operator, same_as
 from webnn.ir.scalars import cast_number
 from webnn.ir.types import FLOATS, NUMBERS, SIGNED, float32
 from webnn.ops import elementwise
@@ -36,8 +36,10 @@ class Activation:
 
 _SIGNED_IN_WEBNN = Operand(NUMBERS, webnn_types=SIGNED)
 
-relu = unary("relu", _SIGNED_IN_WEBNN, "max(x, 0).")
-sign = unary("sign", _SIGNED_IN_WEBNN, "-1, 0 or 1, by the sign of the input.")
+relu = unary("relu", _SIGNED_IN_WEBNN, "max(x, 0).", traits=Trait.EXACT)
+sign = unary(
+    "sign", _SIGNED_IN_WEBNN, "-1, 0 or 1, by the sign of the input.", traits=Trait.EXACT | Trait.DISCONTINUOUS
+)
 reciprocal = unary("reciprocal", FLOATS, "1 / x.")
 sigmoid = unary("sigmoid", FLOATS, "1 / (1 + exp(-x)).")
 hard_swish = unary("hard_swish", FLOATS, "x * clamp(x + 3, 0, 6) / 6.")
@@ -45,7 +47,7 @@ softplus = unary("softplus", FLOATS, "log(1 + exp(x)), without overflow.")
 softsign = unary("softsign", FLOATS, "x / (1 + abs(x)).")
 
 
-@operator(input=NUMBERS)
+@operator(input=NUMBERS, traits=Trait.ELEMENTWISE | Trait.EXACT)
 def clamp(
     check: Checker, input: Value, *, min_value: float | None = None, max_value: float | None = None
 ) -> TensorType:
@@ -59,37 +61,37 @@ def clamp(
     return input.type
 
 
-@operator(input=FLOATS)
+@operator(input=FLOATS, traits=Trait.ELEMENTWISE)
 def elu(check: Checker, input: Value, *, alpha: float = 1.0) -> TensorType:
     """x where it is not negative, and alpha * (exp(x) - 1) elsewhere."""
     return input.type
 
 
-@operator(input=FLOATS, internal=["approximate"])
+@operator(input=FLOATS, internal=["approximate"], traits=Trait.ELEMENTWISE)
 def gelu(check: Checker, input: Value, *, approximate: bool = False) -> TensorType:
     """x * (1 + erf(x / sqrt(2))) / 2."""
     return input.type
 
 
-@operator(input=FLOATS)
+@operator(input=FLOATS, traits=Trait.ELEMENTWISE)
 def hard_sigmoid(check: Checker, input: Value, *, alpha: float = 0.2, beta: float = 0.5) -> TensorType:
     """clamp(alpha * x + beta, 0, 1)."""
     return input.type
 
 
-@operator(input=FLOATS)
+@operator(input=FLOATS, traits=Trait.ELEMENTWISE)
 def leaky_relu(check: Checker, input: Value, *, alpha: float = 0.01) -> TensorType:
     """x where it is not negative, and alpha * x elsewhere."""
     return input.type
 
 
-@operator(input=FLOATS)
+@operator(input=FLOATS, traits=Trait.ELEMENTWISE)
 def linear(check: Checker, input: Value, *, alpha: float = 1.0, beta: float = 0.0) -> TensorType:
     """alpha * x + beta."""
     return input.type
 
 
-@operator(input=_SIGNED_IN_WEBNN, slope=same_as("input"))
+@operator(input=_SIGNED_IN_WEBNN, slope=same_as("input"), traits=Trait.ELEMENTWISE)
 def prelu(check: Checker, input: Value, slope: Value) -> TensorType:
     """x where it is not negative, and slope * x elsewhere."""
     return TensorType(input.dtype, check.broadcast(input.shape, slope.shape))

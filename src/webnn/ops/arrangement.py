@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks
+from webnn.ir import Checker, Dim, Operand, TensorType, Trait, Value, dims, operator, ranks
 from webnn.ir.types import ANY
 from webnn.ops.axiswise import with_size
 from webnn.ops.decomposition import decomposes
@@ -11,10 +11,10 @@ from webnn.ops.elementwise import select, unary
 from webnn.ops.movement import expand, reshape, slice_axis
 from webnn.ops.sizes import iota
 
-identity = unary("identity", ANY, "Copy the input.")
+identity = unary("identity", ANY, "Copy the input.", traits=Trait.MOVEMENT)
 
 
-@operator(input=Operand(ANY, ranks(1)))
+@operator(input=Operand(ANY, ranks(1)), traits=Trait.MOVEMENT)
 def split(check: Checker, input: Value, splits: int | Sequence[Dim], *, axis: int = 0) -> Sequence[TensorType]:
     """Cut along `axis` into a number of equal parts, or into parts of the given sizes."""
     check.axis(axis, input.rank)
@@ -30,7 +30,7 @@ def split(check: Checker, input: Value, splits: int | Sequence[Dim], *, axis: in
     return [TensorType(input.dtype, with_size(input.shape, axis, size)) for size in splits]
 
 
-@operator(input=ANY)
+@operator(input=ANY, traits=Trait.MOVEMENT)
 def tile(check: Checker, input: Value, repetitions: Sequence[Dim]) -> TensorType:
     """Repeat the whole input, a number of times along each axis."""
     check.length("repetitions", repetitions, input.rank)
@@ -39,7 +39,7 @@ def tile(check: Checker, input: Value, repetitions: Sequence[Dim]) -> TensorType
     return TensorType(input.dtype, (size * count for size, count in zip(input.shape, repetitions)))
 
 
-@operator(input=Operand(ANY, ranks(2)))
+@operator(input=Operand(ANY, ranks(2)), traits=Trait.EXACT)
 def triangular(check: Checker, input: Value, *, upper: bool = True, diagonal: int = 0) -> TensorType:
     """Keep one triangle of the last two axes, out to `diagonal` places above the main one, and zero the rest."""
     return input.type

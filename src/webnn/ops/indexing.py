@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal
 
-from webnn.ir import Checker, Dim, Node, Operand, Shape, TensorType, Value, dims, operator, ranks, same_as
+from webnn.ir import Checker, Dim, Node, Operand, Shape, TensorType, Trait, Value, dims, operator, ranks, same_as
 from webnn.ir.types import ANY, INDICES, NIBBLES
 from webnn.ops.axiswise import with_size
 
@@ -48,7 +48,7 @@ _DATA = Operand(ANY, ranks(1))
 _INDICES = Operand(INDICES, ranks(1))
 
 
-@operator(input=_DATA, indices=INDICES, internal=["rule"])
+@operator(input=_DATA, indices=INDICES, internal=["rule"], traits=Trait.GATHER)
 def gather(
     check: Checker, input: Value, indices: Value, *, axis: int = 0, rule: IndexRule = IndexRule.CLAMP
 ) -> TensorType:
@@ -63,7 +63,7 @@ def _check_elements(check: Checker, input: Value, indices: Value, axis: int) -> 
     check.same_shape(indices.shape, with_size(input.shape, axis, indices.shape[axis]), "indices")
 
 
-@operator(input=_DATA, indices=_INDICES, internal=["rule"])
+@operator(input=_DATA, indices=_INDICES, internal=["rule"], traits=Trait.GATHER)
 def gather_elements(
     check: Checker, input: Value, indices: Value, *, axis: int = 0, rule: IndexRule = IndexRule.CLAMP
 ) -> TensorType:
@@ -79,7 +79,7 @@ def _addressed_shape(check: Checker, input: Value, indices: Value) -> Sequence[D
     return (*indices.shape[:-1], *input.shape[depth:])
 
 
-@operator(input=_DATA, indices=_INDICES, internal=["rule"])
+@operator(input=_DATA, indices=_INDICES, internal=["rule"], traits=Trait.GATHER)
 def gather_nd(check: Checker, input: Value, indices: Value, *, rule: IndexRule = IndexRule.CLAMP) -> TensorType:
     """Take slices; the last axis of `indices` holds positions on the leading axes of `input`."""
     return TensorType(input.dtype, _addressed_shape(check, input, indices))
@@ -89,7 +89,13 @@ def _check_reduction(check: Checker, input: Value, reduction: ScatterReduction) 
     check.that(reduction == "none" or input.dtype not in NIBBLES, f"{input.dtype} has no arithmetic to reduce with")
 
 
-@operator(input=_DATA, indices=_INDICES, updates=same_as("input", ranks(1)), internal=["rule", "reduction"])
+@operator(
+    input=_DATA,
+    indices=_INDICES,
+    updates=same_as("input", ranks(1)),
+    internal=["rule", "reduction"],
+    traits=Trait.SCATTER,
+)
 def scatter_elements(
     check: Checker,
     input: Value,
@@ -107,7 +113,7 @@ def scatter_elements(
     return input.type
 
 
-@operator(input=_DATA, indices=_INDICES, updates=same_as("input"), internal=["rule", "reduction"])
+@operator(input=_DATA, indices=_INDICES, updates=same_as("input"), internal=["rule", "reduction"], traits=Trait.SCATTER)
 def scatter_nd(
     check: Checker,
     input: Value,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from webnn.ir import Checker, DataType, Operator, TensorType, Value, operator, same_as
+from webnn.ir import Checker, DataType, Operator, TensorType, Trait, Value, operator, same_as
 from webnn.ir.types import ANY, NUMBERS, uint8
 from webnn.ops import elementwise
 from webnn.ops.decomposition import decomposes
@@ -19,7 +19,7 @@ def _predicate(
         return TensorType(uint8, check.broadcast(a.shape, b.shape))
 
     rule.__name__, rule.__doc__ = name, doc
-    defined = operator(a=types, b=same_as("a"))(rule)
+    defined = operator(a=types, b=same_as("a"), traits=Trait.ELEMENTWISE | Trait.DISCONTINUOUS)(rule)
     decomposes(defined)(lambda a, b: cast(holds(a, b), uint8))
     return defined
 
@@ -43,25 +43,25 @@ logical_or = _predicate("logical_or", _TRUTH, "1 where either is not 0.", lambda
 logical_xor = _predicate("logical_xor", _TRUTH, "1 where just one is 0.", lambda a, b: _is_true(a) ^ _is_true(b))
 
 
-@operator(a=_TRUTH)
+@operator(a=_TRUTH, traits=Trait.ELEMENTWISE)
 def logical_not(check: Checker, a: Value) -> TensorType:
     """1 where `a` is 0."""
     return a.type
 
 
-@operator(a=NUMBERS)
+@operator(a=NUMBERS, traits=Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
 def is_nan(check: Checker, a: Value) -> TensorType:
     """1 where `a` is NaN."""
     return TensorType(uint8, a.shape)
 
 
-@operator(a=NUMBERS)
+@operator(a=NUMBERS, traits=Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
 def is_infinite(check: Checker, a: Value) -> TensorType:
     """1 where `a` is either infinity."""
     return TensorType(uint8, a.shape)
 
 
-@operator(condition=_TRUTH, true_value=ANY, false_value=same_as("true_value"))
+@operator(condition=_TRUTH, true_value=ANY, false_value=same_as("true_value"), traits=Trait.ELEMENTWISE | Trait.EXACT)
 def where(check: Checker, condition: Value, true_value: Value, false_value: Value) -> TensorType:
     """`false_value` where `condition` is 0, and `true_value` elsewhere."""
     return TensorType(true_value.dtype, check.broadcast(condition.shape, true_value.shape, false_value.shape))

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from webnn.ir import Checker, Dim, Operand, TensorType, Value, dims, operator, ranks
+from webnn.ir import Checker, Dim, Operand, TensorType, Trait, Value, dims, operator, ranks
 from webnn.ir.scalars import cast_number
 from webnn.ir.types import ANY
 
 PaddingMode = Literal["constant", "edge", "reflection"]
 
 
-@operator(input=ANY)
+@operator(input=ANY, traits=Trait.VIEW)
 def reshape(check: Checker, input: Value, new_shape: Sequence[Dim]) -> TensorType:
     """Give the same elements, in the same order, another shape."""
     check.sizes(*new_shape)
@@ -18,7 +18,7 @@ def reshape(check: Checker, input: Value, new_shape: Sequence[Dim]) -> TensorTyp
     return TensorType(input.dtype, new_shape)
 
 
-@operator(input=ANY)
+@operator(input=ANY, traits=Trait.VIEW)
 def transpose(check: Checker, input: Value, *, permutation: Sequence[int] | None = None) -> TensorType:
     """Reorder the axes; by default, reverse them."""
     permutation = range(input.rank)[::-1] if permutation is None else permutation
@@ -28,7 +28,7 @@ def transpose(check: Checker, input: Value, *, permutation: Sequence[int] | None
     return TensorType(input.dtype, (input.shape[axis] for axis in permutation))
 
 
-@operator(input=ANY)
+@operator(input=ANY, traits=Trait.VIEW)
 def expand(check: Checker, input: Value, new_shape: Sequence[Dim]) -> TensorType:
     """Broadcast to `new_shape`."""
     check.sizes(*new_shape)
@@ -36,7 +36,7 @@ def expand(check: Checker, input: Value, new_shape: Sequence[Dim]) -> TensorType
     return TensorType(input.dtype, new_shape)
 
 
-@operator(input=ANY)
+@operator(input=ANY, traits=Trait.VIEW)
 def slice(
     check: Checker, input: Value, starts: Sequence[Dim], sizes: Sequence[Dim], *, strides: Sequence[int] | None = None
 ) -> TensorType:
@@ -59,7 +59,7 @@ def slice_axis(input: Value, axis: int, start: Dim, size: Dim) -> Value:
     return slice(input, starts, (*input.shape[:axis], size, *input.shape[axis + 1 :]))
 
 
-@operator(input=ANY)
+@operator(input=ANY, traits=Trait.VIEW)
 def reverse(check: Checker, input: Value, *, axes: Sequence[int] | None = None) -> TensorType:
     """Reverse the order of elements along `axes`; by default, all."""
     axes = range(input.rank) if axes is None else axes
@@ -68,7 +68,7 @@ def reverse(check: Checker, input: Value, *, axes: Sequence[int] | None = None) 
     return input.type
 
 
-@operator(inputs=Operand(ANY, ranks(1), same_as="inputs"))
+@operator(inputs=Operand(ANY, ranks(1), same_as="inputs"), traits=Trait.MOVEMENT)
 def concat(check: Checker, inputs: Sequence[Value], axis: int) -> TensorType:
     """Join tensors along `axis`."""
     check.that(len(inputs) > 0, "there is nothing to join")
@@ -82,7 +82,7 @@ def concat(check: Checker, inputs: Sequence[Value], axis: int) -> TensorType:
     return TensorType(inputs[0].dtype, (*shape[:axis], joined, *shape[axis + 1 :]))
 
 
-@operator(input=ANY)
+@operator(input=ANY, traits=Trait.EXACT)
 def pad(
     check: Checker,
     input: Value,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from webnn.ir import Checker, Operand, TensorType, Value, dims, operator, ranks, same_as
+from webnn.ir import Checker, Operand, TensorType, Trait, Value, dims, operator, ranks, same_as
 from webnn.ir.types import FLOATS, NIBBLES, WEBNN, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 from webnn.ops import elementwise
 from webnn.ops.axiswise import along, repeat_each
@@ -42,7 +42,9 @@ def _per_element(parameter: Value, input: Value, block_sizes: Sequence[int] | No
     return parameter
 
 
-@operator(input=SCALES, scale=same_as("input"), zero_point=_LEVELS, internal=["block_sizes"])
+@operator(
+    input=SCALES, scale=same_as("input"), zero_point=_LEVELS, internal=["block_sizes"], traits=Trait.DISCONTINUOUS
+)
 def quantize_linear(
     check: Checker, input: Value, scale: Value, zero_point: Value, *, block_sizes: Sequence[int] | None = None
 ) -> TensorType:

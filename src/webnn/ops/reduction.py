@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from webnn.ir import Checker, DataType, Dim, Operand, Operator, Shape, TensorType, Value, dims, operator, ranks
+from webnn.ir import Checker, DataType, Dim, Operand, Operator, Shape, TensorType, Trait, Value, dims, operator, ranks
 from webnn.ir.types import ANY, NUMBERS, WEBNN, int8, int32, int64, uint8
 from webnn.ops.axiswise import with_size
 
@@ -14,7 +14,9 @@ def reduced_shape(shape: Shape, axes: Axes, keep_dimensions: bool) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep_dimensions or axis not in axes)
 
 
-def reducer(name: str, operand: Operand | frozenset[DataType], what: str, note: str = "") -> Operator[..., Value]:
+def reducer(
+    name: str, operand: Operand | frozenset[DataType], what: str, note: str = "", traits: Trait = Trait.NONE
+) -> Operator[..., Value]:
     def rule(check: Checker, input: Value, *, axes: Axes | None = None, keep_dimensions: bool = False) -> TensorType:
         axes = range(input.rank) if axes is None else axes
         check.axes(axes, input.rank)
@@ -22,13 +24,17 @@ def reducer(name: str, operand: Operand | frozenset[DataType], what: str, note: 
         return TensorType(input.dtype, reduced_shape(input.shape, axes, keep_dimensions))
 
     rule.__name__, rule.__doc__ = name, f"{what} along `axes`; by default, all. {note}".strip()
-    return operator(input=operand)(rule)
+    return operator(input=operand, traits=traits)(rule)
 
 
 reduce_sum = reducer("reduce_sum", SUMMABLE, "The sum")
 reduce_product = reducer("reduce_product", SUMMABLE, "The product")
-reduce_max = reducer("reduce_max", NUMBERS, "The largest element", "No elements give the type's lowest value.")
-reduce_min = reducer("reduce_min", NUMBERS, "The smallest element", "No elements give the type's highest value.")
+reduce_max = reducer(
+    "reduce_max", NUMBERS, "The largest element", "No elements give the type's lowest value.", traits=Trait.EXACT
+)
+reduce_min = reducer(
+    "reduce_min", NUMBERS, "The smallest element", "No elements give the type's highest value.", traits=Trait.EXACT
+)
 
 
 def _position(check: Checker, input: Value, axis: int, keep_dimensions: bool, data_type: DataType) -> TensorType:
@@ -40,7 +46,7 @@ def _position(check: Checker, input: Value, axis: int, keep_dimensions: bool, da
     return TensorType(data_type, reduced_shape(input.shape, [axis], keep_dimensions))
 
 
-@operator(input=Operand(NUMBERS, ranks(1)))
+@operator(input=Operand(NUMBERS, ranks(1)), traits=Trait.DISCONTINUOUS)
 def arg_max(
     check: Checker, input: Value, axis: int, *, keep_dimensions: bool = False, output_data_type: DataType = int32
 ) -> TensorType:
@@ -48,7 +54,7 @@ def arg_max(
     return _position(check, input, axis, keep_dimensions, output_data_type)
 
 
-@operator(input=Operand(NUMBERS, ranks(1)))
+@operator(input=Operand(NUMBERS, ranks(1)), traits=Trait.DISCONTINUOUS)
 def arg_min(
     check: Checker, input: Value, axis: int, *, keep_dimensions: bool = False, output_data_type: DataType = int32
 ) -> TensorType:
@@ -65,7 +71,7 @@ def cumulative_sum(
     return input.type
 
 
-@operator(input=Operand(NUMBERS, ranks(1)))
+@operator(input=Operand(NUMBERS, ranks(1)), traits=Trait.EXACT | Trait.DISCONTINUOUS)
 def top_k(
     check: Checker, input: Value, k: Dim, *, axis: int | None = None, largest: bool = True
 ) -> Sequence[TensorType]:
@@ -82,7 +88,7 @@ def top_k(
     return TensorType(input.dtype, shape), TensorType(int64, shape)
 
 
-@operator(input=Operand(ANY, ranks(1, 1)))
+@operator(input=Operand(ANY, ranks(1, 1)), traits=Trait.DISCONTINUOUS)
 def non_zero(check: Checker, input: Value) -> TensorType:
     """The positions of a vector's elements that are not zero."""
     return TensorType(int64, [check.new_dimension(0, max(dims.high(input.shape[0]), dims.MAX_SIZE))])

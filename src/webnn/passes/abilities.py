@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from webnn import ops
-from webnn.ir import DataType, Node, Operator
+from webnn import ops  # noqa: F401  # It defines the operators that are looked up below.
+from webnn.ir import DataType, Node, Operator, Trait, operators_with
 from webnn.ir.builder import Rewrite
 from webnn.passes.bounds import INT32, Interval
 
-INDEX_OPERATORS = (ops.gather, ops.gather_elements, ops.gather_nd, ops.scatter_elements, ops.scatter_nd)
+INDEX_OPERATORS = operators_with(Trait.GATHER | Trait.SCATTER)
 
 
 @dataclass(frozen=True)

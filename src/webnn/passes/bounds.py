@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from webnn import ops
-from webnn.ir import Constant, DataType, Dim, Graph, Node, Output, Value, dims
+from webnn.ir import Constant, DataType, Dim, Graph, Node, Output, Trait, Value, dims
 
 _DEEPEST = 64
-_KEEP_ELEMENTS = (
-    ops.identity, ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.split, ops.tile, ops.top_k,
-)  # fmt: skip
 
 
 class Interval(NamedTuple):
@@ -87,18 +84,18 @@ class Bounds:
         return self._moved(node) or self._computed(node)
 
     def _moved(self, node: Node) -> Interval | None:
-        if node.operator in (*_KEEP_ELEMENTS, ops.cast):
+        if node.operator is ops.concat:
+            return _hull(*map(self, node.operands))
+        if node.has(Trait.MOVEMENT) or node.operator in (ops.top_k, ops.cast):
             return self(node["input"])
-        if node.operator in (ops.gather, ops.gather_elements, ops.gather_nd):
+        if node.has(Trait.GATHER):
             found = self(node["input"])
             return _hull(found, Interval(0, 0)) if node["rule"] is ops.IndexRule.ZEROS else found
-        if node.operator in (ops.scatter_elements, ops.scatter_nd) and node["reduction"] in ("none", "max", "min"):
+        if node.has(Trait.SCATTER) and node["reduction"] in ("none", "max", "min"):
             return _hull(self(node["input"]), self(node["updates"]))
         if node.operator in (ops.reduce_max, ops.reduce_min):
             is_filled = all(dims.low(node["input"].shape[axis]) > 0 for axis in node["axes"])
             return self(node["input"]) if is_filled else None
-        if node.operator is ops.concat:
-            return _hull(*map(self, node.operands))
         if node.operator in (ops.select, ops.where):
             return _hull(self(node["true_value"]), self(node["false_value"]))
         if node.operator is ops.pad:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from webnn import ops
 from webnn.errors import NotSupportedError, OperationError
-from webnn.ir import Builder, Constant, Declined, Node, Results, Rule, Value, copy, dims, rule
+from webnn.ir import Builder, Constant, Declined, Node, Results, Rule, Trait, Value, copy, dims, operators_with, rule
 from webnn.passes.identities import IDENTITIES
 from webnn.passes.shape_arithmetic import fold_shape_arithmetic, known_dimensions
 from webnn.reference import evaluate_node
@@ -24,7 +24,7 @@ MAX_TOTAL_BYTES = 2**30
 _ALWAYS_FOLDED_ELEMENTS = 16
 _MOST_RESIZED_ROWS = 8192
 
-_VIEWS = (ops.reshape, ops.transpose, ops.slice, ops.reverse)
+_VIEWS = [view for view in operators_with(Trait.VIEW) if view is not ops.expand]  # A folded `expand` takes memory.
 
 
 def _bytes(values: Iterable[Value]) -> int:

@@ -143,8 +143,7 @@ def merge_casts(node: Node) -> Value | None:
 
 @rule(ops.add, ops.sub, ops.mul, ops.div, ops.pow)
 def drop_neutral_operand(node: Node) -> Value | None:
-    a, b = node.operands
-    for kept, other in [(a, b), (b, a)] if node.operator in (ops.add, ops.mul) else [(a, b)]:
+    for kept, other in node.operand_orders():
         if (number := uniform_value(other)) != (0 if node.operator in (ops.add, ops.sub) else 1):
             continue
         # Adding 0.0 turns -0.0 into 0.0, so the neutral term of a float sum is -0.0.
@@ -157,7 +156,7 @@ def drop_neutral_operand(node: Node) -> Value | None:
 def drop_known_truth(node: Node) -> Value | None:
     if node.output.dtype is not DataType.boolean:
         return None
-    for other, known in node.operands, node.operands[::-1]:
+    for other, known in node.operand_orders():
         if (truth := uniform_value(known)) is not None:
             return ops.expand(other if truth == (node.operator is ops.bitwise_and) else known, node.output.shape)
     return None

@@ -16,9 +16,11 @@ from webnn.ir import (
     Replay,
     Results,
     Rule,
+    Trait,
     Value,
     copy,
     dims,
+    operators_with,
     rewrite,
 )
 from webnn.ir.builder import Rewrite
@@ -31,7 +33,7 @@ from webnn.passes.indices import index_refusal
 NOT_DATA = ("indices", "condition")
 _CARRIERS = (uint8, int8, int32, int64, float32, float64)
 _TIED_TO_A_TYPE = (ops.cast, ops.bit_cast, ops.if_else, ops.loop)
-_MOVE_ELEMENTS = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.concat, ops.select)
+_MOVE_ELEMENTS = (*operators_with(Trait.MOVEMENT), ops.select)
 _ONLY_COMPARE = (ops.pad, ops.max, ops.min, ops.compare, ops.arg_max, ops.arg_min, ops.top_k, ops.non_zero)
 _EXTREMES = (ops.reduce_max, ops.reduce_min)
 _WRAP_ALIKE = (ops.add, ops.sub, ops.mul, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not)

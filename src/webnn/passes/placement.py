@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from webnn import ops
-from webnn.ir import Constant, Graph, Node, Output, Value, dims
+from webnn.ir import Constant, Graph, Node, Output, Trait, Value, dims, operators_with
 from webnn.ir.choices import KernelChoice
 from webnn.ir.graph import titled
 from webnn.ir.types import int32
@@ -14,7 +14,7 @@ from webnn.passes.bounds import Bounds
 from webnn.passes.legalize import Legalizer
 
 HOST = "cpu"
-_LIGHT = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.cast, ops.identity, ops.dimensions, ops.iota)
+_LIGHT = (*operators_with(Trait.VIEW), ops.cast, ops.identity, ops.dimensions, ops.iota)
 _CONVERSIONS = (*_LIGHT, ops.clamp, ops.max, ops.min, ops.compare)
 
 

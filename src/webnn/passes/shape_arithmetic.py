@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.ir import Array, Constant, DataType, Dim, Node, Operator, Symbolic, Value, dims, rule
+from webnn.ir import Array, Constant, DataType, Dim, Node, Operator, Symbolic, Trait, Value, dims, operators_with, rule
 from webnn.ir.types import boolean, float32, float64, int64
 from webnn.reference.indexing import BadIndex
 from webnn.reference.registry import IMPLEMENTATIONS
@@ -194,10 +194,7 @@ _REDUCTIONS: dict[Operator[..., Any], Callable[[Ratio, Ratio], Ratio]] = {
     ops.reduce_max: _maximum,
     ops.reduce_min: _minimum,
 }
-_MOVEMENT: tuple[Operator[..., Any], ...] = (
-    ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.concat,
-    ops.gather, ops.gather_elements, ops.gather_nd, ops.scatter_elements, ops.scatter_nd,
-)  # fmt: skip
+_MOVEMENT = [each for each in operators_with(Trait.MOVEMENT | Trait.GATHER | Trait.SCATTER) if not each.decomposition]
 
 
 def moved(node: Node, elements_of: Callable[[Value], Array]) -> Array:

@@ -117,7 +117,7 @@ def _adjusted(convolution: Node, gain: Array | None, offset: Array | float) -> R
 @rule(ops.add, ops.sub, ops.mul, ops.div)
 @np.errstate(all="ignore")
 def arithmetic_inside_convolution(node: Node) -> Results | Declined | None:
-    for result, constant in [node.operands, node.operands[::-1]][: 1 + (node.operator in (ops.add, ops.mul))]:
+    for result, constant in node.operand_orders():
         if not isinstance(constant, Constant) or not (convolution := _adjustable_convolution(result)):
             continue
         sizes = (1,) * (result.rank - constant.rank) + constant.shape

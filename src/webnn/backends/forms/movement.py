@@ -1,17 +1,9 @@
 """Padding, gathers and scatters, and operators on too many axes."""
 
 from itertools import groupby
-from typing import Any
 
 from webnn import ops
-from webnn.ir import Dim, Node, Operator, Value, copy, dims
-
-ELEMENTWISE: tuple[Operator[..., Any], ...] = (
-    ops.abs, ops.neg, ops.ceil, ops.floor, ops.round_even, ops.sqrt, ops.exp, ops.log, ops.sin, ops.cos, ops.tan,
-    ops.atan, ops.tanh, ops.erf, ops.bitwise_not, ops.add, ops.sub, ops.mul, ops.div, ops.max, ops.min, ops.pow,
-    ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.compare, ops.select, ops.cast, ops.relu, ops.sigmoid,
-    ops.clamp, ops.elu, ops.gelu, ops.hard_sigmoid, ops.hard_swish, ops.leaky_relu, ops.softplus,
-)  # fmt: skip
+from webnn.ir import Dim, Node, Value, copy, dims
 
 
 def elementwise_in_fewer_axes(node: Node) -> Value | None:

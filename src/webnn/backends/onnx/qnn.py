@@ -13,7 +13,7 @@ from webnn.backends import forms
 from webnn.backends.onnx import qnn_masks
 from webnn.backends.onnx.dialects import WORKED_AROUND, for_a_session, scales_by_powers_of_two
 from webnn.backends.onnx.writer import OnnxWriter
-from webnn.ir import Array, Constant, Node, Value, copy, dims, ranks
+from webnn.ir import Array, Constant, Node, Trait, Value, copy, dims, operators_with, ranks
 from webnn.ir.types import (
     ANY,
     NIBBLES,
@@ -223,4 +223,8 @@ _IN_FIVE_AXES = (
 QNN.restrict(*(set(QNN.entries) - {ops.quantize_linear, ops.dequantize_linear}), unless=_too_many_axes)
 QNN.restrict(ops.tile, ops.pad, ranks=ranks(1))
 QNN.rewrites(ops.gather)(forms.gather_in_three_axes)
-QNN.rewrites(*forms.ELEMENTWISE)(lambda node: forms.elementwise_in_fewer_axes(node) if node.output.rank > 4 else None)
+
+
+@QNN.rewrites(*operators_with(Trait.ELEMENTWISE))
+def _in_four_axes(node: Node) -> Value | None:
+    return forms.elementwise_in_fewer_axes(node) if node.output.rank > 4 else None

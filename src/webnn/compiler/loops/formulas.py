@@ -11,7 +11,7 @@ from webnn.compiler.loops.algebra import Loop, broadcast_index, index_type, offs
 from webnn.compiler.loops.arithmetic import OPERATIONS, identity
 from webnn.compiler.loops.expressions import Expr, Literal, computed_as
 from webnn.compiler.loops.tracing import FORMULAS, Formula, Tracer
-from webnn.ir import OPERATORS, Constant, Dim, Node, Operator, Shape, Value, dims
+from webnn.ir import OPERATORS, Constant, Dim, Node, Operator, Shape, Trait, Value, dims, operators_with
 from webnn.ir.types import int32, int64
 from webnn.ops.axiswise import with_size
 from webnn.ops.windows import join_layout, split_layout
@@ -171,7 +171,7 @@ def addressed(t: Tracer, node: Node, index: Shape) -> tuple[Shape, list[Expr]]:
     return with_size(index, axis, position), conditions
 
 
-@formula(ops.gather, ops.gather_elements, ops.gather_nd)
+@formula(*operators_with(Trait.GATHER))
 def _gather(t: Tracer, node: Node, index: Shape) -> Expr:
     place, conditions = addressed(t, node, index)
     result = t.provided(conditions, t.at(node["input"], place), 0)

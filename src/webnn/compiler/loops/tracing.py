@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from webnn import ops
 from webnn.compiler.buffers import View
 from webnn.compiler.kernel import IndexSite
 from webnn.compiler.loops.algebra import Loop, index_type, offset_of
@@ -27,19 +26,13 @@ from webnn.compiler.loops.expressions import (
     own_weight,
     walk,
 )
-from webnn.ir import Constant, DataType, Dim, Node, Operator, Output, Shape, Value, dims
+from webnn.ir import Constant, DataType, Dim, Node, Operator, Output, Shape, Trait, Value, dims
 from webnn.ir.types import boolean, float32, int32, int64, uint32, uint64
 from webnn.ops.indexing import IndexRule
 
 Formula = Callable[["Tracer", Node, Shape], Expr]
 FORMULAS: dict[Operator[..., Any], Formula] = {}
 """For each operator that can be fused, the element of its result at an index."""
-
-_EXACT = frozenset({
-    ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse, ops.pad, ops.concat, ops.gather,
-    ops.gather_elements, ops.gather_nd, ops.select, ops.max, ops.min, ops.reduce_max, ops.reduce_min, ops.relu,
-    ops.clamp, ops.abs, ops.neg, ops.sign, ops.floor, ops.ceil, ops.round_even, ops.remainder, ops.bit_cast,
-})  # fmt: skip
 
 MOST_ELEMENTS = 400
 """How many elements of lazy values one expression may involve."""
@@ -241,7 +234,7 @@ class Tracer:
 
 def may_round(node: Node) -> bool:
     """Whether the result, computed in a wider type, may be a number that its own type lacks."""
-    return node.operator not in _EXACT and node.arguments.get("kind") != "max"
+    return not node.has(Trait.EXACT) and node.arguments.get("kind") != "max"
 
 
 def can_fail(node: Node) -> bool:
