@@ -33,7 +33,7 @@ class View:
     offset: Dim = 0
 
     def at(self, index: Sequence[Dim]) -> Dim:
-        return self.offset + dims.total(position * stride for position, stride in zip(index, self.strides, strict=True))
+        return dims.offset_of(tuple(index), self.strides, self.offset)
 
     @property
     def is_row_major(self) -> bool:

@@ -12,7 +12,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, TypeVar, overload
 
 from webnn.errors import NotSupportedError
 
@@ -23,6 +23,7 @@ MAX_FORMULA_DEPTH = MAX_FACTORS = 100
 _MOST_FLATTENED = 16  # Arguments are compared in pairs.
 _SAMPLE_RANGES = (1, 3, 7, 61, 997)
 
+T = TypeVar("T")
 AtomKind = Literal["name", "floordiv", "min", "max", "broadcast"]
 
 
@@ -271,6 +272,16 @@ def strides(shape: Shape) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@lru_cache(maxsize=4096)
+def offset_of(index: Shape, strides: Shape, start: Dim = 0) -> Dim:
+    return start + total(position * stride for position, stride in zip(index, strides, strict=True))
+
+
+def flatten(index: Iterable[Dim], shape: Shape) -> Dim:
+    """The place of an element in row-major order."""
+    return offset_of(tuple(index), strides(shape))
+
+
 @overload
 def ceildiv(a: int, b: int) -> int: ...
 @overload
@@ -458,6 +469,31 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
         return _FUNCTIONS[atom.kind](*(substitute(argument, values) for argument in atom.arguments))
 
     return total(coefficient * product(map(factor, monomial)) for monomial, coefficient in dim.terms.items())
+
+
+def fold(
+    dim: Dim,
+    *,
+    number: Callable[[int], T],
+    name: Callable[[Atom], T],
+    function: Callable[[Atom, list[T]], T],
+    term: Callable[[int, list[T]], T],
+    add: Callable[[list[T]], T],
+) -> T:
+    """Computes `dim` in another arithmetic, such as that of a generated program.
+
+    `function` gets an atom and its arguments. `term` gets a coefficient and its factors, of which there may be none.
+    """
+
+    def factor(atom: Atom) -> T:
+        return name(atom) if atom.kind == "name" else function(atom, list(map(whole, atom.arguments)))
+
+    def whole(dim: Dim) -> T:
+        if not isinstance(dim, Symbolic):
+            return number(dim)
+        return add([term(coefficient, list(map(factor, monomial))) for monomial, coefficient in dim.terms.items()])
+
+    return whole(dim)
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:

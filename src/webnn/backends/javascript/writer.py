@@ -26,25 +26,27 @@ def string(text: str) -> str:
 
 def number(value: float, dtype: DataType | None = None) -> str:
     if dtype and dtype.is_integer:
-        return f"{int(value)}{'n' * (dtype.bits == 64)}"
+        return f"{int(value)}n" if dtype.bits == 64 else str(int(value))
     return repr(value) if math.isfinite(value) else json.dumps(value)
 
 
 def size(dim: Dim) -> str:
-    if isinstance(dim, int):
-        return str(dim)
-    text = ""
-    for atoms, factor in dim.terms.items():
-        shown = [] if atoms and abs(factor) == 1 else [str(abs(factor))]
-        text += (" - " if factor < 0 else " + ") + " * ".join([*shown, *map(_atom, atoms)])
-    return text.removeprefix(" + ").lstrip()
+    def term(coefficient: int, factors: list[str]) -> str:
+        shown = factors if factors and abs(coefficient) == 1 else [str(abs(coefficient)), *factors]
+        return ("- " if coefficient < 0 else "+ ") + " * ".join(shown)
 
+    def function(atom: Atom, arguments: list[str]) -> str:
+        name = {"floordiv": "floorDivide", "broadcast": "broadcast"}.get(atom.kind, f"Math.{atom.kind}")
+        return f"{name}({', '.join(arguments)})"
 
-def _atom(atom: Atom) -> str:
-    if atom.kind == "name":
-        return f"sizes[{string(atom.text)}]"
-    function = {"floordiv": "floorDivide", "broadcast": "broadcast"}.get(atom.kind, f"Math.{atom.kind}")
-    return f"{function}({', '.join(map(size, atom.arguments))})"
+    return dims.fold(
+        dim,
+        number=str,
+        name=lambda atom: f"sizes[{string(atom.text)}]",
+        function=function,
+        term=term,
+        add=lambda terms: " ".join(terms).removeprefix("+ "),
+    )
 
 
 def descriptor(value: Value) -> str:
@@ -145,7 +147,7 @@ class JavaScriptWriter:
                 options.append(f"{camel_case(name)}: {text}")
         if node.label:
             options.append(f"label: {string(node.label)}")
-        arguments = [*positional, *[f"{{{', '.join(options)}}}"] * bool(options)]
+        arguments = [*positional, f"{{{', '.join(options)}}}"] if options else positional
         return f"builder.{camel_case(node.operator.name)}({', '.join(arguments)})"
 
     def _argument(self, argument: Any) -> str:

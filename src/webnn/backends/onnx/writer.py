@@ -212,27 +212,27 @@ class OnnxWriter:
         return self._remembered((op_type, *inputs), op_type, *inputs)
 
     def _size(self, size: Dim) -> str:
-        if isinstance(size, int):
-            return self.constant([size])
-        if size in self._sizes:
-            return self._sizes[size]
-        if dims.name_of(size):
-            tensor, axis = self._axes[size]
-            return self._remembered(size, "Shape", tensor, start=axis, end=axis + 1)
-        if atom := size.atom:
-            return self._function(atom.kind, atom.arguments)
-        terms = []
-        for monomial, coefficient in size.terms.items():
-            factors: list[Dim] = [
-                *map(dims.from_atom, monomial),
-                *([coefficient] if coefficient != 1 or not monomial else []),
-            ]
-            terms.append(functools.reduce(functools.partial(self._arithmetic, "Mul"), map(self._size, factors)))
-        return functools.reduce(functools.partial(self._arithmetic, "Add"), terms)
+        def combined(op_type: str, inputs: list[str]) -> str:
+            return functools.reduce(functools.partial(self._arithmetic, op_type), inputs)
 
-    def _function(self, kind: str, arguments: Sequence[Dim]) -> str:
+        def number(value: int) -> str:
+            return self.constant([value])
+
+        def term(coefficient: int, factors: list[str]) -> str:
+            return combined("Mul", factors if factors and coefficient == 1 else [*factors, number(coefficient)])
+
+        add = functools.partial(combined, "Add")
+        return dims.fold(size, number=number, name=self._named_size, function=self._function, term=term, add=add)
+
+    def _named_size(self, atom: dims.Atom) -> str:
+        if (size := dims.from_atom(atom)) in self._sizes:
+            return self._sizes[size]
+        tensor, axis = self._axes[size]
+        return self._remembered(size, "Shape", tensor, start=axis, end=axis + 1)
+
+    def _function(self, atom: dims.Atom, inputs: list[str]) -> str:
         do, one = self._arithmetic, functools.partial(self.constant, [1])
-        a, *rest = map(self._size, arguments)
+        kind, arguments, (a, *rest) = atom.kind, atom.arguments, inputs
         if kind == "broadcast":
             return functools.reduce(lambda x, y: do("Where", do("Equal", x, one()), y, x), rest, a)
         if kind != "floordiv":

@@ -33,11 +33,6 @@ class Loop:
 _counter = lru_cache(maxsize=1024)(dims.counter)
 
 
-@lru_cache(maxsize=4096)
-def offset_of(index: Shape, strides: Shape, start: Dim = 0) -> Dim:
-    return start + dims.total(position * stride for position, stride in zip(index, strides, strict=True))
-
-
 @lru_cache(maxsize=8192)
 def stride_of(dim: Dim, name: str) -> Dim | None:
     """How much `dim` grows with each step of a counter, or None if that varies."""
@@ -113,7 +108,7 @@ def reshaped_index(index: Shape, result: Shape, shape: Shape) -> Shape:
     found: list[Dim] = []
     start = 0
     for result_end, end in cuts.items():
-        flat = offset_of(index[start:result_end], dims.strides(result[start:result_end]))
+        flat = dims.flatten(index[start:result_end], result[start:result_end])
         run = shape[len(found) : end]
         before: Dim = 0
         for size, stride in zip(run, dims.strides(run)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.compiler.loops.algebra import Loop, broadcast_index, index_type, offset_of, reshaped_index
+from webnn.compiler.loops.algebra import Loop, broadcast_index, index_type, reshaped_index
 from webnn.compiler.loops.arithmetic import OPERATIONS, identity
 from webnn.compiler.loops.expressions import Expr, Literal, computed_as
 from webnn.compiler.loops.tracing import FORMULAS, Formula, Tracer
@@ -121,7 +121,7 @@ def _pad(t: Tracer, node: Node, index: Shape) -> Expr:
             # Short axes that follow, such as colours, join the condition, so that their loops can merge with this one.
             joins = axis == padded[-1] and dims.high(dims.product(input.shape[axis + 1 :])) <= 4
             run = input.shape[axis:] if joins else input.shape[axis : axis + 1]
-            inside += t.within(offset_of(tuple(inner[axis : axis + len(run)]), dims.strides(run)), dims.product(run))
+            inside += t.within(dims.flatten(inner[axis : axis + len(run)], run), dims.product(run))
         with t.guarded(inside):
             return t.provided(inside, t.at(input, inner), node["value"])
     for axis in padded:
@@ -140,7 +140,7 @@ def _iota(t: Tracer, node: Node, index: Shape) -> Expr:
 
 @formula(ops.dimensions)
 def _dimensions(t: Tracer, node: Node, index: Shape) -> Expr:
-    values, flat = node["values"], offset_of(index, dims.strides(node["shape"]))
+    values, flat = node["values"], dims.flatten(index, node["shape"])
 
     def choice(start: int, stop: int) -> Expr:
         if stop - start == 1:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from webnn.compiler.buffers import View
 from webnn.compiler.kernel import IndexSite
-from webnn.compiler.loops.algebra import Loop, index_type, offset_of
+from webnn.compiler.loops.algebra import Loop, index_type
 from webnn.compiler.loops.arithmetic import identity
 from webnn.compiler.loops.expressions import (
     Apply,
@@ -136,7 +136,7 @@ class Tracer:
     # Memory
 
     def load(self, view: View, index: Sequence[Dim]) -> Load:
-        offset = offset_of(tuple(index), view.strides, view.offset)
+        offset = view.at(index)
         return self._make(Load, view.buffer.dtype, self.lookups_in(offset), view.buffer, offset, self._guards)
 
     def within(self, position: Dim, size: Dim) -> list[Expr]:
@@ -220,14 +220,14 @@ class Tracer:
                 continue
             if sum(map(own_weight, walk(kept, stop=lambda node: not own & node.names))) >= WORTH_KEEPING:
                 pattern = tuple(None if axis in axes else position for axis, position in enumerate(index))
-                offset = offset_of(tuple(counters), dims.strides(extents))
+                offset = dims.flatten(counters, extents)
                 self._rows.setdefault((value, pattern), Row(kept.dtype, filler, kept, offset))
 
     def _recall(self, value: Value, index: Shape) -> Expr | None:
         for (kept, pattern), row in self._rows.items():
             if kept is value and not self._guards and all(a is None or a == b for a, b in zip(pattern, index)):
                 inside = tuple(position for fixed, position in zip(pattern, index) if fixed is None)
-                offset = offset_of(inside, dims.strides(row.filler.sizes))
+                offset = dims.flatten(inside, row.filler.sizes)
                 return self._make(Load, row.dtype, self.lookups_in(offset), row, offset)
         return None
 

@@ -16,7 +16,7 @@ from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import RanksDiffer, at_full_rank, choose
-from webnn.importers.onnx.registry import find_converter
+from webnn.importers.onnx.registry import CONVERTERS
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.ranks import AnyRank, MayBeOne, fork
 from webnn.importers.static import NotStatic
@@ -170,7 +170,7 @@ class Scope:
         if function := self.functions.get(key):
             return self._apply(function, node, {attribute.name: attribute for attribute in function.attribute_proto})
         try:
-            results = (find_converter(domain, op_type, node.opset) or self.expand)(node)
+            results = (CONVERTERS.find(op_type, domain, node.opset) or self.expand)(node)
         except OperatorCheckError as error:
             raise InvalidModelError(str(error).replace(f" [{label}]: ", ": ", 1)) from error  # The caller names it.
         except STRAY as error:

@@ -13,7 +13,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.limits import expanded_length
-from webnn.importers.onnx.registry import find_converter
+from webnn.importers.onnx.registry import CONVERTERS
 
 NEWEST_OPSET = 29
 
@@ -106,7 +106,9 @@ def survey(model: ModelProto) -> int:
                 raise InvalidModelError(f'the operator of the node "{label_of(node)}" has a name that is not text')
             if function := functions.get(key):
                 called.append(bodies.setdefault(key, _Body(function.node, {**opsets, **opsets_of(function)})))
-            elif not (find_converter(domain, op_type, opset := opsets.get(domain, 1)) or schema_with_body(node, opset)):
+            elif not (
+                CONVERTERS.find(op_type, domain, opset := opsets.get(domain, 1)) or schema_with_body(node, opset)
+            ):
                 unsupported[f"{op_type} ({domain or 'ai.onnx'}, opset {opset})"].append(label_of(node))
         return len(body.nodes), called
 

@@ -117,7 +117,7 @@ def _check_supported(file: File, main: int) -> None:
 
     def contents(index: int) -> tuple[int, list[int]]:
         operations = file.subgraph(index).operations
-        missing.update(operation.kind for operation in operations if operation.kind not in CONVERTERS)
+        missing.update(operation.kind for operation in operations if not CONVERTERS.find(operation.kind))
         return len(operations), [callee for each in operations for callee in operators.called_subgraphs(each)]
 
     expanded_length(main, contents)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import tflite
@@ -12,6 +12,7 @@ import tflite
 from webnn import ops
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import checks
+from webnn.importers.registry import Registry
 from webnn.importers.static import array_of, dimensions_of
 from webnn.importers.tflite.file import Operation
 from webnn.importers.tflite.tensors import Quantization, Tensor
@@ -147,15 +148,5 @@ def activated(value: Value, function: int, unit: float = 1) -> Value:
     raise NotSupportedError(f"the fused activation function {function} is not supported")
 
 
-Converter = Callable[[TfliteNode], Results]
-AnyConverter = TypeVar("AnyConverter", bound=Converter)
-
-CONVERTERS: dict[str, Converter] = {}
-
-
-def converts(*kinds: str) -> Callable[[AnyConverter], AnyConverter]:
-    def register(converter: AnyConverter) -> AnyConverter:
-        CONVERTERS.update(dict.fromkeys(kinds, converter))
-        return converter
-
-    return register
+CONVERTERS: Registry[TfliteNode, Results] = Registry()
+converts = CONVERTERS.converts

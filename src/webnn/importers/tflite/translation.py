@@ -125,7 +125,9 @@ class _Frame:
                 raise InvalidModelError("it has no outputs")
             with Builder.active().labelled(label):
                 operands = [None if index < 0 else self._operand(index) for index in operation.inputs]
-                converted = CONVERTERS[operation.kind](TfliteNode(operation, operands, results, self.translator))
+                converter = CONVERTERS.find(operation.kind)
+                assert converter, "a file with unknown operators is refused before it is translated"
+                converted = converter(TfliteNode(operation, operands, results, self.translator))
                 values = [converted] if isinstance(converted, Value) else converted
                 if len(values) != len(results):
                     raise InvalidModelError(f"it has {len(results)} outputs, but must have {len(values)}")

@@ -9,7 +9,7 @@ from webnn import ops
 from webnn.importers import checks
 from webnn.importers.onnx.containers import Item
 from webnn.importers.onnx.node import OnnxNode
-from webnn.importers.onnx.registry import MICROSOFT, converts, find_converter
+from webnn.importers.onnx.registry import CONVERTERS, MICROSOFT, converts
 from webnn.importers.shaping import widened
 from webnn.ir import Value
 from webnn.ir.types import float32, int32
@@ -17,7 +17,7 @@ from webnn.ir.types import float32, int32
 
 def as_standard(node: OnnxNode, op_type: str, *inputs: Item | None, opset: int = 19) -> list[Value]:
     """Converts a standard operator that has the attributes and outputs of `node`."""
-    converter = find_converter("", op_type, opset)
+    converter = CONVERTERS.find(op_type, version=opset)
     assert converter is not None
     proto = onnx.NodeProto(op_type=op_type, output=node.proto.output)
     results = converter(replace(node, proto=proto, opset=opset, inputs=inputs))
