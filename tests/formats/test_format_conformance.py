@@ -11,7 +11,7 @@ from support.shared import needs_wpt
 import webnn
 from webnn.backends import javascript
 from webnn.backends.coreml import COREML
-from webnn.backends.pipeline import Plan
+from webnn.backends.pipeline import PlacedGraph
 
 FILES = wpt.file_names()
 PARTS = 6
@@ -44,7 +44,7 @@ def test_every_case_passes(context, part):
 @needs_wpt
 @pytest.mark.full
 def test_core_ml_leaves_few_cases_to_the_cpu():
-    moved = [case for case in wpt.all_cases() if Plan.of(graph_of(case), COREML).explanation.moved]
+    moved = [case for case in wpt.all_cases() if PlacedGraph.of(graph_of(case), COREML).explanation.moved]
     print(f"{len(wpt.all_cases()) - len(moved)} cases run with no node moved")
     assert_pinned("coreml", moves=moved)
 

@@ -7,7 +7,7 @@ from support.samples import floats, levels
 from support.single_nodes import Fed, single_node
 
 import webnn
-from webnn.backends.stablehlo.runtime import Runtime
+from webnn.backends.stablehlo.runtime import XlaRuntime
 
 WEIGHTS = floats(32, 16)
 
@@ -19,8 +19,8 @@ def layer(context, label=""):
 
 
 def spy(monkeypatch, method):
-    results, original = [], getattr(Runtime, method)
-    monkeypatch.setattr(Runtime, method, lambda *arguments: results.append(original(*arguments)) or results[-1])
+    results, original = [], getattr(XlaRuntime, method)
+    monkeypatch.setattr(XlaRuntime, method, lambda *arguments: results.append(original(*arguments)) or results[-1])
     return results
 
 

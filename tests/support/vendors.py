@@ -9,10 +9,10 @@ import webnn
 from support import wpt
 from support.pins import assert_pinned
 from webnn.backends import Options
-from webnn.backends.onnx.runtime import CPU_PROVIDER, Runtime, import_runtime
+from webnn.backends.onnx.runtime import CPU_PROVIDER, OrtRuntime, import_runtime
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.backends.partitioned import VendorBackend
-from webnn.backends.pipeline import Plan
+from webnn.backends.pipeline import PlacedGraph
 from webnn.passes.partition import partition
 
 
@@ -68,13 +68,13 @@ def context_on(backend):
 
 def on_cpu_provider(table):
     """A context that writes models from `table` and runs them on ONNX Runtime's CPU provider."""
-    runtime = Runtime(import_runtime(table.name), table, CPU_PROVIDER, lambda _: [CPU_PROVIDER], threads=1)
+    runtime = OrtRuntime(import_runtime(table.name), table, CPU_PROVIDER, lambda _: [CPU_PROVIDER], threads=1)
     return context_on(VendorBackend(table, runtime.load, Options()))
 
 
 def device_graphs(graph, table):
     """The graphs that a back end with this table is asked to load."""
-    plan = Plan.of(graph, table)
+    plan = PlacedGraph.of(graph, table)
     return [plan.guarded(part).graph for part in partition(plan.graph, plan.on_host).parts if not part.on_host]
 
 

@@ -9,7 +9,7 @@ from webnn import ops
 from webnn.backends.coreml import COREML
 from webnn.backends.javascript import JAVASCRIPT
 from webnn.backends.onnx import DIRECTML, ONNXRUNTIME, QNN, optimizer
-from webnn.backends.pipeline import Plan
+from webnn.backends.pipeline import PlacedGraph
 from webnn.backends.stablehlo import STABLEHLO, simplifier
 from webnn.ir import Builder, Constant, DataType, TensorType, dims
 from webnn.ir.types import float32, int32, int64, uint8
@@ -121,15 +121,15 @@ MOVES = {
 
 @pytest.mark.parametrize(("table", "make", "kept", "moved"), MOVES.values(), ids=MOVES)
 def test_no_more_moves_than_must(table, make, kept, moved):
-    assert not Plan.of(built(lambda: [make(kept)]), table).explanation.moved
-    assert Plan.of(built(lambda: [make(moved)]), table).explanation.moved
+    assert not PlacedGraph.of(built(lambda: [make(kept)]), table).explanation.moved
+    assert PlacedGraph.of(built(lambda: [make(moved)]), table).explanation.moved
 
 
 def test_core_ml_keeps_a_long_quantized_product_that_becomes_a_float():
     def make():
         return [ops.cast(ops.matmul_integer(tensor(1, 4096, dtype=uint8), tensor(4096, 2, dtype=uint8)), float32)]
 
-    assert not Plan.of(built(make), COREML).explanation.moved
+    assert not PlacedGraph.of(built(make), COREML).explanation.moved
 
 
 def in_xla(graph):

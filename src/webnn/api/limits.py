@@ -19,7 +19,7 @@ _ANY_RANK = ranks(0, MAX_RANK)
 
 
 @dataclass(frozen=True)
-class Limits:
+class OperandLimits:
     types: frozenset[DataType]
     ranks: range = _ANY_RANK
 
@@ -31,13 +31,13 @@ class Limits:
 
 
 @cache
-def operand_limits(operator: Operator[..., Any]) -> dict[str, Limits]:
-    limits: dict[str, Limits] = {}
+def operand_limits(operator: Operator[..., Any]) -> dict[str, OperandLimits]:
+    limits: dict[str, OperandLimits] = {}
     for name in operator.parameters:
         if (operand := operator.operands.get(name)) and name not in operator.internal:
             typed = operator.operands[operand.same_as or name]
             allowed = [rank for rank in _ANY_RANK if rank in operand.ranks and rank in operand.webnn_ranks]
-            limits[name] = Limits(typed.types & typed.webnn_types & DATA_TYPES, ranks(allowed[0], allowed[-1]))
+            limits[name] = OperandLimits(typed.types & typed.webnn_types & DATA_TYPES, ranks(allowed[0], allowed[-1]))
     return limits
 
 
@@ -70,19 +70,19 @@ def check_node(node: Node) -> None:
                 raise TypeError(f"a stride of {stride} is longer than its size, {size}")
 
 
-def output_limits(operator: Operator[..., Any]) -> dict[str, Limits]:
+def output_limits(operator: Operator[..., Any]) -> dict[str, OperandLimits]:
     """Most outputs have the limits of the first operand."""
     operands = operand_limits(operator)
     first = next(iter(operands.values()))
     match operator.name:
         case "equal" | "not_equal" | "greater" | "greater_or_equal" | "lesser" | "lesser_or_equal":
-            return {"output": Limits(frozenset({uint8}))}
+            return {"output": OperandLimits(frozenset({uint8}))}
         case "is_nan" | "is_infinite":
-            return {"output": Limits(frozenset({uint8}))}
+            return {"output": OperandLimits(frozenset({uint8}))}
         case "arg_max" | "arg_min":
-            return {"output": Limits(frozenset({int32, int64}))}
+            return {"output": OperandLimits(frozenset({int32, int64}))}
         case "cast" | "where" | "gather" | "gather_nd":
-            return {"output": Limits(WEBNN)}
+            return {"output": OperandLimits(WEBNN)}
         case "quantize_linear":
             return {"output": operands["zero_point"]}
         case "dequantize_linear":
@@ -102,14 +102,14 @@ def output_limits(operator: Operator[..., Any]) -> dict[str, Limits]:
     return {"output": first}
 
 
-def _narrowed(operator: Operator[..., Any], narrower: Narrower | None) -> dict[str, Limits]:
+def _narrowed(operator: Operator[..., Any], narrower: Narrower | None) -> dict[str, OperandLimits]:
     limits = operand_limits(operator) | output_limits(operator)
     if narrower is None:
         return limits
     for name, own in operand_limits(operator).items():
         taken = narrower(operator, name)
         highest = max(own.ranks[0], min(own.ranks[-1], taken.ranks.stop - 1))
-        limits[name] = Limits(own.types & taken.types, ranks(own.ranks[0], highest))
+        limits[name] = OperandLimits(own.types & taken.types, ranks(own.ranks[0], highest))
     return limits
 
 
@@ -118,7 +118,7 @@ def support_limits(narrower: Narrower | None = None) -> dict[str, Any]:
     return {
         "preferred_input_layout": "nhwc",
         "max_tensor_byte_length": MAX_BYTES,
-        **{kind: Limits(DATA_TYPES).as_dictionary() for kind in ("input", "constant", "output")},
+        **{kind: OperandLimits(DATA_TYPES).as_dictionary() for kind in ("input", "constant", "output")},
         **{
             name: {key: item.as_dictionary() for key, item in _narrowed(op, narrower).items()}
             for name, op in OFFERED.items()

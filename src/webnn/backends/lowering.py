@@ -26,7 +26,7 @@ ANY_RANK = range(MAX_RANK + 1)
 
 
 @dataclass(frozen=True)
-class Limits:
+class LoweringLimits:
     """What a lowering takes. `types` and `ranks` apply to the data: the first operand that is no index or condition."""
 
     types: frozenset[DataType] = ANY
@@ -41,15 +41,15 @@ class Limits:
                 return f"{backend} needs {describe_ranks(self.ranks)} for {node.operator.name}, not {data.rank}"
         return next((reason for objection in self.unless if (reason := objection(node))), None)
 
-    def __and__(self, other: Limits) -> Limits:
+    def __and__(self, other: LoweringLimits) -> LoweringLimits:
         ranks = range(max(self.ranks.start, other.ranks.start), min(self.ranks.stop, other.ranks.stop))
-        return Limits(self.types & other.types, ranks, self.unless + other.unless)
+        return LoweringLimits(self.types & other.types, ranks, self.unless + other.unless)
 
 
 @dataclass(frozen=True)
-class Entry(Generic[Writer]):
+class Lowering(Generic[Writer]):
     lower: Callable[[Writer, Node], Any]
-    limits: Limits
+    limits: LoweringLimits
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class LoweringTable(Generic[Writer]):
     """A pass of the back end's own, which runs before any node is decomposed."""
     on_host: Callable[[Graph], Mapping[Node, Placement]] = field(default=lambda graph: {})
     """The nodes that must stay on the host for the sake of their readers."""
-    entries: dict[AnyOperator, tuple[Entry[Writer], ...]] = field(default_factory=dict)
+    entries: dict[AnyOperator, tuple[Lowering[Writer], ...]] = field(default_factory=dict)
     other_forms: dict[AnyOperator, tuple[Rewrite, ...]] = field(default_factory=dict)
 
     def lowers(
@@ -89,7 +89,7 @@ class LoweringTable(Generic[Writer]):
         """Registers a lowering. Of several for one operator, the first that takes a node lowers it."""
 
         def register(lower: Callable[[Writer, Node], Any]) -> Callable[[Writer, Node], Any]:
-            entry = Entry(lower, Limits(frozenset(types), ranks, (unless,) if unless else ()))
+            entry = Lowering(lower, LoweringLimits(frozenset(types), ranks, (unless,) if unless else ()))
             for operator in operators:
                 self.entries[operator] = (*self.entries.get(operator, ()), entry)
             return lower
@@ -117,9 +117,9 @@ class LoweringTable(Generic[Writer]):
         ranks: range = ANY_RANK,
         unless: Objection | None = None,
     ) -> None:
-        limits = Limits(frozenset(types), ranks, (unless,) if unless else ())
+        limits = LoweringLimits(frozenset(types), ranks, (unless,) if unless else ())
         for operator in operators:
-            self.entries[operator] = tuple(Entry(e.lower, e.limits & limits) for e in self.entries[operator])
+            self.entries[operator] = tuple(Lowering(e.lower, e.limits & limits) for e in self.entries[operator])
 
     def remove(self, *operators: AnyOperator) -> None:
         for operator in operators:
@@ -160,7 +160,13 @@ class LoweringTable(Generic[Writer]):
     @property
     def abilities(self) -> Abilities:
         return Abilities(
-            self.name, self.refusal, self.indexing, self.other_forms, self.sizes == "any", self.cut_types, self.held
+            name=self.name,
+            refusal=self.refusal,
+            indexing=self.indexing,
+            rewrites=self.other_forms,
+            data_dependent_sizes=self.sizes == "any",
+            cut_types=self.cut_types,
+            held=self.held,
         )
 
     def operand_limits(self, operator: AnyOperator, name: str) -> Operand:

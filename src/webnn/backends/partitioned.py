@@ -13,7 +13,7 @@ import numpy as np
 from webnn import backends, stopping
 from webnn.backends.base import Executable, Options
 from webnn.backends.lowering import LoweringTable
-from webnn.backends.pipeline import Plan, count, listing
+from webnn.backends.pipeline import PlacedGraph, count, listing
 from webnn.errors import FallbackWarning, NotSupportedError, OperationError, warn_caller
 from webnn.ir import Array, Builder, Constant, Graph, Signature, Value, dims, rewrite
 from webnn.passes.folding import FOLDING
@@ -74,7 +74,7 @@ class Partitioned:
         self._seen: dict[tuple[Any, ...], tuple[_Program, dict[str, int]]] = {}
         self._warned = False
         self._for_sizes = functools.lru_cache(_REMEMBERED_PROGRAMS)(functools.partial(_pinned, backend, graph))
-        plan = Plan.of(graph, backend.table)
+        plan = PlacedGraph.of(graph, backend.table)
         self._announce(plan.explanation, final=False)
         is_named = any(dims.names_in(value.shape) for value in graph.inputs)
         self._program = None if backend.per_shape and is_named else _Program(backend, plan)
@@ -142,7 +142,7 @@ class Partitioned:
 
 
 def _pinned(backend: VendorBackend, graph: Graph, sizes: Sequence[tuple[str, int]]) -> _Program:
-    return _Program(backend, Plan.of(rewrite(graph, FOLDING, "pin", dict(sizes)), backend.table))
+    return _Program(backend, PlacedGraph.of(rewrite(graph, FOLDING, "pin", dict(sizes)), backend.table))
 
 
 @dataclass
@@ -158,7 +158,7 @@ class _Step:
 
 
 class _Program:
-    def __init__(self, backend: VendorBackend, plan: Plan) -> None:
+    def __init__(self, backend: VendorBackend, plan: PlacedGraph) -> None:
         cut = partition(plan.graph, plan.on_host)
         self.conditions = cut.conditions
         slots: dict[Value, int] = {value: slot for slot, value in enumerate(plan.graph.inputs)}
@@ -208,7 +208,7 @@ class _Program:
         return {name: values[slot].copy() if shared else values[slot] for name, slot, shared in self._results}
 
 
-def _compile(backend: VendorBackend, plan: Plan, part: Part) -> tuple[Loaded, Sequence[str], list[Placement]]:
+def _compile(backend: VendorBackend, plan: PlacedGraph, part: Part) -> tuple[Loaded, Sequence[str], list[Placement]]:
     placements = [plan.placements[node] for node in part.nodes if node in plan.placements]
     if not part.on_host:
         guarded = plan.guarded(part)

@@ -19,7 +19,7 @@ from webnn.passes.placement import Explanation, Placement, place
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlacedGraph:
     """A graph in the back end's operators as far as that can be, and the place of each node."""
 
     table: LoweringTable[Any]
@@ -27,10 +27,10 @@ class Plan:
     placements: dict[Node, Placement]
 
     @staticmethod
-    def of(graph: Graph, table: LoweringTable[Any]) -> "Plan":
+    def of(graph: Graph, table: LoweringTable[Any]) -> "PlacedGraph":
         legalizer = Legalizer(table.abilities)
         graph = legalizer.run(keep_nan(table.prepare(optimize(graph, keep_quantization=True)), table.loses_nan))
-        return Plan(table, graph, place(graph, legalizer, table.on_host(graph)))
+        return PlacedGraph(table, graph, place(graph, legalizer, table.on_host(graph)))
 
     @property
     def explanation(self) -> Explanation:
@@ -58,7 +58,7 @@ class Plan:
 
 def whole(graph: Graph, table: LoweringTable[Any]) -> Guarded:
     """All of `graph`, ready to lower into a file. No host stands behind a file, so no node may move."""
-    plan = Plan.of(graph, table)
+    plan = PlacedGraph.of(graph, table)
     if refused := [placement for placement in plan.placements.values() if placement.place != table.name]:
         raise NotSupportedError(listing(f"{table.name} cannot express {count(refused)}", refused))
     for name, value in plan.graph.outputs.items():  # No node makes an output that is an input or a constant.

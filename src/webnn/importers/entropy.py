@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn import ops
-from webnn.importers.hidden import Entropy, Variable
+from webnn.importers.hidden import Entropy, StateVariable
 from webnn.ir import Builder, Constant, Dim, Graph, Input, Node, Replay, TensorType, Value, dims
 from webnn.ir.types import uint32
 from webnn.passes.folding import FOLDING
@@ -124,7 +124,9 @@ def with_keys(graph: Graph) -> Graph:
         keying.values[_ITERATIONS] = Constant.of(0, uint32)
         if _RUN in graph.captures:
             keying.values[_RUN] = Entropy(builder)
-        counters = {name: Variable(builder, name, _WORD, np.zeros((), np.uint32)) for name in _drawers(graph.captures)}
+        counters = {
+            name: StateVariable(builder, name, _WORD, np.zeros((), np.uint32)) for name in _drawers(graph.captures)
+        }
         keying.drawn = dict(counters)
         outputs = dict(zip(graph.outputs, keying.inline(Graph((), graph.nodes, graph.outputs))))
         for name, counter in counters.items():

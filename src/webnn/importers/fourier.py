@@ -34,7 +34,8 @@ def transform(real: Value, imaginary: Value | None, length: Dim, bins: Dim, sign
 
     # Cooley and Tukey: transform the columns of a table of the points, rotate, and transform its rows.
     other, table = length // factor, [*batch, factor, length // factor]
-    imaginary = imaginary and turned(ops.reshape(imaginary, table))
+    if imaginary:
+        imaginary = turned(ops.reshape(imaginary, table))
     a, b = transform(turned(ops.reshape(real, table)), imaginary, factor, factor, sign)
     cosines, sines = _roots(other, factor, length, sign, real.dtype)
     parts = transform(turned(a * cosines - b * sines), turned(a * sines + b * cosines), other, other, sign)

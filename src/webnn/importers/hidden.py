@@ -40,7 +40,7 @@ class Entropy(_HiddenInput):
         super().__init__(builder, "webnn.entropy", TensorType(uint32, ()))
 
 
-class Variable(_HiddenInput):
+class StateVariable(_HiddenInput):
     """An input that an output of the run before feeds. The first run gets `initial`."""
 
     __slots__ = ("initial", "output")
@@ -80,7 +80,7 @@ class Hidden:
 
     @staticmethod
     def of(graph: Graph) -> Hidden:
-        variables = [value for value in graph.inputs if isinstance(value, Variable)]
+        variables = [value for value in graph.inputs if isinstance(value, StateVariable)]
         return Hidden(
             next((value.name for value in graph.inputs if isinstance(value, Entropy)), None),
             {variable.name: variable.initial for variable in variables},

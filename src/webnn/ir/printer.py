@@ -31,7 +31,8 @@ class _Printer:
                 keyword = f"{name}=" if parameter.kind is parameter.KEYWORD_ONLY else ""
                 arguments.append(keyword + self.argument(argument))
         results = ", ".join(f"{self.value(value)}: {value.type}" for value in node.outputs)
-        notes = [json.dumps(node.label)] * bool(node.label) + [f"defines {size}" for size in node.defines]
+        notes = [json.dumps(node.label)] if node.label else []
+        notes += [f"defines {size}" for size in node.defines]
         line = f"{results + ' = ' if results else ''}{node.operator.name}({', '.join(arguments)})"
         yield f"{line}  # {', '.join(notes)}" if notes else line
         for name, argument in node.arguments.items():

@@ -12,7 +12,7 @@ from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import cast, round_even, select
 from webnn.ops.movement import reshape, slice_axis
 from webnn.ops.reduction import reduce_sum
-from webnn.ops.resize_coordinates import ResizeCoordinates, ResizedAxis, Sources
+from webnn.ops.resize_coordinates import ResizeCoordinates, ResizedAxis, SourceCoordinates
 from webnn.ops.sizes import iota, size_as
 
 ResizeMode = Literal["nearest", "linear", "cubic"]
@@ -103,7 +103,7 @@ def weighted(samples: Value, weights: Value) -> Value:
     return select(weights.equals(0), samples.like(0), samples * weights)
 
 
-def _linear(input: Value, axis: ResizedAxis, sources: Sources) -> Value:
+def _linear(input: Value, axis: ResizedAxis, sources: SourceCoordinates) -> Value:
     """Quicker than `weighted`: an output on a sample reads it twice, the second time with a negligible weight."""
     below, rest, unit = sources
     share, is_between = _fraction(rest, unit, input.dtype), rest > 0
@@ -115,7 +115,7 @@ def _linear(input: Value, axis: ResizedAxis, sources: Sources) -> Value:
 def _filtered(
     input: Value,
     axis: ResizedAxis,
-    sources: Sources,
+    sources: SourceCoordinates,
     cubic_coefficient: float | None,
     exclude_outside: bool,
     antialias: bool,

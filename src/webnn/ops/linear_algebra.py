@@ -66,7 +66,7 @@ def _gemm(
 ) -> Value:
     dtype = a.dtype
     if dtype.bits < 32 and (alpha != 1 or beta != 1):  # a term may overflow before it is scaled
-        a, b, c = cast(a, float32), cast(b, float32), c and cast(c, float32)
+        a, b, c = cast(a, float32), cast(b, float32), cast(c, float32) if c else None
     result = (transpose(a) if a_transpose else a) @ (transpose(b) if b_transpose else b)
     if alpha != 1:
         result *= alpha

@@ -157,5 +157,6 @@ def convolution_integer(
 def _convolve_in_int32(
     input: Value, filter: Value, input_zero_point: Value | None, filter_zero_point: Value | None, **window: Any
 ) -> Value:
-    filter_zero_point = filter_zero_point and along(filter_zero_point, 0, filter.rank)
+    if filter_zero_point:
+        filter_zero_point = along(filter_zero_point, 0, filter.rank)
     return convolution(_centered(input, input_zero_point), _centered(filter, filter_zero_point), **window)

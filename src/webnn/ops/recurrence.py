@@ -121,7 +121,7 @@ def sweep(step: _Step, projected: Value, state: _State, lengths: Value | None, b
 
     if isinstance(steps, int) and 0 < steps <= _LONGEST_UNROLLED:
         history = {}
-        for time in range(steps)[:: -1 if backward else 1]:
+        for time in reversed(range(steps)) if backward else range(steps):
             state, history[time] = advance(size_as(time, int64), _at(projected, time), state)
         return [*state, _stacked([history[time] for time in range(steps)], 0)] if keep else state
 
@@ -144,7 +144,7 @@ def _decompose_layer(layer: Operator[..., Any], cell: _Cell, states: Sequence[st
     def both_directions(
         input: Value, steps: object, direction: str, sequence_lengths: Value | None, **arguments: Any
     ) -> list[Value]:
-        lengths = sequence_lengths and reshape(cast(sequence_lengths, int64), [input.shape[1], 1])
+        lengths = reshape(cast(sequence_lengths, int64), [input.shape[1], 1]) if sequence_lengths else None
         sweeps = []
         for index, way in enumerate(["forward", "backward"] if direction == "both" else [direction]):
             own: dict[str, Any] = {

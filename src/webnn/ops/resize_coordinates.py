@@ -28,7 +28,7 @@ _LARGEST_SIMPLE_TERM = 256
 _SHORT_AXIS = 1024
 
 
-class Sources(NamedTuple):
+class SourceCoordinates(NamedTuple):
     """The input coordinate of each output element, as `below + rest / unit`, where `0 <= rest < unit`."""
 
     below: Value
@@ -47,17 +47,17 @@ class ResizedAxis:
     start: Value | None
     end: Value | None
 
-    def sources(self, coordinates: ResizeCoordinates) -> Sources:
+    def sources(self, coordinates: ResizeCoordinates) -> SourceCoordinates:
         """Computed in integers, unless a region or an awkward scale calls for floats."""
         if line := self._line(coordinates):
             slope, offset, unit = (size_as(each, int64) for each in line)
             # Division rounds toward zero, so the coordinates move up by one, to where none is negative.
             moved = iota(self.new) * slope + (offset + unit)
             whole = moved / unit
-            return Sources(whole - 1, moved - whole * unit, unit)
+            return SourceCoordinates(whole - 1, moved - whole * unit, unit)
         sources = self._in_floats(coordinates)
         below = floor(sources)
-        return Sources(cast(cast(below, int32), int64), sources - below, sources.like(1))
+        return SourceCoordinates(cast(cast(below, int32), int64), sources - below, sources.like(1))
 
     def stretch(self, dtype: DataType) -> tuple[Value, Value]:
         """By how much the axis shrinks, and at least 1, as a numerator and a denominator."""

@@ -59,7 +59,7 @@ def partition(graph: Graph, on_host: Collection[Node]) -> Partition:
         witnesses = sorted(used - {dims.name_of(dim) for value in inputs for dim in value.shape})
         defines = [name for name in defined if name in names_needed]
         cut = _cut(members, inputs, outputs, [named[name] for name in witnesses], [named[name] for name in defines])
-        parts.append(Part(is_host, members, cut, inputs, outputs, witnesses, defines))
+        parts.append(Part(is_host, members, cut, inputs=inputs, outputs=outputs, witnesses=witnesses, defines=defines))
         values_needed.update(inputs)
         names_needed.update(witnesses)
     return Partition(conditions, parts[::-1])

@@ -144,7 +144,7 @@ def _batch_and_heads(scores: _Scores) -> tuple[Dim, Dim]:
 def _unrepeated(heads: Value) -> Value:
     """The heads that an exporter repeated, each for a run of query heads."""
     merged = heads.made_by(ops.reshape)
-    repeated = merged and merged["input"].made_by(ops.expand)
+    repeated = merged["input"].made_by(ops.expand) if merged else None
     if repeated and len(shape := repeated.output.shape) == 5:
         single = (heads.shape[0], shape[1], 1, *heads.shape[2:])
         if repeated["input"].shape == single and shape[:2] + shape[3:] == single[:2] + single[3:]:

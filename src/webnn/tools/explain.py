@@ -10,7 +10,7 @@ from webnn.backends import Options, javascript
 from webnn.backends.cpu import CpuBackend
 from webnn.backends.options import check_options, unused_options
 from webnn.backends.partitioned import VendorBackend
-from webnn.backends.pipeline import Plan
+from webnn.backends.pipeline import PlacedGraph
 from webnn.errors import FallbackWarning, NotSupportedError
 from webnn.ir import Graph
 from webnn.passes.placement import Explanation
@@ -48,7 +48,7 @@ def _placements(
         name = backends.NAMES[backends.NAMES.index(backend)]
         vendor = backends.create(name, dataclasses.replace(options, fallback=True))
     except NotSupportedError as error:
-        return Plan.of(graph, backends.lowering_table(backend)).explanation, str(error)
+        return PlacedGraph.of(graph, backends.lowering_table(backend)).explanation, str(error)
     assert isinstance(vendor, VendorBackend)
     with warnings.catch_warnings(action="ignore", category=FallbackWarning):
         return vendor.compile(graph).explain(), None

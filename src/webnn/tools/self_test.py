@@ -23,14 +23,14 @@ Given = Callable[[Array], Value]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     name: str
     problem: str | None
     moved: bool = False
     """Whether some node fell back to the CPU, so that the device was not wholly tested."""
 
 
-def self_test(backend: Backend) -> Iterator[Outcome]:
+def self_test(backend: Backend) -> Iterator[CheckResult]:
     yield _compared(backend, "convolution and pooling", _vision)
     yield _compared(backend, "matrix product, normalisation and softmax", _language)
     for dtype in int32, uint32, int64:
@@ -39,7 +39,7 @@ def self_test(backend: Backend) -> Iterator[Outcome]:
     yield _compared(backend, "an index that ONNX forbids", _forbidden)
 
 
-def _compared(backend: Backend, name: str, make: Callable[[Given], list[Value]]) -> Outcome:
+def _compared(backend: Backend, name: str, make: Callable[[Given], list[Value]]) -> CheckResult:
     feeds: dict[str, Array] = {}
 
     def given(array: Array) -> Value:
@@ -51,7 +51,7 @@ def _compared(backend: Backend, name: str, make: Callable[[Given], list[Value]])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         problem = _problem(backend, graph, feeds)
-    return Outcome(name, problem, any(warning.category is FallbackWarning for warning in caught))
+    return CheckResult(name, problem, any(warning.category is FallbackWarning for warning in caught))
 
 
 def _problem(backend: Backend, graph: Graph, feeds: dict[str, Array]) -> str | None:

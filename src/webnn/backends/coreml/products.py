@@ -20,7 +20,7 @@ def multiply_as_floats(node: Node) -> Value | None:
     a, b, a_zero, b_zero = (product[name] for name in product.operator.operands)
     if product.operator is ops.matmul_integer:
         return _centered(a, a_zero) @ _centered(b, b_zero)
-    filter = _centered(b, b_zero and ops.along(b_zero, 0, b.rank))
+    filter = _centered(b, ops.along(b_zero, 0, b.rank) if b_zero else None)
     return ops.convolution(_centered(a, a_zero), filter, **product.options)
 
 

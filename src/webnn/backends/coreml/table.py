@@ -275,8 +275,10 @@ def _layer_norm_objection(node: Node) -> str | None:
 
 @COREML.lowers(ops.layer_normalization, types={float32}, unless=_layer_norm_objection)
 def lower_layer_normalization(out: MilWriter, node: Node) -> Variable:
-    bias = node["bias"]  # The converter fails on a bias without a scale.
-    affine = {"gamma": node["scale"] or (bias and np.ones(bias.shape, np.float32)), "beta": bias}
+    scale, bias = node["scale"], node["bias"]
+    if bias and not scale:  # The converter fails on a bias without a scale.
+        scale = np.ones(bias.shape, np.float32)
+    affine = {"gamma": scale, "beta": bias}
     return out.op("layer_norm", x=node["input"], axes=node["axes"], epsilon=float(node["epsilon"]), **affine)
 
 

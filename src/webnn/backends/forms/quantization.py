@@ -32,7 +32,7 @@ def integer_product_in_floats(node: Node) -> Value | None:
         a_axis, b_axis, taps = a.rank - 1, b.rank - 2, 1
     else:
         a_axis, b_axis = a.rank - 1 if node["channels_last"] else 1, 1
-        taps, b_zero = dims.high(dims.product(b.shape[2:])), b_zero and ops.along(b_zero, 0, b.rank)
+        taps, b_zero = dims.high(dims.product(b.shape[2:])), ops.along(b_zero, 0, b.rank) if b_zero else None
     length, step = b.shape[b_axis], _EXACT_TERMS // taps
     if not isinstance(length, int) or not length or not step or (length > step and node.options.get("groups", 1) > 1):
         return None

@@ -13,7 +13,7 @@ from webnn.backends.exporting import Exported
 from webnn.backends.javascript.limits import BrowserLimits
 from webnn.backends.javascript.table import JAVASCRIPT, translate
 from webnn.backends.javascript.writer import JavaScriptWriter, descriptor, record, string
-from webnn.backends.pipeline import Plan, whole
+from webnn.backends.pipeline import PlacedGraph, whole
 from webnn.destinations import receipt
 from webnn.ir import Graph, dims
 from webnn.passes.partition import partition
@@ -62,7 +62,7 @@ class _Template(Template):
 
 def explain(graph: Graph, limits: Mapping[str, Any] | None = None) -> Explanation:
     """The calls that the exported module would make, and those that WebNN, or a browser with `limits`, would refuse."""
-    plan, browser = Plan.of(graph, JAVASCRIPT), None if limits is None else BrowserLimits(limits)
+    plan, browser = PlacedGraph.of(graph, JAVASCRIPT), None if limits is None else BrowserLimits(limits)
     placements: list[Placement] = []
 
     def add(operator: str, label: str, reason: str | None) -> None:

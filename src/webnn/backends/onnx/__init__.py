@@ -10,7 +10,7 @@ from webnn.backends.exporting import Exported
 from webnn.backends.onnx.dialects import CUDA, DIRECTML, IN_A_FILE, ONNXRUNTIME
 from webnn.backends.onnx.optimizer import with_fences, with_unsigned_weights
 from webnn.backends.onnx.qnn import QNN
-from webnn.backends.onnx.runtime import CPU_PROVIDER, Runtime, import_runtime
+from webnn.backends.onnx.runtime import CPU_PROVIDER, OrtRuntime, import_runtime
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import VendorBackend
@@ -31,11 +31,11 @@ def export(model: Exported, path: Path) -> None:
 def create(options: Options) -> VendorBackend:
     if options.device != "gpu":
         ort = import_runtime("onnxruntime")
-        return _backend(Runtime(ort, ONNXRUNTIME, CPU_PROVIDER, lambda _: [CPU_PROVIDER], options.threads), options)
+        return _backend(OrtRuntime(ort, ONNXRUNTIME, CPU_PROVIDER, lambda _: [CPU_PROVIDER], options.threads), options)
     provider = "CUDAExecutionProvider"
     ort = _runtime_with(provider, "onnxruntime", "onnxruntime-gpu")
     providers = [(provider, {"use_tf32": "0"}), CPU_PROVIDER]
-    return _backend(Runtime(ort, CUDA, provider, lambda _: providers, options.threads), options)
+    return _backend(OrtRuntime(ort, CUDA, provider, lambda _: providers, options.threads), options)
 
 
 def create_directml(options: Options) -> VendorBackend:
@@ -47,7 +47,7 @@ def create_directml(options: Options) -> VendorBackend:
         session_options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
         return [provider, CPU_PROVIDER]
 
-    return _backend(Runtime(ort, DIRECTML, provider, configure, options.threads, one_call_at_a_time=True), options)
+    return _backend(OrtRuntime(ort, DIRECTML, provider, configure, options.threads, one_call_at_a_time=True), options)
 
 
 def create_qnn(options: Options) -> VendorBackend:
@@ -62,7 +62,7 @@ def create_qnn(options: Options) -> VendorBackend:
     def configure(session_options: Any) -> None:
         session_options.add_provider_for_devices(devices[:1], settings)
 
-    return _backend(Runtime(ort, QNN, qnn.EP_NAME, configure, options.threads, fences=False), options)
+    return _backend(OrtRuntime(ort, QNN, qnn.EP_NAME, configure, options.threads, fences=False), options)
 
 
 @functools.cache
@@ -74,7 +74,7 @@ def _qnn_devices(ort: Any, qnn: Any) -> list[Any]:
     return sorted(devices, key=lambda device: device.device.type != ort.OrtHardwareDeviceType.NPU)
 
 
-def _backend(runtime: Runtime, options: Options) -> VendorBackend:
+def _backend(runtime: OrtRuntime, options: Options) -> VendorBackend:
     return VendorBackend(runtime.table, runtime.load, options)
 
 

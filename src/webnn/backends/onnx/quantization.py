@@ -81,7 +81,8 @@ def lower_matmul_integer(out: OnnxWriter, node: Node) -> str:
     unless=lambda node: window_objection(node) if _is_single(node["filter_zero_point"]) else "its zero points vary",
 )
 def lower_convolution_integer(out: OnnxWriter, node: Node) -> str:
-    zero_points = [value and out.reshaped(value, []) for value in (node["input_zero_point"], node["filter_zero_point"])]
+    given = node["input_zero_point"], node["filter_zero_point"]
+    zero_points = [out.reshaped(value, []) if value else None for value in given]
     return out.op("ConvInteger", node["input"], node["filter"], *zero_points, **window_attributes(node))
 
 

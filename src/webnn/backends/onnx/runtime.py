@@ -54,7 +54,7 @@ def import_runtime(backend: str, distribution: str = "onnxruntime") -> Any:
 
 
 @dataclass(frozen=True)
-class Runtime:
+class OrtRuntime:
     ort: Any
     table: LoweringTable[OnnxWriter]
     provider: str

@@ -6,7 +6,7 @@ from webnn.backends.base import Options
 from webnn.backends.exporting import Exported
 from webnn.backends.partitioned import DeviceVendorBackend
 from webnn.backends.pipeline import voided_on_failure, whole
-from webnn.backends.stablehlo.runtime import Runtime
+from webnn.backends.stablehlo.runtime import XlaRuntime
 from webnn.backends.stablehlo.simplifier import with_fences
 from webnn.backends.stablehlo.table import IN_A_FILE, ON_GPU, STABLEHLO
 from webnn.backends.stablehlo.writer import StableHloWriter, quoted
@@ -26,5 +26,5 @@ def export(model: Exported, path: Path) -> None:
 
 def create(options: Options) -> DeviceVendorBackend:
     table = ON_GPU if options.device == "gpu" else STABLEHLO
-    runtime = Runtime(table, options.device or "cpu")
+    runtime = XlaRuntime(table, options.device or "cpu")
     return DeviceVendorBackend(table, runtime.load, options, per_shape=True, to_device=runtime.to_device)

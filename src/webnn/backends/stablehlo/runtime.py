@@ -44,7 +44,7 @@ def _module_call() -> Any:
     return primitive
 
 
-class Runtime:
+class XlaRuntime:
     def __init__(self, table: LoweringTable[StableHloWriter], platform: str) -> None:
         self._table = table
         self._jax = import_optional("jax", "the xla back end")

@@ -9,7 +9,7 @@ import numpy as np
 from webnn import ops
 from webnn.backends import forms
 from webnn.backends.lowering import AnyOperator, LoweringTable
-from webnn.backends.stablehlo.writer import Operand, Region, StableHloWriter, Tensor
+from webnn.backends.stablehlo.writer import HloValue, Operand, Region, StableHloWriter
 from webnn.ir import Constant, DataType, Node, TensorType
 from webnn.ir.types import INTEGERS, boolean, float32, float64, int32, int64
 from webnn.passes.abilities import Indexing
@@ -48,17 +48,17 @@ _COMBINERS = {"add": "add", "sum": "add", "average": "add", "mul": "multiply", "
 _REDUCTIONS = {ops.reduce_sum: "add", ops.reduce_product: "mul", ops.reduce_max: "max", ops.reduce_min: "min"}
 
 
-def _alike(out: StableHloWriter, node: Node) -> list[Tensor]:
+def _alike(out: StableHloWriter, node: Node) -> list[HloValue]:
     return [out.broadcast(operand, node.output.shape) for operand in node.operands]
 
 
 @STABLEHLO.lowers(*_ELEMENTWISE)
-def lower_elementwise(out: StableHloWriter, node: Node) -> Tensor:
+def lower_elementwise(out: StableHloWriter, node: Node) -> HloValue:
     return out.op(_ELEMENTWISE[node.operator], *_alike(out, node))
 
 
 @STABLEHLO.lowers(ops.identity)
-def lower_fence(out: StableHloWriter, node: Node) -> Tensor:
+def lower_fence(out: StableHloWriter, node: Node) -> HloValue:
     """The barrier stops the simplifier, but is gone before LLVM fuses products into sums. The choice stops that."""
     x = out.op("optimization_barrier", node["input"])
     if not node["input"].made_by(ops.mul):
@@ -66,13 +66,13 @@ def lower_fence(out: StableHloWriter, node: Node) -> Tensor:
     return out.op("select", out.compare("EQ", x, x), x, out.broadcast(out.scalar(math.nan, x.dtype), x.shape))
 
 
-def _quotient(out: StableHloWriter, dividend: Tensor, divisor: Tensor) -> Tensor:
+def _quotient(out: StableHloWriter, dividend: HloValue, divisor: HloValue) -> HloValue:
     """XLA multiplies by the reciprocal of a divisor that is constant or broadcast, and then 41 / 41 is not 1."""
     return out.op("divide", dividend, out.op("optimization_barrier", divisor))
 
 
 @STABLEHLO.lowers(ops.div)
-def lower_div(out: StableHloWriter, node: Node) -> Tensor:
+def lower_div(out: StableHloWriter, node: Node) -> HloValue:
     divisor = node["b"]
     has_exact_inverse = isinstance(divisor, Constant) and (np.frexp(divisor.array.astype(np.float64))[0] == 0.5).all()
     if has_exact_inverse or divisor.dtype.is_integer:
@@ -81,71 +81,71 @@ def lower_div(out: StableHloWriter, node: Node) -> Tensor:
 
 
 @STABLEHLO.lowers(ops.pow, unless=lambda node: node.output.dtype.is_integer and "XLA cuts integer exponents short")
-def lower_pow(out: StableHloWriter, node: Node) -> Tensor:
+def lower_pow(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("power", *_alike(out, node))
 
 
 @STABLEHLO.lowers(ops.atan)
-def lower_atan(out: StableHloWriter, node: Node) -> Tensor:
+def lower_atan(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("atan2", node["input"], out.broadcast(out.scalar(1, node.output.dtype), node.output.shape))
 
 
 @STABLEHLO.lowers(ops.shift_right)
-def lower_shift_right(out: StableHloWriter, node: Node) -> Tensor:
+def lower_shift_right(out: StableHloWriter, node: Node) -> HloValue:
     return out.op(
         "shift_right_arithmetic" if node.output.dtype.is_signed else "shift_right_logical", *_alike(out, node)
     )
 
 
 @STABLEHLO.lowers(ops.compare)
-def lower_compare(out: StableHloWriter, node: Node) -> Tensor:
+def lower_compare(out: StableHloWriter, node: Node) -> HloValue:
     return out.compare({"==": "EQ", "!=": "NE", "<": "LT", "<=": "LE"}[node["relation"]], *_alike(out, node))
 
 
 @STABLEHLO.lowers(ops.cast)
-def lower_cast(out: StableHloWriter, node: Node) -> Tensor:
+def lower_cast(out: StableHloWriter, node: Node) -> HloValue:
     return out.convert(node["input"], node.output.dtype)
 
 
 @STABLEHLO.lowers(ops.bit_cast)
-def lower_bit_cast(out: StableHloWriter, node: Node) -> Tensor:
+def lower_bit_cast(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("bitcast_convert", node["input"], dtype=node.output.dtype)
 
 
 @STABLEHLO.lowers(ops.reshape)
-def lower_reshape(out: StableHloWriter, node: Node) -> Tensor:
+def lower_reshape(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("reshape", node["input"], shape=node.output.shape)
 
 
 @STABLEHLO.lowers(ops.transpose)
-def lower_transpose(out: StableHloWriter, node: Node) -> Tensor:
+def lower_transpose(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("transpose", node["input"], shape=node.output.shape, permutation=node["permutation"])
 
 
 @STABLEHLO.lowers(ops.expand)
-def lower_expand(out: StableHloWriter, node: Node) -> Tensor:
+def lower_expand(out: StableHloWriter, node: Node) -> HloValue:
     return out.broadcast(node["input"], node.output.shape)
 
 
 @STABLEHLO.lowers(ops.slice)
-def lower_slice(out: StableHloWriter, node: Node) -> Tensor:
+def lower_slice(out: StableHloWriter, node: Node) -> HloValue:
     ends = [start + size for start, size in zip(node["starts"], node["sizes"])]
     window = {"start_indices": node["starts"], "limit_indices": ends, "strides": node["strides"]}
     return out.op("slice", node["input"], shape=node.output.shape, **window)
 
 
 @STABLEHLO.lowers(ops.reverse)
-def lower_reverse(out: StableHloWriter, node: Node) -> Tensor:
+def lower_reverse(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("reverse", node["input"], dimensions=node["axes"])
 
 
 @STABLEHLO.lowers(ops.concat)
-def lower_concat(out: StableHloWriter, node: Node) -> Tensor:
+def lower_concat(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("concatenate", *node.operands, shape=node.output.shape, dimension=node["axis"])
 
 
 @STABLEHLO.lowers(ops.pad, unless=lambda node: node["mode"] != "constant" and "StableHLO pads only with a constant")
-def lower_pad(out: StableHloWriter, node: Node) -> Tensor:
+def lower_pad(out: StableHloWriter, node: Node) -> HloValue:
     return out.op(
         "pad",
         node["input"],
@@ -158,12 +158,12 @@ def lower_pad(out: StableHloWriter, node: Node) -> Tensor:
 
 
 @STABLEHLO.lowers(ops.iota)
-def lower_iota(out: StableHloWriter, node: Node) -> Tensor:
+def lower_iota(out: StableHloWriter, node: Node) -> HloValue:
     return out.op("iota", dtype=int64, shape=node.output.shape, iota_dimension=0)
 
 
 @STABLEHLO.lowers(ops.dimensions)
-def lower_dimensions(out: StableHloWriter, node: Node) -> Tensor:
+def lower_dimensions(out: StableHloWriter, node: Node) -> HloValue:
     return out.constant(np.array(node["values"], np.int64).reshape(node["shape"]))
 
 
@@ -173,7 +173,7 @@ def _numbers(kind: str, **fields: Sequence[int] | int) -> str:
 
 
 @STABLEHLO.lowers(ops.gather, ops.gather_nd)
-def lower_gather(out: StableHloWriter, node: Node) -> Tensor:
+def lower_gather(out: StableHloWriter, node: Node) -> HloValue:
     input, indices, first = node["input"], node["indices"], node.arguments.get("axis", 0)
     indexed = range(first, first + len(ops.indexed_sizes(node)))
     batch_rank = indices.rank - (node.operator is ops.gather_nd)
@@ -191,18 +191,18 @@ def lower_gather(out: StableHloWriter, node: Node) -> Tensor:
 
 
 def _combining(out: StableHloWriter, kind: str, dtype: DataType) -> list[Region]:
-    def body(old: Tensor, new: Tensor) -> list[Tensor]:
+    def body(old: HloValue, new: HloValue) -> list[HloValue]:
         return [new if kind == "none" else out.op(_COMBINERS[kind], old, new)]
 
     return [Region([TensorType(dtype, ())] * 2, body)]
 
 
-def _neutral(out: StableHloWriter, kind: str, dtype: DataType) -> Tensor:
+def _neutral(out: StableHloWriter, kind: str, dtype: DataType) -> HloValue:
     return out.scalar({"mul": 1, "max": dtype.limits[0], "min": dtype.limits[1]}.get(kind, 0), dtype)
 
 
 @STABLEHLO.lowers(ops.scatter_nd, unless=forms.unless_in_rows)
-def lower_scatter(out: StableHloWriter, node: Node) -> list[Tensor]:
+def lower_scatter(out: StableHloWriter, node: Node) -> list[HloValue]:
     indexed = range(node["indices"].shape[1])
     numbers = _numbers(
         "scatter",
@@ -217,7 +217,7 @@ def lower_scatter(out: StableHloWriter, node: Node) -> list[Tensor]:
 
 @STABLEHLO.lowers(ops.reduce_sum, ops.reduce_product, types=_SUMMED)
 @STABLEHLO.lowers(ops.reduce_max, ops.reduce_min)
-def lower_reduction(out: StableHloWriter, node: Node) -> Tensor:
+def lower_reduction(out: StableHloWriter, node: Node) -> HloValue:
     input, axes, kind = node["input"], node["axes"], _REDUCTIONS[node.operator]
     type = TensorType(input.dtype, ops.reduced_shape(input.shape, axes, False))
     operands = input, _neutral(out, kind, input.dtype)
@@ -227,7 +227,7 @@ def lower_reduction(out: StableHloWriter, node: Node) -> Tensor:
 
 def _reduce_window(
     out: StableHloWriter, kind: str, input: Operand, type: TensorType, padding: ops.Padding, **window: Sequence[object]
-) -> Tensor:
+) -> HloValue:
     operands, combine = (input, _neutral(out, kind, type.dtype)), _combining(out, kind, type.dtype)
     return out.op_with_results(
         "reduce_window", operands, [type], combine, padding=np.array(padding, np.int64), **window
@@ -235,7 +235,7 @@ def _reduce_window(
 
 
 @STABLEHLO.lowers(ops.cumulative_sum, types=_SUMMED)
-def lower_cumulative_sum(out: StableHloWriter, node: Node) -> Tensor:
+def lower_cumulative_sum(out: StableHloWriter, node: Node) -> HloValue:
     """A window as long as the axis, which XLA recognises as a scan."""
     input, axis = node["input"], node["axis"]
     if input.type.size == 0:
@@ -259,7 +259,7 @@ def _pool_objection(node: Node) -> str | None:
 
 
 @STABLEHLO.lowers(ops.pool, unless=_pool_objection)
-def lower_pool(out: StableHloWriter, node: Node) -> Tensor:
+def lower_pool(out: StableHloWriter, node: Node) -> HloValue:
     layout = functools.partial(ops.join_layout, 1, 1, channels_last=node["channels_last"])
     before_spatial = 1 if node["channels_last"] else 2
     padding = [(0, 0)] * before_spatial + list(node["padding"]) + [(0, 0)] * (2 - before_spatial)
@@ -280,7 +280,7 @@ def _accumulator(dtype: DataType) -> DataType:
 
 
 @STABLEHLO.lowers(ops.matmul)
-def lower_matmul(out: StableHloWriter, node: Node) -> Tensor:
+def lower_matmul(out: StableHloWriter, node: Node) -> HloValue:
     (a, b), (dtype, shape) = node.operands, (node.output.dtype, node.output.shape)
     # A matrix on the right serves every batch entry as it is.
     batch = range(0 if b.rank == 2 else len(shape) - 2)
@@ -297,7 +297,7 @@ def lower_matmul(out: StableHloWriter, node: Node) -> Tensor:
 
 
 @STABLEHLO.lowers(ops.convolution, types=_SUMMED)
-def lower_convolution(out: StableHloWriter, node: Node) -> Tensor:
+def lower_convolution(out: StableHloWriter, node: Node) -> HloValue:
     spatial, shape = ", ".join(map(str, range(node.output.rank - 2))), node.output.shape
     images = f"[b, {spatial}, f]" if node["channels_last"] else f"[b, f, {spatial}]"
     result = out.op(
@@ -318,20 +318,20 @@ def lower_convolution(out: StableHloWriter, node: Node) -> Tensor:
     return out.op("add", result, out.broadcast(node["bias"], shape, [len(shape) - 1 if node["channels_last"] else 1]))
 
 
-def _is_below(out: StableHloWriter, low: Tensor, high: Tensor, nan_is_highest: bool = True) -> Tensor:
+def _is_below(out: StableHloWriter, low: HloValue, high: HloValue, nan_is_highest: bool = True) -> HloValue:
     number, nan = (low, high) if nan_is_highest else (high, low)
     by_nan = out.op("and", out.compare("EQ", number, number), out.compare("NE", nan, nan))
     return out.op("or", out.compare("LT", low, high), by_nan)
 
 
 @STABLEHLO.lowers(ops.arg_max, ops.arg_min)
-def lower_position(out: StableHloWriter, node: Node) -> Tensor:
+def lower_position(out: StableHloWriter, node: Node) -> HloValue:
     input, axis, dtype, is_max = node["input"], node["axis"], node.output.dtype, node.operator is ops.arg_max
 
-    def beats(a: Tensor, b: Tensor) -> Tensor:
+    def beats(a: HloValue, b: HloValue) -> HloValue:
         return _is_below(out, b, a) if is_max else _is_below(out, a, b, nan_is_highest=False)
 
-    def better(a: Tensor, a_place: Tensor, b: Tensor, b_place: Tensor) -> list[Tensor]:
+    def better(a: HloValue, a_place: HloValue, b: HloValue, b_place: HloValue) -> list[HloValue]:
         wins_tie = out.op("and", out.op("not", beats(b, a)), out.compare("LT", a_place, b_place))
         wins = out.op("or", beats(a, b), wins_tie)
         return [out.op("select", wins, a, b), out.op("select", wins, a_place, b_place)]
@@ -345,10 +345,10 @@ def lower_position(out: StableHloWriter, node: Node) -> Tensor:
 
 
 @STABLEHLO.lowers(ops.top_k)
-def lower_top_k(out: StableHloWriter, node: Node) -> list[Tensor]:
+def lower_top_k(out: StableHloWriter, node: Node) -> list[HloValue]:
     input, axis, shape = node["input"], node["axis"], node.outputs[0].shape
 
-    def precedes(first: Tensor, second: Tensor, *positions: Tensor) -> list[Tensor]:
+    def precedes(first: HloValue, second: HloValue, *positions: HloValue) -> list[HloValue]:
         return [_is_below(out, second, first) if node["largest"] else _is_below(out, first, second)]
 
     operands = [input, out.op("iota", dtype=int64, shape=input.shape, iota_dimension=axis)]
@@ -360,18 +360,18 @@ def lower_top_k(out: StableHloWriter, node: Node) -> list[Tensor]:
 
 
 @STABLEHLO.lowers(ops.if_else)
-def lower_if_else(out: StableHloWriter, node: Node) -> list[Tensor]:
+def lower_if_else(out: StableHloWriter, node: Node) -> list[HloValue]:
     branches = [Region((), functools.partial(out.inline, region)) for region in node.regions]
     return out.op_with_results("if", node.operands, [value.type for value in node.outputs], branches)
 
 
 @STABLEHLO.lowers(ops.loop, unless=forms.unless_scans)
-def lower_loop(out: StableHloWriter, node: Node) -> list[Tensor]:
-    def goes_on(iteration: Tensor, flag: Tensor, *carried: Tensor) -> list[Tensor]:
+def lower_loop(out: StableHloWriter, node: Node) -> list[HloValue]:
+    def goes_on(iteration: HloValue, flag: HloValue, *carried: HloValue) -> list[HloValue]:
         limit = node["trip_count"]
         return [out.op("and", flag, out.compare("LT", iteration, limit)) if limit else flag]
 
-    def advance(iteration: Tensor, flag: Tensor, *carried: Tensor) -> list[Tensor]:
+    def advance(iteration: HloValue, flag: HloValue, *carried: HloValue) -> list[HloValue]:
         return [out.op("add", iteration, out.scalar(1, int64)), *out.inline(node["body"], [iteration, *carried])]
 
     state = [out.scalar(0, int64), node["condition"] or out.scalar(True, boolean), *node["initial"]]

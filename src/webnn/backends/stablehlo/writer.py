@@ -17,7 +17,7 @@ HELD_IN = {int4: int8, uint4: uint8}
 
 
 @dataclass(frozen=True)
-class Tensor:
+class HloValue:
     """A value in the text."""
 
     name: str
@@ -25,7 +25,7 @@ class Tensor:
     shape: Shape
 
 
-Operand = Value | Tensor
+Operand = Value | HloValue
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _listed(tensors: Sequence[Operand | TensorType]) -> str:
     return ", ".join(map(type_text, tensors))
 
 
-def _declared(tensor: Tensor) -> str:
+def _declared(tensor: HloValue) -> str:
     return f"{tensor.name}: {type_text(tensor)}"
 
 
@@ -91,9 +91,9 @@ class StableHloWriter:
     def __init__(self, table: LoweringTable["StableHloWriter"], graph: Graph, largest_inline: float = np.inf) -> None:
         self._table, self._largest_inline = table, largest_inline
         self._graph = spell_out(graph, table, HELD_IN, NIBBLES)
-        self.weights: dict[Tensor, Array] = {}
-        self._tensors: dict[Value, Tensor] = {}
-        self._scalars: dict[str, Tensor] = {}
+        self.weights: dict[HloValue, Array] = {}
+        self._tensors: dict[Value, HloValue] = {}
+        self._scalars: dict[str, HloValue] = {}
         self._constants: list[str] = []
         self._lines: list[str] = []
         self._count, self._indent, self._label = 0, "    ", ""
@@ -113,23 +113,25 @@ class StableHloWriter:
         yield f'    "func.return"({", ".join(t.name for t in self._outputs)}) : ({_listed(self._outputs)}) -> ()\n'
         yield "  }\n}\n"
 
-    def inline(self, graph: Graph, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
+    def inline(self, graph: Graph, inputs: Sequence[HloValue] = ()) -> list[HloValue]:
         """Writes the nodes of `graph` where the text now stands, and gives its outputs."""
         self._tensors.update(zip(graph.inputs, inputs, strict=True))
         outer_label = self._label
         for node in graph.nodes:
             self._label = node.label
             results = self._table.lower(self, node)
-            self._tensors.update(zip(node.outputs, [results] if isinstance(results, Tensor) else results, strict=True))
+            self._tensors.update(
+                zip(node.outputs, [results] if isinstance(results, HloValue) else results, strict=True)
+            )
         self._label = outer_label
         return [self[value] for value in graph.outputs.values()]
 
-    def __getitem__(self, operand: Operand) -> Tensor:
+    def __getitem__(self, operand: Operand) -> HloValue:
         if isinstance(operand, Constant) and operand not in self._tensors:
             self._tensors[operand] = self.constant(operand.array)
-        return operand if isinstance(operand, Tensor) else self._tensors[operand]
+        return operand if isinstance(operand, HloValue) else self._tensors[operand]
 
-    def constant(self, array: Array) -> Tensor:
+    def constant(self, array: Array) -> HloValue:
         """Constants stand first in the function, so that every region sees them."""
         tensor = self._new(TensorType(DataType.of(array.dtype), array.shape))
         if array.size > self._largest_inline:
@@ -141,7 +143,7 @@ class StableHloWriter:
         self._constants.append(f"    {tensor.name} = stablehlo.constant {value}\n")
         return tensor
 
-    def scalar(self, number: float, dtype: DataType) -> Tensor:
+    def scalar(self, number: float, dtype: DataType) -> HloValue:
         return self.constant(Constant.of(number, dtype).array)
 
     def op(
@@ -151,7 +153,7 @@ class StableHloWriter:
         dtype: DataType | None = None,
         shape: Shape | None = None,
         **attributes: Any,
-    ) -> Tensor:
+    ) -> HloValue:
         """An operation with one result, which has the last operand's type unless `dtype` or `shape` say otherwise."""
         type = TensorType(dtype or operands[-1].dtype, operands[-1].shape if shape is None else shape)
         return self.op_with_results(name, operands, [type], **attributes)[0]
@@ -163,7 +165,7 @@ class StableHloWriter:
         types: Sequence[TensorType],
         regions: Sequence[Region] = (),
         **attributes: Any,
-    ) -> list[Tensor]:
+    ) -> list[HloValue]:
         arguments, results = [self[operand] for operand in operands], [self._new(type) for type in types]
         assigned = f"{', '.join(result.name for result in results)} = " if results else ""
         operation = name if "." in name else f"stablehlo.{name}"
@@ -178,17 +180,17 @@ class StableHloWriter:
         self._write(f"{line} : ({_listed(arguments)}) -> ({_listed(results)}){location}")
         return results
 
-    def broadcast(self, operand: Operand, shape: Shape, axes: Sequence[int] | None = None) -> Tensor:
+    def broadcast(self, operand: Operand, shape: Shape, axes: Sequence[int] | None = None) -> HloValue:
         """`axes` are those of `shape` that the operand's stand for; by default, the last."""
         if operand.shape == shape:
             return self[operand]
         axes = range(len(shape) - len(operand.shape), len(shape)) if axes is None else axes
         return self.op("broadcast_in_dim", operand, shape=shape, broadcast_dimensions=axes)
 
-    def convert(self, operand: Operand, dtype: DataType) -> Tensor:
+    def convert(self, operand: Operand, dtype: DataType) -> HloValue:
         return self[operand] if operand.dtype is dtype else self.op("convert", operand, dtype=dtype)
 
-    def compare(self, direction: str, a: Operand, b: Operand) -> Tensor:
+    def compare(self, direction: str, a: Operand, b: Operand) -> HloValue:
         attribute = f"#stablehlo<comparison_direction {direction}>"
         return self.op("compare", a, b, dtype=boolean, comparison_direction=attribute)
 
@@ -200,9 +202,9 @@ class StableHloWriter:
         self.op_with_results("return", region.body(*parameters), [])
         self._indent = self._indent[:-2]
 
-    def _new(self, type: Value | TensorType) -> Tensor:
+    def _new(self, type: Value | TensorType) -> HloValue:
         self._count += 1
-        return Tensor(f"%v{self._count}", type.dtype, type.shape)
+        return HloValue(f"%v{self._count}", type.dtype, type.shape)
 
     def _write(self, line: str) -> None:
         self._lines.append(f"{self._indent}{line}\n")

@@ -53,12 +53,12 @@ class Listed:
             shape = shared_shape(shape, lasting(tensor.shape))
         return shape
 
-    def packed(self, common: PartialShape | None = None) -> Packed:
+    def packed(self, common: PartialShape | None = None) -> PackedSequence:
         if (common := shared_shape(common, self.common)) is None:
             raise InvalidModelError("the sequence is empty")
         sizes = [size for tensor in self.tensors for size in tensor.shape]
         data = ops.concat([*map(flattened, self.tensors)], 0) if self.tensors else filled(0, self.dtype, [0])
-        return Packed(data, ops.dimensions(sizes, [len(self.tensors), len(common)]), common)
+        return PackedSequence(data, ops.dimensions(sizes, [len(self.tensors), len(common)]), common)
 
     def at(self, position: Dim) -> Value:
         return self.tensors[position] if isinstance(position, int) else self.packed().at(position)
@@ -74,7 +74,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedSequence:
     """A sequence of any length: the elements of its tensors end to end, and a row of `shapes` for each tensor."""
 
     data: Value
@@ -82,7 +82,7 @@ class Packed:
     common: PartialShape
 
     @staticmethod
-    def cut(input: Value, axis: int, lengths: Value, length: Dim | None) -> Packed:
+    def cut(input: Value, axis: int, lengths: Value, length: Dim | None) -> PackedSequence:
         """The parts of `input` along `axis` that have `lengths`. `length` is given if they are all equal."""
         outer, inner = dims.product(input.shape[:axis]), dims.product(input.shape[axis + 1 :])
         (count,) = lengths.shape
@@ -94,7 +94,7 @@ class Packed:
             data = move_axis(ops.reshape(input, [outer, count, length * inner]), 1, 0)
         shapes = ops.select(ops.iota(input.rank).equals(axis), unsqueezed(lengths, 1), static.as_tensor(input.shape))
         common = list(lasting(ops.with_size(input.shape, axis, dims.fresh() if length is None else length)))
-        return Packed(flattened(data), shapes, tuple(common))
+        return PackedSequence(flattened(data), shapes, tuple(common))
 
     @property
     def dtype(self) -> DataType:
@@ -104,21 +104,21 @@ class Packed:
     def length(self) -> Dim:
         return self.shapes.shape[0]
 
-    def packed(self, common: PartialShape | None = None) -> Packed:
+    def packed(self, common: PartialShape | None = None) -> PackedSequence:
         return self
 
     def at(self, position: Dim) -> Value:
         shape = self._shape(position)
         return ops.reshape(ops.slice(self.data, [self._offset(position)], [dims.product(shape)]), shape)
 
-    def spliced(self, start: Dim, end: Dim, *tensors: Value) -> Packed:
+    def spliced(self, start: Dim, end: Dim, *tensors: Value) -> PackedSequence:
         def spliced(whole: Value, start: Dim, end: Dim, middle: Value) -> Value:
             rest = ops.slice_axis(whole, 0, end, whole.shape[0] - end)
             return ops.concat([ops.slice_axis(whole, 0, 0, start), middle, rest], 0)
 
         new = Listed(self.dtype, tensors).packed(self.common)
         data = spliced(self.data, self._offset(start), self._offset(end), new.data)
-        return Packed(data, spliced(self.shapes, start, end, new.shapes), new.common)
+        return PackedSequence(data, spliced(self.shapes, start, end, new.shapes), new.common)
 
     def joined(self, axis: int, new_axis: bool) -> Value:
         static.require(1 - dims.minimum(self.length, 1), "the sequence is empty")
@@ -159,7 +159,7 @@ def _packed_rows(lengths: Value, outer: Dim, total: Dim) -> Value:
     return start * static.as_scalar(outer) + unsqueezed(ops.iota(outer), 1) * length + (columns - start)
 
 
-TensorSequence: TypeAlias = Listed | Packed
+TensorSequence: TypeAlias = Listed | PackedSequence
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from webnn.importers.onnx.containers import (
     Item,
     Listed,
     Maybe,
-    Packed,
+    PackedSequence,
     PartialShape,
     lasting,
     only_tensors,
@@ -78,11 +78,11 @@ class Form:
         present = next(tensors) if self.optional else TRUE
         if self.dtype is None:
             return Maybe(present, None)
-        content: Value | Listed | Packed
+        content: Value | Listed | PackedSequence
         if self.shape is None:
             content = Listed(self.dtype, ())
         else:
-            content = Packed(next(tensors), next(tensors), self.shape) if self.sequence else next(tensors)
+            content = PackedSequence(next(tensors), next(tensors), self.shape) if self.sequence else next(tensors)
         return Maybe(present, content) if self.optional else content
 
 

@@ -15,7 +15,7 @@ from webnn.importers.selection import Needs, Selector
 from webnn.importers.tflite import operators
 from webnn.importers.tflite.file import File, Subgraph
 from webnn.importers.tflite.node import CONVERTERS
-from webnn.importers.tflite.tensors import Tensor
+from webnn.importers.tflite.tensors import TfliteTensor
 from webnn.importers.tflite.translation import Translator, is_from_flatbuffers
 from webnn.importers.tflite.variables import Declarations, Variables
 from webnn.importers.variants import Specializer, Unbound, tracing
@@ -90,11 +90,11 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def _free_axes(tensor: Tensor) -> list[int]:
+def _free_axes(tensor: TfliteTensor) -> list[int]:
     return [axis for axis, size in enumerate(tensor.shape_signature) if size < 0]
 
 
-def _declared_type(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> TensorType:
+def _declared_type(name: str, tensor: TfliteTensor, sizes: Mapping[str, int]) -> TensorType:
     shape: list[Dim] = list(tensor.shape)
     for axis in _free_axes(tensor):
         shape[axis] = sizes.get(f"{name}.{axis}", dims.named(f"{name}.{axis}"))

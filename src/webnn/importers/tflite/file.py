@@ -10,7 +10,7 @@ import flatbuffers
 import tflite
 
 from webnn.errors import InvalidModelError
-from webnn.importers.tflite.tensors import Tensor, member, tensor_at, vector
+from webnn.importers.tflite.tensors import TfliteTensor, member, tensor_at, vector
 from webnn.ir import Array
 
 _BUILTINS: dict[int, str] = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
@@ -34,7 +34,7 @@ def _table(owner: Any, field: str, index: int) -> Any:
 
 
 @dataclass(frozen=True)
-class Operation:
+class TfliteOperation:
     table: Any
     kind: str
     """The name of a builtin operator, such as CONV_2D, or of a custom one."""
@@ -60,13 +60,15 @@ class Subgraph:
         self.inputs: list[int] = vector(table, "Inputs").tolist()
         self.outputs: list[int] = vector(table, "Outputs").tolist()
 
-    def tensor(self, index: int) -> Tensor:
+    def tensor(self, index: int) -> TfliteTensor:
         return tensor_at(self.table, index, self.file.buffer)
 
     @cached_property
-    def operations(self) -> list[Operation]:
+    def operations(self) -> list[TfliteOperation]:
         return [
-            Operation(t, self.file.kind(t.OpcodeIndex()), vector(t, "Inputs").tolist(), vector(t, "Outputs").tolist())
+            TfliteOperation(
+                t, self.file.kind(t.OpcodeIndex()), vector(t, "Inputs").tolist(), vector(t, "Outputs").tolist()
+            )
             for t in _tables(self.table, "Operators")
         ]
 

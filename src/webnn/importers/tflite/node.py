@@ -14,15 +14,15 @@ from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import checks
 from webnn.importers.registry import Registry
 from webnn.importers.static import array_of, dimensions_of
-from webnn.importers.tflite.file import Operation
-from webnn.importers.tflite.tensors import Quantization, Tensor
+from webnn.importers.tflite.file import TfliteOperation
+from webnn.importers.tflite.tensors import Quantization, TfliteTensor
 from webnn.importers.tflite.variables import Variables
 from webnn.ir import Array, Constant, DataType, Dim, Results, Value
 from webnn.ir.types import float32, int64
 
 
 @dataclass(frozen=True)
-class Operand:
+class StoredValue:
     """A value as it is stored, with what its integers stand for if it is quantised."""
 
     value: Value
@@ -38,11 +38,11 @@ class Operand:
             return ops.cast(self.value, float32) * scale
         return ops.dequantize_linear(self.value, scale, zero_point)
 
-    def transposed(self, *permutation: int) -> Operand:
+    def transposed(self, *permutation: int) -> StoredValue:
         value, old = ops.transpose(self.value, permutation=permutation), self.quantization
         if old is None or old.scale.size == 1:
-            return Operand(value, old)
-        return Operand(value, Quantization(old.scale.transpose(permutation), old.zero_point.transpose(permutation)))
+            return StoredValue(value, old)
+        return StoredValue(value, Quantization(old.scale.transpose(permutation), old.zero_point.transpose(permutation)))
 
 
 def _parameters(quantization: Quantization, rank: int) -> tuple[Value, Value]:
@@ -73,15 +73,15 @@ class Caller(Protocol):
 class TfliteNode:
     """`node[i]` is input `i` as it is stored. A converter that returns floats has them quantised for it."""
 
-    operation: Operation
-    operands: Sequence[Operand | None]
-    results: Sequence[Tensor]
+    operation: TfliteOperation
+    operands: Sequence[StoredValue | None]
+    results: Sequence[TfliteTensor]
     caller: Caller
 
     def has(self, index: int) -> bool:
         return index < len(self.operands) and self.operands[index] is not None
 
-    def operand(self, index: int) -> Operand:
+    def operand(self, index: int) -> StoredValue:
         if index >= len(self.operands) or (operand := self.operands[index]) is None:
             raise InvalidModelError(f"input {index} is missing")
         return operand

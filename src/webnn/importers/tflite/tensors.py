@@ -50,7 +50,7 @@ class Quantization:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TfliteTensor:
     """One entry in a subgraph's list of tensors. Each field is read when it is asked for."""
 
     table: Any
@@ -155,10 +155,10 @@ class Tensor:
         return data.reshape(shape)
 
 
-def tensor_at(subgraph: Any, index: int, buffer: Callable[[int], Array]) -> Tensor:
+def tensor_at(subgraph: Any, index: int, buffer: Callable[[int], Array]) -> TfliteTensor:
     if not 0 <= index < subgraph.TensorsLength():
         raise InvalidModelError(f"there is no tensor {index}")
-    return Tensor(subgraph.Tensors(index), subgraph, buffer)
+    return TfliteTensor(subgraph.Tensors(index), subgraph, buffer)
 
 
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}

@@ -16,11 +16,11 @@ from webnn.importers.hidden import Hidden
 from webnn.importers.limits import STRAY, check_limits, converter_bug
 from webnn.importers.ranks import AnyRank, MayBeOne, fork
 from webnn.importers.static import NotStatic
-from webnn.importers.tflite.file import File, Operation, Subgraph
-from webnn.importers.tflite.node import CONVERTERS, Operand, TfliteNode, quantized
+from webnn.importers.tflite.file import File, Subgraph, TfliteOperation
+from webnn.importers.tflite.node import CONVERTERS, StoredValue, TfliteNode, quantized
 from webnn.importers.tflite.operators import called_subgraphs
 from webnn.importers.tflite.operators.spectra import TAKE_COMPLEX
-from webnn.importers.tflite.tensors import Tensor
+from webnn.importers.tflite.tensors import TfliteTensor
 from webnn.importers.tflite.variables import Declarations, Variables, widened
 from webnn.ir import Array, Builder, Constant, TensorType, Value, dims
 from webnn.passes.folding import FOLDING
@@ -148,22 +148,22 @@ class _Frame:
                 raise
             raise converter_bug(where, error) from error
 
-    def _operand(self, index: int) -> Operand:
+    def _operand(self, index: int) -> StoredValue:
         tensor, constants = self.subgraph.tensor(index), self.translator.constants
         if (item := self.values.get(index)) is not None:
             value = item.decided() if isinstance(item, AnyRank) else item
             # Wide integers are quantised only as biases.
-            return Operand(value, tensor.quantization if value.dtype.bits < 32 else None)
+            return StoredValue(value, tensor.quantization if value.dtype.bits < 32 else None)
         if tensor.is_variable:
             name = self._variable(index)
-            return Operand(self.translator.variables[name], tensor.quantization, name)
+            return StoredValue(self.translator.variables[name], tensor.quantization, name)
         if (self.index, index) not in constants:
             if (data := tensor.data) is None:
                 raise InvalidModelError(
                     f'the tensor "{tensor.name}" has no data, and no operation before has computed it'
                 )
             constants[self.index, index] = Constant(data, tensor.name)
-        return Operand(constants[self.index, index], tensor.quantization)
+        return StoredValue(constants[self.index, index], tensor.quantization)
 
     def _variable(self, index: int) -> str:
         """Declares the variable that a tensor is, and gives its name."""
@@ -184,13 +184,13 @@ def is_from_flatbuffers(error: Exception) -> bool:
     return any(frame.f_globals["__name__"].partition(".")[0] == "flatbuffers" for frame, _ in frames)
 
 
-def _check_complex(operation: Operation, subgraph: Subgraph) -> None:
+def _check_complex(operation: TfliteOperation, subgraph: Subgraph) -> None:
     tensors = (subgraph.tensor(index) for index in (*operation.inputs, *operation.outputs) if index >= 0)
     if operation.kind not in TAKE_COMPLEX and any(tensor.is_complex for tensor in tensors):
         raise NotSupportedError("complex numbers are not supported here")
 
 
-def _stored(value: Value, tensor: Tensor) -> Value:
+def _stored(value: Value, tensor: TfliteTensor) -> Value:
     check_limits(value)
     if value.dtype.is_float and (quantization := tensor.quantization):
         value = quantized(value, quantization)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from webnn.errors import NotSupportedError
-from webnn.importers.hidden import STATE, Variable
+from webnn.importers.hidden import STATE, StateVariable
 from webnn.ir import Array, Builder, Constant, Graph, TensorType, Value, dims
 
 
@@ -66,7 +66,7 @@ class Variables:
             if name in self.declared.frozen:
                 self._before[name] = Constant(initial, name)
             else:
-                self._before[name] = Variable(self.builder, name, self.declared.types[name], initial)
+                self._before[name] = StateVariable(self.builder, name, self.declared.types[name], initial)
         return self._before[name]
 
     @contextmanager
@@ -85,7 +85,7 @@ class Variables:
         if self.declared.has_variants:
             for name in self.assigned:
                 self._at_start(name)
-        inputs = {name: value for name, value in self._before.items() if isinstance(value, Variable)}
+        inputs = {name: value for name, value in self._before.items() if isinstance(value, StateVariable)}
         frozen = {name for name, value in inputs.items() if self[name] is value}
         types = {name: widened(name, value.type, self[name].type) for name, value in inputs.items()}
         if any(types[name] != value.type for name, value in inputs.items()):

@@ -19,7 +19,8 @@ def matrix_product(a: Value, b: Value) -> Value:
     """NumPy's product, in which either side may be a vector."""
     product = (unsqueezed(a, 0) if a.rank == 1 else a) @ (unsqueezed(b, 1) if b.rank == 1 else b)
     *batch, rows, columns = product.shape
-    return ops.reshape(product, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
+    kept = [size for size, operand in ((rows, a), (columns, b)) if operand.rank > 1]
+    return ops.reshape(product, [*batch, *kept])
 
 
 @converts("MatMul")

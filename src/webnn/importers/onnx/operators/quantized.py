@@ -90,7 +90,7 @@ def integer_product(
     """The int32 product, with NumPy's treatment of vectors; or with the `scales` of `a` and `b`, the float32 one."""
     rows, columns = ops.along(a, 1, 2) if a.rank == 1 else a, ops.along(b, 0, 2) if b.rank == 1 else b
     sums = ops.matmul_integer(
-        rows, columns, a_zero_point and _by_row(a_zero_point), b_zero_point and _single(b_zero_point)
+        rows, columns, _by_row(a_zero_point) if a_zero_point else None, _single(b_zero_point) if b_zero_point else None
     )
     if scales:
         a_scale, b_scale = (ops.cast(scale, float32) for scale in scales)
@@ -110,7 +110,7 @@ def q_linear_matmul(node: OnnxNode) -> Value:
 
 def _integer_convolution(node: OnnxNode, input: Value, filter: Value, *zero_points: Value | None) -> Value:
     window = window_options(node, input.shape[2:], filter.shape[2:])
-    singles = (zero_point and _single(zero_point) for zero_point in zero_points)
+    singles = (_single(zero_point) if zero_point else None for zero_point in zero_points)
     return ops.convolution_integer(input, filter, *singles, **window, groups=node.attribute("group", 1))
 
 

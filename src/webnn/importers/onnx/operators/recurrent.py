@@ -64,7 +64,7 @@ def _layer(
     else:
         passes = []
         for side, (way, own) in enumerate([("forward", first), ("backward", second)]):
-            halves = {name: value and ops.slice_axis(value, 0, side, 1) for name, value in operands.items()}
+            halves = {name: ops.slice_axis(value, 0, side, 1) if value else None for name, value in operands.items()}
             passes.append(operator(input, direction=way, activations=own, **halves, **options))
         *states, outputs = (ops.concat(pair, pair[0].rank - 3) for pair in zip(*passes))
     if batch_first:

@@ -37,7 +37,7 @@ def _resized(
     **options: Any,
 ) -> Value:
     """Resizes just the axes that may change. `sizes` follow from `scales` unless they are given."""
-    factors = [scales and _entries(scales, [position]) for position in range(len(axes))]
+    factors = [_entries(scales, [position]) if scales else None for position in range(len(axes))]
     sizes = sizes or [_scaled_size(input.shape[axis], factor) for axis, factor in zip(axes, factors) if factor]
 
     def changes(position: int) -> bool:
@@ -53,8 +53,8 @@ def _resized(
         return input
     return ops.resize(
         input,
-        scales and _entries(scales, changing),
-        region and _entries(region, changing + [position + len(axes) for position in changing]),
+        _entries(scales, changing) if scales else None,
+        _entries(region, changing + [position + len(axes) for position in changing]) if region else None,
         axes=[axes[position] for position in changing],
         sizes=[sizes[position] for position in changing],
         **options,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from webnn import ops
 from webnn.importers import static
-from webnn.importers.onnx.containers import FALSE, Item, Listed, Maybe, Packed, TensorSequence
+from webnn.importers.onnx.containers import FALSE, Item, Listed, Maybe, PackedSequence, TensorSequence
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.ir import Dim, Value, dims
@@ -91,7 +91,7 @@ def split_to_sequence(node: OnnxNode) -> Item:
         )
     wrong = ~ops.reduce_sum(lengths).equals(static.as_scalar(extent))
     static.forbid(wrong | (lengths < 0), "the parts do not add up to the axis")
-    packed = Packed.cut(input, axis, lengths, step if step is not None and extent % step == 0 else None)
+    packed = PackedSequence.cut(input, axis, lengths, step if step is not None and extent % step == 0 else None)
     if keeps_axis:
         return packed
     before, _, after = ops.split(packed.shapes, [axis, 1, input.rank - axis - 1], axis=1)

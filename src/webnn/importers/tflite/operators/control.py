@@ -7,14 +7,14 @@ import tflite
 from webnn import ops
 from webnn.importers import checks
 from webnn.importers.static import scalar
-from webnn.importers.tflite.file import Operation
+from webnn.importers.tflite.file import TfliteOperation
 from webnn.importers.tflite.node import TfliteNode, converts
 from webnn.importers.tflite.variables import Variables
 from webnn.ir import Builder, Constant, TensorType, Value, dims
 from webnn.ir.types import int64
 
 
-def called_subgraphs(operation: Operation) -> list[int]:
+def called_subgraphs(operation: TfliteOperation) -> list[int]:
     match operation.kind:
         case "IF":
             options = operation.options(tflite.IfOptions)

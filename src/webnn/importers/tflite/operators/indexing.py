@@ -8,7 +8,7 @@ from webnn import ops
 from webnn.errors import InvalidModelError
 from webnn.importers import static
 from webnn.importers.shaping import filled, iota_along, unsqueezed
-from webnn.importers.tflite.node import Operand, TfliteNode, converts, normal_axis
+from webnn.importers.tflite.node import StoredValue, TfliteNode, converts, normal_axis
 from webnn.importers.tflite.operators.products import weights_of
 from webnn.ir import Constant, Dim, Value, dims
 from webnn.ir.types import INDICES, boolean, int32, int64
@@ -45,7 +45,7 @@ def embedding_lookup(node: TfliteNode) -> Value:
     if table.quantization is None or not node.result_type.is_float:
         return rows(table.value)
     if table.quantization.scale.shape[0] == 1:
-        return Operand(rows(table.value), table.quantization).real()
+        return StoredValue(rows(table.value), table.quantization).real()
     scale, zero_point = Constant(table.quantization.scale), Constant(table.quantization.zero_point)
     return ops.dequantize_linear(rows(table.value), rows(scale), rows(zero_point))
 

@@ -11,28 +11,28 @@ from webnn import ops
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import checks
 from webnn.importers.static import array_of
-from webnn.importers.tflite.node import Operand, TfliteNode, activated, converts, quantized
+from webnn.importers.tflite.node import StoredValue, TfliteNode, activated, converts, quantized
 from webnn.importers.tflite.operators.windows import padding_for
 from webnn.importers.tflite.tensors import Quantization
 from webnn.ir import Constant, Dim, Value, dims
 from webnn.ir.types import float32, int8, int32, uint8
 
 
-def weights_of(node: TfliteNode, index: int) -> Operand:
+def weights_of(node: TfliteNode, index: int) -> StoredValue:
     """In a model that computes in floats, weights that are marked uint8 are really symmetric int8."""
     weights = node.operand(index)
     if weights.quantization and weights.value.dtype is uint8 and node.result_type.is_float:
         scale = weights.quantization.scale
         signed = Constant(array_of(weights.value).view(np.int8))
-        return Operand(signed, Quantization(scale, np.zeros(scale.shape, np.int8)))
+        return StoredValue(signed, Quantization(scale, np.zeros(scale.shape, np.int8)))
     return weights
 
 
 def _product(
     node: TfliteNode,
-    x: Operand,
-    weights: Operand,
-    bias: Operand | None,
+    x: StoredValue,
+    weights: StoredValue,
+    bias: StoredValue | None,
     activation: int,
     in_floats: Callable[[Value, Value, Value | None], Value],
     in_integers: Callable[[Value, Value, Value, Value], Value],
@@ -59,13 +59,13 @@ def _product(
     return quantized(steps, Quantization(np.ones(1, np.float32), result.zero_point))
 
 
-def _is_integer_product(x: Operand, weights: Operand) -> bool:
+def _is_integer_product(x: StoredValue, weights: StoredValue) -> bool:
     assert weights.quantization
     is_blocked = sum(size > 1 for size in weights.quantization.scale.shape) > 1
     return x.value.dtype.bits == 8 and weights.value.dtype.bits <= 8 and not is_blocked
 
 
-def _bias(node: TfliteNode, index: int) -> Operand | None:
+def _bias(node: TfliteNode, index: int) -> StoredValue | None:
     return node.operand(index) if node.has(index) else None
 
 
@@ -84,7 +84,7 @@ def fully_connected(node: TfliteNode) -> Value:
     rows = (
         x
         if keeps_shape
-        else Operand(ops.reshape(x.value, (dims.floordiv(x.value.type.size, inner), inner)), x.quantization)
+        else StoredValue(ops.reshape(x.value, (dims.floordiv(x.value.type.size, inner), inner)), x.quantization)
     )
     activation = options.FusedActivationFunction()
     result = _product(node, rows, weights, _bias(node, 2), activation, _affine, ops.matmul_integer)
@@ -93,7 +93,7 @@ def fully_connected(node: TfliteNode) -> Value:
 
 @converts("BATCH_MATMUL")
 def batch_matmul(node: TfliteNode) -> Value:
-    def oriented(operand: Operand, swap: bool) -> Operand:
+    def oriented(operand: StoredValue, swap: bool) -> StoredValue:
         *batch, rows, columns = range(len(checks.shape_of(operand.value, 2, or_more=True)))
         return operand.transposed(*batch, columns, rows) if swap else operand
 
@@ -110,7 +110,7 @@ def _steps(options: Any, axes: str) -> tuple[list[int], list[int]]:
     return [getattr(options, f"Stride{a}")() for a in axes], [getattr(options, f"Dilation{a}Factor")() for a in axes]
 
 
-def _convolve(node: TfliteNode, options: Any, filter: Operand, axes: str) -> Value:
+def _convolve(node: TfliteNode, options: Any, filter: StoredValue, axes: str) -> Value:
     """`filter` is [output channel, input channel in the group, *window]."""
     x = node.operand(0)
     strides, dilations = _steps(options, axes)

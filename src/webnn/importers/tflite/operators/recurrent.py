@@ -7,7 +7,7 @@ from webnn import ops
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.shaping import unsqueezed
 from webnn.importers.static import as_scalar
-from webnn.importers.tflite.node import Operand, TfliteNode, activated, converts, quantized
+from webnn.importers.tflite.node import StoredValue, TfliteNode, activated, converts, quantized
 from webnn.importers.tflite.operators.products import weights_of
 from webnn.ir import Dim, Value, dims
 from webnn.ops.recurrence import sweep
@@ -35,9 +35,9 @@ def _state(node: TfliteNode, index: int, batch: Dim, size: Dim) -> Value:
     return ops.lengthen(ops.slice_axis(held, 0, 0, kept), 0, batch)
 
 
-def _as_stored(node: TfliteNode, index: int, state: Value) -> Operand:
+def _as_stored(node: TfliteNode, index: int, state: Value) -> StoredValue:
     quantization = node.operand(index).quantization
-    return Operand(quantized(state, quantization) if quantization else state, quantization)
+    return StoredValue(quantized(state, quantization) if quantization else state, quantization)
 
 
 def _keep(node: TfliteNode, index: int, state: Value) -> None:

@@ -8,7 +8,7 @@ import tflite
 from webnn import ops
 from webnn.errors import InvalidModelError
 from webnn.importers import checks
-from webnn.importers.tflite.node import Operand, TfliteNode, activated, converts
+from webnn.importers.tflite.node import StoredValue, TfliteNode, activated, converts
 from webnn.ir import Constant, Dim, Value, dims
 from webnn.ir.types import float32
 
@@ -51,7 +51,7 @@ def pool(node: TfliteNode) -> Value:
         ones = ops.expand(Constant.of(1, float32), (1, *x.shape[1:3], 1))
         pooled = _rounded(_pool(ops.cast(x, float32), "sum", options) / _pool(ones, "sum", options), node)
     function = options.FusedActivationFunction()
-    return activated(Operand(pooled, node.results[0].quantization).real(), function) if function else pooled
+    return activated(StoredValue(pooled, node.results[0].quantization).real(), function) if function else pooled
 
 
 @converts("RESIZE_BILINEAR")
