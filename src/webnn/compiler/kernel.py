@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Emitter, Index, Module, Pointer, Reg
-from webnn.ir import Dim, Symbolic, dims
+from webnn.ir import Dim, dims
 from webnn.ir.dims import Atom
 from webnn.ir.types import int64, uint8
 from webnn.ops.indexing import IndexRule
@@ -137,28 +137,20 @@ class KernelEmitter(Emitter):
 
     def size(self, dim: Dim, bound: Mapping[str, Index] | None = None) -> Index:
         """The value of a dimension. `bound` gives loop counters, which may be vectors; other names are arguments."""
-        if not isinstance(dim, Symbolic):
-            return dim
-        terms: list[Index] = []
-        for monomial, coefficient in dim.terms.items():
-            term: Index = coefficient
-            for factor in sorted((self._atom(atom, bound or {}) for atom in monomial), key=_depth):
-                term = term * factor
-            terms.append(term)
-        # Outer terms first, so that their sum is hoisted; constants last, where they fold into addresses.
-        result: Index = 0
-        for term in sorted(terms, key=lambda term: (isinstance(term, int), _depth(term))):
-            result = result + term
-        return result
+        counters = bound or {}
 
-    def _atom(self, atom: Atom, bound: Mapping[str, Index]) -> Index:
-        if atom.kind == "name":
-            if atom.text in bound:
-                return bound[atom.text]
-            if atom.text not in self.size_names:
-                self.size_names.append(atom.text)
-            return self._argument(1 + len(self._positions) + self.size_names.index(atom.text))
-        result, *rest = (self.size(argument, bound) for argument in atom.arguments)
+        def name(atom: Atom) -> Index:
+            return counters[atom.text] if atom.text in counters else self._named_size(atom.text)
+
+        return dims.fold(dim, number=int, name=name, function=self._function, term=_product, add=_sum)
+
+    def _named_size(self, name: str) -> Reg:
+        if name not in self.size_names:
+            self.size_names.append(name)
+        return self._argument(1 + len(self._positions) + self.size_names.index(name))
+
+    def _function(self, atom: Atom, arguments: list[Index]) -> Index:
+        result, *rest = arguments
         for other in rest:
             if atom.kind == "floordiv":
                 counts = all(dims.at_most(0, argument) for argument in atom.arguments)
@@ -179,6 +171,18 @@ class KernelEmitter(Emitter):
 def floor_divide(a: Reg, b: Reg) -> Reg:
     quotient = a / b
     return quotient - ((quotient * b).ne(a) & ((a ^ b) < 0) & b.ne(0)).to(a.dtype)
+
+
+def _product(coefficient: int, factors: list[Index]) -> Index:
+    result: Index = coefficient
+    for factor in sorted(factors, key=_depth):
+        result = result * factor
+    return result
+
+
+def _sum(terms: list[Index]) -> Index:
+    """Outer terms come first, so that their sum is hoisted; constants last, where they fold into addresses."""
+    return sum(sorted(terms, key=lambda term: (isinstance(term, int), _depth(term))), 0)
 
 
 def _depth(value: Index) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import numpy as np
 from webnn import ops
 from webnn.ir import Array, Builder, Constant, Declined, Node, Results, Value, copy, dims, rule
 from webnn.ir.patterns import scalar_of
-from webnn.ir.types import boolean
+from webnn.ir.types import boolean, float32
 from webnn.ops.windows import padding_pairs, split_layout
 from webnn.passes.filters import calls_for_exactness
 from webnn.passes.identities import uniform_value
@@ -17,12 +17,16 @@ from webnn.passes.identities import uniform_value
 def expand_power(node: Node) -> Value | None:
     base: Value = node["a"]
     exponent = scalar_of(node["b"])
-    if exponent == 2:
+    if exponent == 1:
+        power = base
+    elif exponent == 2:
         power = base * base
     elif exponent == -1:
         power = 1 / base
-    elif exponent == 3 and base.dtype.bits >= 32:
-        power = base * base * base
+    elif exponent in (3, 4):  # A narrow float is still rounded only once.
+        wide = ops.cast(base, float32) if base.dtype.is_float and base.dtype.bits < 32 else base
+        square = wide * wide
+        power = ops.cast(square * (wide if exponent == 3 else square), base.dtype)
     elif exponent == 0.5:
         power = ops.select(base.equals(-math.inf), base.like(math.inf), ops.abs(ops.sqrt(base)))
     else:

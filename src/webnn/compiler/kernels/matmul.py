@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from webnn.compiler.kernels.formats import format_for
 from webnn.compiler.kernels.product import STEP, Prepacked, Product, Rows, Staged, Weights, counters
-from webnn.compiler.kernels.site import FLOATS, Site, flatten, known_array, unflatten
+from webnn.compiler.kernels.site import FLOATS, Site, known_array, unflatten
 from webnn.compiler.kernels.sparse import SparseProduct, sparse_tile
 from webnn.compiler.kernels.tile import Tile
-from webnn.ir import Dim, Node, Shape, dims
+from webnn.compiler.loops.algebra import broadcast_index
+from webnn.ir import Dim, Node, dims
 
 
 def declines(node: Node) -> str | None:
@@ -21,12 +21,6 @@ def declines(node: Node) -> str | None:
     if b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_array(b) is None):
         return "one operand is a vector, for which a plain loop is faster"
     return None
-
-
-def broadcast_index(index: Sequence[Dim], shape: Shape, full_shape: Shape) -> list[Dim]:
-    """The index into an operand of `shape` that broadcasting to `full_shape` reads."""
-    aligned = zip(index[len(index) - len(shape) :], shape, full_shape[len(index) - len(shape) :])
-    return [position if size == full else position * dims.minimum(size - 1, 1) for position, size, full in aligned]
 
 
 def lower(site: Site) -> None:
@@ -41,7 +35,7 @@ def product(site: Site) -> Product:
     varying = max((axis + 1 for axis, size in enumerate(b.shape[:-2], len(outer) + 2 - b.rank) if size != 1), default=0)
     batches, rows = dims.product(leading[:varying]), dims.product(leading[varying:])
     batch, row, column = counters(batches, rows, columns)
-    matrix = broadcast_index([*unflatten(batch, outer[:varying]), *[0] * len(outer[varying:])], b.shape[:-2], outer)
+    matrix = broadcast_index((*unflatten(batch, outer[:varying]), *[0] * len(outer[varying:])), outer, b.shape[:-2])
     array = known_array(b)
     format = format_for(plan.target, a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
@@ -50,13 +44,13 @@ def product(site: Site) -> Product:
     right: Weights
     if array is not None:
         matrices = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
-        right = Prepacked.of(plan, tile, matrices, flatten(matrix, b.shape[:-2]))
+        right = Prepacked.of(plan, tile, matrices, dims.flatten(matrix, b.shape[:-2]))
     else:
         view = site.rows(b)
         right = Staged(view.buffer, view.at([*matrix, dims.counter(STEP, steps), 0]), steps, columns, tile)
 
     def rows_at(index: list[Dim], line: Dim) -> Rows:
-        place = broadcast_index([*unflatten(batch, outer[:varying]), *index[:-1]], a.shape[:-2], outer)
+        place = broadcast_index((*unflatten(batch, outer[:varying]), *index[:-1]), outer, a.shape[:-2])
         return Rows(left.buffer, left.at([*place, index[-1], 0]), 1, steps, line)
 
     source = Rows.over(tuple(leading[varying:]), rows_at)

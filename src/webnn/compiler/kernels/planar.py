@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.dsl import Pointer, Reg
 from webnn.compiler.kernel import Kernel, KernelEmitter
-from webnn.compiler.kernels.site import COLUMN, Epilogue, Site, flatten, typical_extent, unflatten
+from webnn.compiler.kernels.site import COLUMN, Epilogue, Site, typical_extent, unflatten
 from webnn.ir import Dim, Shape, dims
 from webnn.ir.types import float32
 
@@ -104,7 +104,7 @@ def lower(site: Site) -> None:
     most = min((plan.target.registers - 2) // (filter.shape[0] + 1), _MOST_VECTORS)
     input, weights = site.rows(node["input"]), site.transposed(filter, [*range(1, filter.rank), 0])
     sample, *place = unflatten(dims.counter(_LINE, dims.product(_lines(shape))), _lines(shape))
-    row = flatten([sample, dims.counter(_FEATURE, shape[1]), *place], shape[:-1])
+    row = dims.flatten([sample, dims.counter(_FEATURE, shape[1]), *place], shape[:-1])
     kernel = Planar(
         input=input,
         filter=weights,

@@ -31,10 +31,6 @@ def unflatten(position: Dim, shape: Shape) -> list[Dim]:
     return [position, *reversed(index)]
 
 
-def flatten(index: Sequence[Dim], shape: Shape) -> Dim:
-    return dims.total(position * stride for position, stride in zip(index, dims.strides(shape), strict=True))
-
-
 def typical_extent(size: Dim) -> int:
     """Of a spatial axis, where the model's input is an image of an everyday size."""
     return dims.evaluate(size, dict.fromkeys(dims.names_in([size]), 320))

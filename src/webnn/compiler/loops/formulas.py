@@ -1,6 +1,5 @@
 """One element of each operator that can be fused, in terms of elements of its operands."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from webnn import ops
 from webnn.compiler.loops.algebra import Loop, broadcast_index, index_type, reshaped_index
 from webnn.compiler.loops.arithmetic import OPERATIONS, identity
-from webnn.compiler.loops.expressions import Expr, Literal, computed_as
+from webnn.compiler.loops.expressions import Expr, computed_as
 from webnn.compiler.loops.tracing import FORMULAS, Formula, Tracer
 from webnn.ir import OPERATORS, Constant, Dim, Node, Operator, Shape, Trait, Value, dims, operators_with
 from webnn.ir.types import int32, int64
@@ -34,34 +33,16 @@ def _operands(t: Tracer, node: Node, index: Shape) -> list[Expr]:
     found: dict[Value, Expr] = {}
     # Deepest first: a row's statistics come before the row itself, which can then be read back from scratch memory.
     for value in sorted(node.operands, key=lambda value: -t.sources.depths.get(value, 0)):
-        if isinstance(value, Constant) and value.array.size == 1 and node.operator in (ops.max, ops.min, ops.pow):
+        if isinstance(value, Constant) and value.array.size == 1 and node.operator in (ops.max, ops.min):
             found[value] = t.literal(value.array.item(), computed_as(value.dtype))
         else:
             found[value] = t.at(value, broadcast_index(index, node.output.shape, value.shape))
     return [found[value] for value in node.operands]
 
 
-@formula(*(OPERATORS[name] for name in OPERATIONS if name in OPERATORS and name != "pow"))
+@formula(*(OPERATORS[name] for name in OPERATIONS if name in OPERATORS))
 def _apply(t: Tracer, node: Node, index: Shape) -> Expr:
     return t.apply(node.operator.name, *_operands(t, node, index))
-
-
-@formula(ops.pow)
-def _pow(t: Tracer, node: Node, index: Shape) -> Expr:
-    base, exponent = _operands(t, node, index)
-    square = t.apply("mul", base, base)
-    shortcuts: dict[float, Expr] = {
-        1: base,
-        2: square,
-        3: t.apply("mul", square, base),
-        4: t.apply("mul", square, square),
-    }
-    if base.dtype.is_float:
-        shortcuts[-1] = t.apply("div", 1, base)
-        shortcuts[0.5] = t.provided([t.compare(base, "!=", -math.inf)], t.apply("abs", t.apply("sqrt", base)), math.inf)
-    if isinstance(exponent, Literal) and exponent.value in shortcuts:
-        return shortcuts[exponent.value]
-    return t.apply("pow", base, exponent)
 
 
 @formula(ops.compare)

@@ -15,14 +15,14 @@ from webnn.compiler.loops.expressions import Expr, Load, Reduce, Store, walk
 from webnn.compiler.loops.nest import Nest
 from webnn.compiler.loops.tracing import Sources, TooLarge, Tracer, can_fail
 from webnn.compiler.plan import Plan
-from webnn.ir import Constant, Dim, Graph, Node, Output, Value, dims
+from webnn.ir import Constant, Dim, Graph, Node, Output, Trait, Value, dims, operators_with
 
 MOST_DEPTH = 32
 """The longest chain of lazy values, which bounds both the size of a kernel and Python's recursion."""
 MOST_RENUMBERINGS = 6
 """The most reshapes and pads in such a chain, since each may double the formula for an index. A window counts as 3."""
 
-_VIEWS = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.reverse)
+_VIEWS = operators_with(Trait.VIEW)
 _SELECTIVE = (ops.slice, ops.pad, ops.pool, ops.convolution, ops.gather, ops.gather_elements, ops.gather_nd)
 """These read only some elements of their input, or some that are not there."""
 

@@ -7,7 +7,7 @@ from bisect import bisect
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,6 @@ from webnn.compiler.plan import Branch, Define, Launch, Plan, Repeat, Require, R
 from webnn.compiler.planning.slots import assign_slots
 from webnn.concurrency import together
 from webnn.ir import Array, Dim, Signature, Symbolic, dims
-from webnn.ir.dims import Atom
 from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import boolean
 from webnn.runtime.blobs import LEAST_BYTES, Blob, digest_of, shared
@@ -154,20 +153,18 @@ class _Assembler:
                 self.literals[dim] = self.new_register(min(max(dim, _INT64.min), _INT64.max))
             return self.literals[dim]
         if dim not in self.evaluated:
-            terms = []
-            for monomial, coefficient in dim.terms.items():
-                factors = [
-                    *map(self.atom, monomial),
-                    *([] if monomial and coefficient == 1 else [self.dim(coefficient)]),
-                ]
-                terms.append(self.fold(Op.MUL, factors))
-            self.evaluated[dim] = self.fold(Op.ADD, terms)
+            self.evaluated[dim] = dims.fold(
+                dim,
+                number=self.dim,
+                name=lambda atom: self.names[atom.text],
+                function=lambda atom, arguments: self.fold(_ATOM_OPS[atom.kind], arguments),
+                term=self.term,
+                add=partial(self.fold, Op.ADD),
+            )
         return self.evaluated[dim]
 
-    def atom(self, atom: Atom) -> int:
-        if atom.kind == "name":
-            return self.names[atom.text]
-        return self.fold(_ATOM_OPS[atom.kind], [self.dim(argument) for argument in atom.arguments])
+    def term(self, coefficient: int, factors: list[int]) -> int:
+        return self.fold(Op.MUL, factors if factors and coefficient == 1 else [*factors, self.dim(coefficient)])
 
     def fold(self, op: Op, operands: Sequence[int]) -> int:
         def apply(a: int, b: int) -> int:

@@ -10,7 +10,7 @@ from webnn import ops
 from webnn.compiler import kernels
 from webnn.compiler.kernels import convolution, streaming
 from webnn.compiler.plan import Plan
-from webnn.ir import Graph, Node, Output, Value
+from webnn.ir import Graph, Node, Output, Trait, Value
 from webnn.ir.types import float32
 
 _MOST_NODES = 48
@@ -33,7 +33,8 @@ class Cluster:
 
 
 def is_elementwise(node: Node) -> bool:
-    return node.operator.rule.__module__ == ops.add.rule.__module__
+    """Composites are left out, since they are decomposed before anything is fused."""
+    return node.has(Trait.ELEMENTWISE) and node.operator.decomposition is None
 
 
 def find_clusters(graph: Graph) -> dict[Node, Cluster]:

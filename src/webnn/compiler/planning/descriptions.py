@@ -11,14 +11,14 @@ from webnn.compiler.kernels.site import known_array
 from webnn.compiler.loops.formulas import REDUCERS
 from webnn.compiler.loops.nest import Nest
 from webnn.compiler.plan import Launch, Plan
-from webnn.ir import Builder, Declined, Node, Results, Rule
+from webnn.ir import Builder, Declined, Node, Results, Rule, Trait, operators_with
 from webnn.ir.choices import ASCII_SIGNS, KernelChoice
 from webnn.ir.types import float32
 
 _MOST_PARTS = 6
 _MATMULS = (ops.matmul, operators.narrow_matmul, ops.matmul_n_bits)
 _CONVOLUTIONS = (ops.convolution, operators.narrow_convolution, operators.planar_convolution)
-_MOVEMENTS = (ops.reshape, ops.expand, ops.cast, ops.dimensions, ops.iota, ops.transpose, ops.slice)
+_MOVEMENTS = (*operators_with(Trait.VIEW), ops.cast, ops.dimensions, ops.iota)
 """These are mentioned only in a kernel that does nothing else."""
 _MADE_OF_LOOPS = (ops.concat, ops.scatter_elements, ops.scatter_nd, *REDUCERS)
 """These launch loops of their own. A loop that any other node launches for itself only copies."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from webnn import ops
-from webnn.ir import Graph, Node, Output
+from webnn.ir import Graph, Node, Output, Trait, operators_with
 from webnn.passes.placement import Explanation, Placement
 from webnn.runtime.program import KernelStep
 from webnn.tools.profile import Profile
 
-_MINOR = (ops.reshape, ops.transpose, ops.expand, ops.slice, ops.dimensions, ops.cast)
+_MINOR = (*operators_with(Trait.VIEW), ops.dimensions, ops.cast)
 
 
 @dataclass
