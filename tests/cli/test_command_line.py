@@ -42,7 +42,7 @@ def input_files(tmp_path):
     np.save("x.npy", X)
     np.save("other.npy", Y)
     np.savez("both.npz", x=X, y=Y)
-    np.save("wide.npy", X.astype(np.float64))
+    np.save("wide.npy", X.astype(np.int64))
     (tmp_path / "both.json").write_text(json.dumps({"x": X.tolist(), "y": [10, 20]}), "utf-8-sig")
     (tmp_path / "twice.json").write_text('{"y": [1, 2], "y": [3, 4]}')
     (tmp_path / "set").mkdir()
@@ -80,7 +80,7 @@ def test_inputs_come_from_every_format(sources, webnn):
         ("m.onnx -i x=data.csv", 2, "neither JSON nor a file that ends in .npy"),
         ("m.onnx -i other.npy", 2, "write NAME=other.npy with one of x, y"),
         ("m.onnx -i xx=x.npy", 2, 'there is no input named "xx"'),
-        ("m.onnx -i x=wide.npy", 2, "is float64, but must be float32"),
+        ("m.onnx -i x=wide.npy", 2, "is int64, but must be float32"),
         ("m.onnx -i y=[1,2,3]", 2, "axis 0 must have size 2"),
         ("m.onnx -i y=[1,null]", 2, "not list that holds None"),
         ("m.onnx -i both.npz -i x.npy", 2, '"x" is given twice'),

@@ -38,6 +38,15 @@ def test_the_default_signature_names_inputs_and_outputs(context):
     assert model.metadata["signatures"] == "other, serving_default"
 
 
+def test_an_inner_tensor_can_be_an_output(context):
+    negative, total = Tensor(name="negative"), Tensor(name="total")
+    main = Subgraph([Op("NEG", [fed(x, name="x")], [negative]), Op("ADD", [negative] * 2, [total])], outputs=[total])
+    outputs = webnn.load(write(main), context, extra_outputs=["negative"]).run({"x": x})
+    np.testing.assert_equal(outputs, {"total": -2 * x, "negative": -x})
+    with pytest.raises(TypeError, match='did you mean "negative"'):
+        webnn.load(write(main), context, extra_outputs=["negativ"])
+
+
 def test_tensors_of_one_name_are_told_apart():
     content = write(Subgraph([Op("ADD", [fed(x, name="x"), fed(x, name="x")], [Tensor()])]))
     assert [value.name for value in read_model(content).graph.inputs] == ["x", "x_1"]

@@ -23,7 +23,11 @@ from webnn.ir import Array, Graph
 
 
 def load(
-    source: ModelSource, context: MLContext | None = None, *, dimensions: Mapping[str, int] | None = None
+    source: ModelSource,
+    context: MLContext | None = None,
+    *,
+    dimensions: Mapping[str, int] | None = None,
+    extra_outputs: Sequence[str] = (),
 ) -> Model:
     """Read an ONNX or TensorFlow Lite model and compile it.
 
@@ -31,18 +35,22 @@ def load(
         source: A path, an `hf://` address, the bytes of a file, or an `onnx.ModelProto`.
         context: Where the model runs; by default, a new context on the CPU.
         dimensions: Fixes named dimensions to these sizes. The others may differ from run to run.
+        extra_outputs: Tensors inside the model that become outputs too. An ONNX node's name means its first result.
     """
     if not isinstance(context, MLContext | None):
         raise TypeError(f"context must come from webnn.create_context(), but is {context!r:.80}")
+    if not is_sequence(extra_outputs) or not all(isinstance(name, str) for name in extra_outputs):
+        raise TypeError(f"extra_outputs must be a list of names, not {extra_outputs!r:.80}")
     context, sizes = context or create_context(), as_named_sizes(dimensions)
-    return Model(Origin(source), context, sizes)
+    return Model(Origin(source, extra_outputs), context, sizes)
 
 
 class Model(Compiled):
     """A compiled model, which `load` gives. It stays the model that was loaded, whatever happens to its files."""
 
-    def __init__(self, origin: Origin, context: MLContext, dimensions: Mapping[str, int]) -> None:
+    def __init__(self, source: Origin | ModelSource, context: MLContext, dimensions: Mapping[str, int]) -> None:
         super().__init__(context)
+        origin = source if isinstance(source, Origin) else Origin(source)  # A stored pickle may hold the bare source.
         compile = context._compile if origin.digest else context._recall_or_compile  # A file is the cheaper key.
         chooser = Chooser(Source(origin, dimensions, context._cache), compile)
         self._live: Chooser | None = chooser

@@ -104,4 +104,5 @@ class Source:
         return "locations", self.origin.digest
 
     def _key(self, variant: Variant | None, companions: Mapping[str, str | None]) -> object:
-        return self.origin.digest, sorted(companions.items()), sorted(self.dimensions.items()), variant
+        pinned = sorted(self.dimensions.items())
+        return self.origin.digest, sorted(companions.items()), pinned, self.origin.extra_outputs, variant

@@ -1,6 +1,7 @@
 """The way from a graph to what a vendor's back end can lower: optimise, legalise, place, partition, guard indices."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,8 @@ from webnn.passes.legalize import Legalizer
 from webnn.passes.nan import keep_nan
 from webnn.passes.partition import Part
 from webnn.passes.placement import Explanation, Placement, place
+
+_MOST_REASONS, _MOST_EXAMPLES = 8, 2
 
 
 @dataclass(frozen=True)
@@ -86,10 +89,29 @@ def voided_on_failure(guarded: Guarded, table: LoweringTable[Any], given_as: Cal
 
 
 def count(placements: Sequence[Placement]) -> str:
-    return "1 node" if len(placements) == 1 else f"{len(placements)} nodes"
+    total = len(_source_nodes(placements))
+    return "1 node" if total == 1 else f"{total} nodes"
 
 
-def listing(title: str, placements: Sequence[Placement], most: int | None = None) -> str:
-    lines = [f"  {placement.node}: {placement.reason}" for placement in placements[:most]]
-    rest = [f"  and {len(placements) - len(lines)} more"] if len(lines) < len(placements) else []
-    return "\n".join([f"{title}:", *lines, *rest])
+def listing(title: str, placements: Sequence[Placement], most_reasons: int = _MOST_REASONS) -> str:
+    """A line for each reason, the commonest first, with a few of its nodes."""
+    by_reason: defaultdict[str, list[Placement]] = defaultdict(list)
+    for placement in placements:
+        by_reason[placement.reason].append(placement)
+    groups = sorted(((_source_nodes(group), reason) for reason, group in by_reason.items()), key=lambda g: -len(g[0]))
+    lines = [f"{title}:"]
+    for nodes, reason in groups[:most_reasons]:
+        others = f" and {len(nodes) - _MOST_EXAMPLES} more" if len(nodes) > _MOST_EXAMPLES else ""
+        lines.append(f"  {', '.join(nodes[:_MOST_EXAMPLES])}{others}: {reason}")
+    if len(groups) > most_reasons:
+        lines.append(f"  and {len(groups) - most_reasons} more reasons")
+    return "\n".join(lines)
+
+
+def _source_nodes(placements: Sequence[Placement]) -> list[str]:
+    """One node of a file may have become many, which all carry its label. It is then named by that alone."""
+    names: dict[str | int, str] = {}
+    for position, placement in enumerate(placements):
+        source = placement.label or position
+        names[source] = f"[{source}]" if source in names else placement.node
+    return list(names.values())

@@ -39,9 +39,20 @@ def _summary(command: str) -> str:
     return str(spec.loader.get_code(spec.name).co_consts[0]).partition("\n")[0]
 
 
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
+    """Words left over are inputs. A positional argument could not take those that follow an option."""
+    arguments, rest = parser.parse_known_args(argv)
+    runs_a_model = "input" in arguments and getattr(arguments, "html", "") is not None
+    if rest and (not runs_a_model or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.input = [*arguments.input, *rest]
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser(sys.argv[1:] if argv is None else argv)
-    arguments = parser.parse_args(argv)
+    arguments = _parse(parser, argv)
     from webnn.cli.reporting import Status
 
     if arguments.version:

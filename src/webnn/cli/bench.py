@@ -2,11 +2,15 @@
 
 import argparse
 import time
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
+from webnn.api.model import Model
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, print_table, progress, type_of
+from webnn.errors import OperationError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,17 +20,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--seconds", type=options.at_least(0, float), default=2, help="how long to time; default: 2")
     length.add_argument("--runs", type=options.at_least(1), metavar="N", help="how many runs to time")
+    parser.add_argument(
+        "--against", choices=["onnxruntime"], help="also time that engine, on the CPU and the same file"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Status:
+    peer = _import_peer() if arguments.against else None
     start = time.perf_counter()
     model = options.model_from(arguments)
     load_ms = 1000 * (time.perf_counter() - start)
     feeds = options.feeds_from(arguments, model)
+    columns = {"webnn": _timed(lambda: model.run(feeds), load_ms, arguments)}
+    if peer:  # It goes last, since its threads spin long after a run.
+        columns[arguments.against] = _time_onnx_runtime(peer, model, feeds, arguments)
+    ours, *theirs = columns.values()
+    if arguments.json:
+        inputs = {name: type_of(array) for name, array in feeds.items()}
+        against = {"against": {"engine": arguments.against, **theirs[0]}} if theirs else {}
+        print(as_json({"backend": model.context.backend, "inputs": inputs, **ours, **against}))
+        return Status.SUCCESS
+    rows = [["", *(f"{name:>13}" for name in columns)]] if theirs else []
+    for key in ours:
+        style = "{:10.3f} ms" if key.endswith("_ms") else "{:6}"
+        rows.append([key.removesuffix("_ms").replace("_", " "), *(style.format(c[key]) for c in columns.values())])
+    print_table(rows)
+    if theirs:
+        print(f"webnn is {theirs[0]['median_ms'] / ours['median_ms']:.2f}x as fast as ONNX Runtime, by the medians.")
+    return Status.SUCCESS
 
+
+def _timed(run: Callable[[], object], load_ms: float, arguments: argparse.Namespace) -> dict[str, float]:
     def timed_run() -> float:
         start = time.perf_counter()
-        model.run(feeds)
+        run()
         return 1000 * (time.perf_counter() - start)
 
     with progress("Timing"):
@@ -35,20 +62,29 @@ def execute(arguments: argparse.Namespace) -> Status:
         times = [timed_run()]
         while len(times) < arguments.runs if arguments.runs else time.perf_counter() < deadline:
             times.append(timed_run())
-    fastest, median, slow, slowest = np.percentile(times, [0, 50, 90, 100]).tolist()
-    figures = {
-        "load": load_ms,
-        "first_run": first_ms,
-        "median": median,
-        "fastest": fastest,
-        "p90": slow,
-        "slowest": slowest,
-    }
-    if arguments.json:
-        inputs = {name: type_of(array) for name, array in feeds.items()}
-        times_ms = {f"{name}_ms": ms for name, ms in figures.items()}
-        print(as_json({"backend": model.context.backend, "inputs": inputs, "runs": len(times), **times_ms}))
-    else:
-        rows = [[name.replace("_", " "), f"{ms:10.3f} ms"] for name, ms in figures.items()]
-        print_table([*rows, ["runs", f"{len(times):6}"]])
-    return Status.SUCCESS
+    spread = zip(("median_ms", "fastest_ms", "p90_ms", "slowest_ms"), np.percentile(times, [50, 0, 90, 100]).tolist())
+    return {"load_ms": load_ms, "first_run_ms": first_ms, **dict(spread), "runs": len(times)}
+
+
+def _import_peer() -> Any:
+    from webnn.backends.onnx.runtime import import_runtime
+
+    return import_runtime("onnxruntime")
+
+
+def _time_onnx_runtime(
+    ort: Any, model: Model, feeds: Mapping[str, Any], arguments: argparse.Namespace
+) -> dict[str, float]:
+    """On the file itself. The `onnxruntime` back end would run our rendering of it, which is slower."""
+    from webnn.backends.cpu import usable_cores
+
+    settings = ort.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = arguments.threads or usable_cores(), 4
+    for name, size in arguments.dim:
+        settings.add_free_dimension_override_by_name(name, size)
+    try:
+        start = time.perf_counter()
+        session = ort.InferenceSession(model.files[0], settings, ["CPUExecutionProvider"])
+        return _timed(lambda: session.run(None, feeds), 1000 * (time.perf_counter() - start), arguments)
+    except Exception as error:  # Its errors share no narrower class.
+        raise OperationError(f"ONNX Runtime cannot run {arguments.model}: {error}") from error

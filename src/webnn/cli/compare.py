@@ -1,4 +1,4 @@
-"""Run a model in two ways, and find the first node where they part, and the first NaN.
+"""Run a model in two ways, and find the first node where they part, and the first infinity and NaN.
 
 The baseline is the reference back end. With --precision or --instruction-set, it is the same back end without them.
 """
@@ -38,6 +38,8 @@ def execute(arguments: argparse.Namespace) -> Status:
         print_table([name, f"differs by {error:.2g}" if error else "is equal"] for name, error in result.errors.items())
         if parting := result.first_difference:
             print(f"They part at {printable(parting.node)}, by {parting.error:.2g}: {parting.detail}.")
+        if result.first_infinity:
+            print(f"The first infinity is in {printable(result.first_infinity)}.")
         if result.first_nan:
             print(f"The first NaN is in {printable(result.first_nan)}.")
         if result.agree:

@@ -11,6 +11,7 @@ from webnn.api.context import MLContext, create_context
 from webnn.api.model import Model, load
 from webnn.backends import BackendName, Options
 from webnn.cli import tensor_files
+from webnn.cli.media import Normalization
 from webnn.cli.reporting import note, printable, progress, type_of
 from webnn.compiler import isa
 from webnn.importers import model_files
@@ -40,6 +41,13 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not (parts := re.fullmatch(r"(.+)=\[?(\d+(?:[x,] ?\d+)*)\]?", text)):
         raise argparse.ArgumentTypeError(f'"{text}" is not like image=1x3x224x224')
     return parts[1], tuple(map(int, re.findall(r"\d+", parts[2])))
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.strip("[]()").split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f'"{text}" is not like 0.485,0.456,0.406') from None
 
 
 def check_destination(path: Path | None, arguments: argparse.Namespace) -> None:
@@ -82,7 +90,9 @@ def add_context(parser: argparse.ArgumentParser, backends: Sequence[str] = BACKE
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("inputs", "Those that are not given are made up.")
+    group = parser.add_argument_group(
+        "inputs", "Those that are not given are made up. After MODEL, a file needs no -i."
+    )
     group.add_argument(
         "-i",
         "--input",
@@ -94,6 +104,10 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--shape", action="append", default=[], type=_shape, metavar="NAME=1x3x8", help="the shape of a made-up input"
     )
+    for name, meaning in ("mean", "taken from"), ("std", "to divide"):
+        default = getattr(Normalization, name)
+        text = f"numbers {meaning} the channels of an image, whose pixels run from 0 to 1"
+        group.add_argument(f"--{name}", type=_numbers, default=default, metavar="R,G,B", help=text)
     group.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="for made-up inputs; default: 0")
 
 
@@ -106,13 +120,16 @@ def context_from(arguments: argparse.Namespace, **changes: Any) -> MLContext:
     return create_context(**{"backend": arguments.backend, **vars(backend_options(arguments)), **changes})
 
 
-def model_from(arguments: argparse.Namespace) -> Model:
+def model_from(arguments: argparse.Namespace, extra_outputs: Sequence[str] = ()) -> Model:
     with progress("Loading the model"):
-        return load(arguments.model, context_from(arguments), dimensions=dict(arguments.dim))
+        return load(
+            arguments.model, context_from(arguments), dimensions=dict(arguments.dim), extra_outputs=extra_outputs
+        )
 
 
 def feeds_from(arguments: argparse.Namespace, model: Model) -> dict[str, Any]:
-    given = tensor_files.read_inputs(arguments.input, list(model.inputs))
+    normalization = Normalization(arguments.mean, arguments.std)
+    given = tensor_files.read_inputs(arguments.input, model.signature.inputs, normalization)
     feeds = sample_inputs(model, given, dict(arguments.shape), arguments.seed)
     if made_up := [f"{printable(name)}: {type_of(array)}" for name, array in feeds.items() if name not in given]:
         note(f"Made up {', '.join(made_up[:4])}{f' and {len(made_up) - 4} more' if made_up[4:] else ''}.")

@@ -24,16 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     options.add_inputs(parser)
     options.add_context(parser)
-    parser.add_argument("-o", "--output", action="append", metavar="NAME", help="keep just the outputs named")
+    parser.add_argument("-o", "--output", action="append", metavar="NAME", help="an output, node or tensor to keep")
     parser.add_argument("--save", type=_destination, metavar="FILE", help=f"write the outputs to {', '.join(WRITERS)}")
 
 
 def execute(arguments: argparse.Namespace) -> Status:
     options.check_destination(arguments.save, arguments)
     model = options.model_from(arguments)
-    for name in arguments.output or ():
-        if name not in model.outputs and Path(name).suffix.lower() in WRITERS:
-            raise TypeError(f"--output chooses among the model's outputs; to write a file, use --save {name}")
+    if inner := [name for name in arguments.output or () if name not in model.outputs]:
+        if files := [name for name in inner if Path(name).suffix.lower() in WRITERS]:
+            raise TypeError(f"--output chooses among the model's outputs; to write a file, use --save {files[0]}")
+        model = options.model_from(arguments, extra_outputs=inner)
     feeds = options.feeds_from(arguments, model)
     with progress("Running"):
         outputs = model.run(feeds, arguments.output)

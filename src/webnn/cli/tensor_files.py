@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from webnn.api.safetensors import Arrays
-from webnn.cli.reporting import as_json
+from webnn.cli import media
+from webnn.cli.reporting import as_json, note, printable
 from webnn.errors import OperationError
-from webnn.ir import Array
+from webnn.ir import Array, TensorType
 
 Tensors = Mapping[str, Any]
-"""Arrays or nested lists by name. A file that holds one tensor and no name gives it the empty name."""
+"""Arrays, nested lists or paths of media, by name. A file that holds one tensor and no name gives it the empty name."""
 
 
 def _read_numpy(path: Path) -> Tensors:
@@ -37,7 +38,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _parse_json(text: str | bytes) -> Tensors:
     content = json.loads(text, object_pairs_hook=_without_repeats)
-    return content if isinstance(content, dict) else {"": content}
+    tensors = content if isinstance(content, dict) else {"": content}
+    return {name: _with_special_numbers(values) for name, values in tensors.items()}
+
+
+def _with_special_numbers(values: Any) -> Any:
+    """As `as_json` writes them."""
+    if isinstance(values, list):
+        return list(map(_with_special_numbers, values))
+    return float(values) if values in ("NaN", "Infinity", "-Infinity") else values
 
 
 def _read_protobuf(path: Path) -> Tensors:
@@ -51,12 +60,19 @@ def _read_protobuf(path: Path) -> Tensors:
         raise ValueError("it is not an ONNX TensorProto") from None
 
 
+def _find_medium(path: Path) -> Tensors:
+    """It is decoded once its input is known."""
+    path.stat()
+    return {"": path}
+
+
 READERS: dict[str, Callable[[Path], Tensors]] = {
     ".npy": _read_numpy,
     ".npz": _read_numpy,
     ".safetensors": Arrays,
     ".json": lambda path: _parse_json(path.read_bytes()),
     ".pb": _read_protobuf,
+    **dict.fromkeys([*media.IMAGE_SUFFIXES, ".wav"], _find_medium),
 }
 
 
@@ -64,7 +80,7 @@ def _read(source: str) -> Tensors:
     try:
         if (suffix := Path(source).suffix.lower()) in READERS:
             return dict(READERS[suffix](Path(source)))
-        if re.match(r"\s*([\[{]|(-?[\d.]+([eE][-+]?\d+)?|true|false)\s*$)", source):
+        if re.match(r"\s*([\[{]|(-?[\d.]+([eE][-+]?\d+)?|true|false|NaN|-?Infinity)\s*$)", source):
             return _parse_json(source)
     except FileNotFoundError:
         raise FileNotFoundError(f"there is no input file at {source}") from None
@@ -105,15 +121,36 @@ def _named(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
     yield name, tensors[name] if name in tensors else next(iter(tensors.values()))
 
 
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
-    """The tensors that `--input` arguments give to a model whose inputs have these `names`."""
+def read_inputs(
+    arguments: Sequence[str], types: Mapping[str, TensorType], normalization: media.Normalization
+) -> dict[str, Any]:
+    """The tensors that `--input` arguments give to a model whose inputs have these `types`."""
     feeds: dict[str, Any] = {}
     for argument in arguments:
-        for name, tensor in _named(argument, names):
+        for name, tensor in _named(argument, list(types)):
             if name in feeds:
                 raise TypeError(f'the input "{name}" is given twice')
-            feeds[name] = tensor
+            feeds[name] = _fitted(name, tensor, types[name], normalization) if name in types else tensor
     return feeds
+
+
+def _fitted(name: str, tensor: Any, wanted: TensorType, normalization: media.Normalization) -> Any:
+    if isinstance(tensor, Path):
+        is_sound = tensor.suffix.lower() == ".wav"
+        return media.read_sound(tensor, wanted) if is_sound else media.read_image(tensor, wanted, normalization)
+    if not isinstance(tensor, np.ndarray) or tensor.dtype.name == wanted.dtype:
+        return tensor
+    # NumPy's defaults are wide. Floats from integers stay an error, since pixels may have needed scaling.
+    kinds = "f" if wanted.dtype.is_float else "iu" if wanted.dtype.is_integer else ""
+    if tensor.dtype.kind not in kinds:
+        return tensor
+    with np.errstate(over="ignore"):
+        converted = tensor.astype(wanted.dtype.numpy)
+    lost = np.isinf(converted) & np.isfinite(tensor) if wanted.dtype.is_float else converted != tensor
+    if lost.any():
+        raise TypeError(f'the input "{name}" has the value {tensor[lost][0]}, which {wanted.dtype} cannot hold')
+    note(f"Converted {printable(name)} from {tensor.dtype.name} to {wanted.dtype}.")
+    return converted
 
 
 def paths_in(arguments: Sequence[str]) -> list[Path]:

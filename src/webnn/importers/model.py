@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -48,3 +48,11 @@ class NeedsInputs(NotSupportedError):
 
     def __str__(self) -> str:
         return f"the model has a graph only once its inputs are known: {self.reason}"
+
+
+def unknown_output(name: str, known: Sequence[str], outputs: Sequence[str]) -> TypeError:
+    import difflib
+
+    close = difflib.get_close_matches(name, known, n=1)
+    advice = f'did you mean "{close[0]}"?' if close else f"the outputs are {', '.join(outputs)}"
+    return TypeError(f'there is no output named "{name}", nor such a node or tensor in the main graph; {advice}')

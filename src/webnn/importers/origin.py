@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -47,7 +47,8 @@ def model_files(source: str | os.PathLike[str]) -> list[Path]:
 class Origin:
     """A model's bytes and external data as they were when first seen. It pickles as the same, or fails to unpickle."""
 
-    def __init__(self, source: ModelSource) -> None:
+    def __init__(self, source: ModelSource, extra_outputs: Sequence[str] = ()) -> None:
+        self.extra_outputs = tuple(dict.fromkeys(extra_outputs))
         self._name = "the data"
         self._beside: Callable[[str], Path] = nothing_beside
         self._companions: dict[str, Held | str] = {}
@@ -88,11 +89,11 @@ class Origin:
 
     def read(self, sizes: Mapping[str, int] | None = None) -> ImportedModel:
         if isinstance(self._model, Held):
-            return _read(self._name, self.content(), self._companion, sizes)
+            return _read(self._name, self.content(), self._companion, sizes, self.extra_outputs)
         from webnn.importers.onnx import read_proto
 
         with within_resources("reading the model"):
-            return read_proto(self._model, sizes)
+            return read_proto(self._model, sizes, self.extra_outputs)
 
     def _hold(self, location: str) -> Held | str:
         if location not in self._companions:
@@ -113,11 +114,17 @@ def _is_tflite(content: Array) -> bool:
 
 
 @within_resources("reading the model")
-def _read(name: str, content: Array, beside: Callable[[str], Array], sizes: Mapping[str, int] | None) -> ImportedModel:
+def _read(
+    name: str,
+    content: Array,
+    beside: Callable[[str], Array],
+    sizes: Mapping[str, int] | None,
+    extra_outputs: Sequence[str] = (),
+) -> ImportedModel:
     if _is_tflite(content):
         from webnn.importers import tflite
 
-        return tflite.read(name, content, sizes)
+        return tflite.read(name, content, sizes, extra_outputs)
     from webnn.importers import onnx
 
-    return onnx.read(name, content, beside, sizes)
+    return onnx.read(name, content, beside, sizes, extra_outputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -35,6 +35,8 @@ class Comparison:
     first_difference: Difference | None = None
     first_nan: str | None = None
     """If an output of the subject has a NaN, the first input or node that has one."""
+    first_infinity: str | None = None
+    """If an output has an infinity, or a NaN that one may have caused, the first input or node that has an infinity."""
 
     @property
     def agree(self) -> bool:
@@ -50,15 +52,21 @@ def compare(
     pair = _Pair(graph, arrays, subject.context, baseline or create_context("reference"))
     outputs = pair.run(len(graph.nodes), list(graph.outputs.values()))
     errors = {name: _error(*outputs[value]) for name, value in graph.outputs.items()}
-    has_nan = any(np.isnan(ours).any() for ours, _ in outputs.values())
+    has_nan, has_infinity = (any(test(ours).any() for ours, _ in outputs.values()) for test in (np.isnan, np.isinf))
     agree = Comparison(errors, tolerance).agree
-    if agree and not has_nan:
+    if agree and not has_nan and not has_infinity:
         return Comparison(errors, tolerance)
     everything = pair.run(len(graph.nodes), _source_results(graph))
     difference = None if agree else _first_difference(everything, tolerance) or _bisected(pair, tolerance)
     suspects = {value: arrays[value.name] for value in graph.inputs} | {v: ours for v, (ours, _) in everything.items()}
-    nan = next((_name(value) for value, array in suspects.items() if has_nan and np.isnan(array).any()), None)
-    return Comparison(errors, tolerance, difference, nan or ("the outputs" if has_nan else None))
+
+    def first(test: Callable[[Array], Array], is_in_outputs: bool) -> str | None:
+        found = (_name(value) for value, array in suspects.items() if test(array).any())
+        return next(found, "the outputs" if is_in_outputs else None)
+
+    nan = first(np.isnan, True) if has_nan else None
+    infinity = first(np.isinf, has_infinity) if has_nan or has_infinity else None
+    return Comparison(errors, tolerance, difference, nan, infinity)
 
 
 _Results = dict[Value, tuple[Array, Array]]

@@ -1,17 +1,17 @@
 """Reads ONNX models."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from webnn.errors import InvalidModelError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers.files import nothing_beside
-from webnn.importers.model import ImportedModel, NeedsInputs
+from webnn.importers.model import ImportedModel, NeedsInputs, unknown_output
 from webnn.importers.onnx import operators, structure  # noqa: F401 (registers the converters)
 from webnn.importers.onnx.external import external_locations
 from webnn.importers.onnx.placeholders import loose_axes
@@ -36,7 +36,13 @@ _OTHER_FORMATS = {
 _DAMAGED = "if it should be one, download or export it again"
 
 
-def read(name: str, content: Array, beside: Callable[[str], Array], sizes: Mapping[str, int] | None) -> ImportedModel:
+def read(
+    name: str,
+    content: Array,
+    beside: Callable[[str], Array],
+    sizes: Mapping[str, int] | None,
+    extra_outputs: Sequence[str] = (),
+) -> ImportedModel:
     """Reads the model whose file holds `content`. `beside` finds external data."""
     try:
         model = parse_model(content.data)
@@ -46,6 +52,7 @@ def read(name: str, content: Array, beside: Callable[[str], Array], sizes: Mappi
         known = (advice for start, advice in _OTHER_FORMATS.items() if re.match(start, content[:32].tobytes(), re.S))
         advice = next(known, f"{error}; {_DAMAGED}")
         raise InvalidModelError(f"{name} is not an ONNX or TensorFlow Lite model: {advice}") from None
+    _add_outputs(model.graph, extra_outputs)
     return _import(model, TensorReader(content, beside, external_locations(model)), sizes or {})
 
 
@@ -55,8 +62,24 @@ def as_proto(model: object) -> ModelProto:
     return model
 
 
-def read_proto(model: ModelProto, sizes: Mapping[str, int] | None) -> ImportedModel:
+def read_proto(model: ModelProto, sizes: Mapping[str, int] | None, extra_outputs: Sequence[str] = ()) -> ImportedModel:
+    _add_outputs(model.graph, extra_outputs)
     return _import(model, TensorReader(np.empty(0, np.uint8), nothing_beside), sizes or {})
+
+
+def _add_outputs(graph: GraphProto, names: Sequence[str]) -> None:
+    for name in names:
+        tensors = [
+            *(value.name for value in graph.input),
+            *(made for node in graph.node for made in node.output if made),
+        ]
+        if name not in tensors:
+            first_results = {node.name: node.output[0] for node in graph.node if node.name and node.output}
+            if name not in first_results:
+                raise unknown_output(name, [*tensors, *first_results], [value.name for value in graph.output])
+            graph.node.add(op_type="Identity", input=[first_results[name]], output=[name])
+        if all(value.name != name for value in graph.output):
+            graph.output.add(name=name)
 
 
 def _import(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) -> ImportedModel:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from webnn.errors import InvalidModelError, NotSupportedError, OperatorCheckError
 from webnn.importers.limits import STRAY, converter_bug, expanded_length
-from webnn.importers.model import ImportedModel, NeedsInputs
+from webnn.importers.model import ImportedModel, NeedsInputs, unknown_output
 from webnn.importers.ranks import as_outputs
 from webnn.importers.selection import Needs, Selector
 from webnn.importers.tflite import operators
@@ -22,7 +22,9 @@ from webnn.importers.variants import Specializer, Unbound, tracing
 from webnn.ir import Array, Dim, Graph, Signature, TensorType, checkpoint, dims
 
 
-def read(file_name: str, content: Array, sizes: Mapping[str, int] | None = None) -> ImportedModel:
+def read(
+    file_name: str, content: Array, sizes: Mapping[str, int] | None = None, extra_outputs: Sequence[str] = ()
+) -> ImportedModel:
     """Reads the model's default signature. `sizes` pins dimensions, which are named INPUT.AXIS."""
     with _blaming_the_file(file_name):
         file = File(content)
@@ -38,7 +40,11 @@ def read(file_name: str, content: Array, sizes: Mapping[str, int] | None = None)
         places = {index: place for place, index in reversed(list(enumerate(main.outputs)))}
         outputs = sorted(outputs, key=lambda output: places[output[0]])
         results = dict(zip(_distinct(name for _, name in outputs), (index for index, _ in outputs)))
+        inner = _results_by_name(main) if extra_outputs else {}
+        results |= {name: inner[name] for name in extra_outputs if name in inner and name not in results}
         metadata = file.metadata() | _quantization_notes([*zip(names, main.inputs), *results.items()], main)
+    if absent := [name for name in extra_outputs if name not in results]:
+        raise unknown_output(absent[0], list(inner), list(results))
     if unknown := [name for name in sizes or {} if name not in known]:
         raise TypeError(f'the model has no dimension named "{unknown[0]}"; it has {", ".join(known) or "none"}')
     variants = _TfliteVariants(file_name, file, entry.subgraph, results, Selector(types, frozenset()))
@@ -61,9 +67,9 @@ class _TfliteVariants(Specializer):
         while graph is None:
             with _blaming_the_file(self.file_name), tracing(types, values, needs) as (builder, inputs):
                 variables = Variables(builder, declared)
-                computed = Translator(self.file, variables).enter(self.main, list(inputs.values()))
-                results = dict(zip(self.file.subgraph(self.main).outputs, computed))
-                graph = variables.finish(as_outputs({name: results[index] for name, index in self.outputs.items()}))
+                wanted = list(self.outputs.values())
+                results = Translator(self.file, variables).enter(self.main, list(inputs.values()), wanted)
+                graph = variables.finish(as_outputs(dict(zip(self.outputs, results))))
         return graph
 
 
@@ -79,6 +85,11 @@ def _blaming_the_file(name: str) -> Iterator[None]:
         else:
             raise converter_bug(name, error) from error
         raise InvalidModelError(f"{name} is not a valid TensorFlow Lite model: {cause}") from error
+
+
+def _results_by_name(subgraph: Subgraph) -> dict[str, int]:
+    tensors = {index: subgraph.tensor(index) for operation in subgraph.operations for index in operation.outputs}
+    return {tensor.name: index for index, tensor in tensors.items() if not tensor.is_complex}
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -43,14 +43,15 @@ class Translator:
     def inline(self, subgraph: int, inputs: Sequence[Value]) -> list[Value]:
         return [item.at_full_rank() if isinstance(item, AnyRank) else item for item in self.enter(subgraph, inputs)]
 
-    def enter(self, subgraph: int, inputs: Sequence[Value]) -> list[Value | AnyRank]:
+    def enter(self, subgraph: int, inputs: Sequence[Value], wanted: Sequence[int] = ()) -> list[Value | AnyRank]:
+        """Gives the `wanted` tensors, or by default the subgraph's outputs."""
         called = self.file.subgraph(subgraph)
         if len(inputs) != len(called.inputs):
             raise InvalidModelError(
                 f"subgraph {subgraph} takes {len(called.inputs)} inputs, but is given {len(inputs)}"
             )
         frame = _Frame(self, subgraph, ChainMap(dict(zip(called.inputs, inputs))))
-        return frame.run(range(len(called.operations)), called.outputs)
+        return frame.run(range(len(called.operations)), wanted or called.outputs)
 
     def evaluated(self, subgraph: int) -> dict[str, Array]:
         with Builder(FOLDING) as builder:
