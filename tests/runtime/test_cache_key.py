@@ -28,7 +28,7 @@ def finds_the_entry(backend):
 
 @pytest.mark.parametrize(
     ("change", "is_found"),
-    [({}, True), ({"device": "cpu"}, True), ({"fallback": False}, True), ({"threads": 2}, False),
+    [({}, True), ({"device": "cpu"}, True), ({"fallback": False}, True), ({"threads": 2}, True),
      ({"precision": "bfloat16"}, False), ({"cache_in_place": True}, False)],
 )  # fmt: skip
 def test_options(change, is_found):

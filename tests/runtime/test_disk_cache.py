@@ -119,11 +119,16 @@ def test_a_huge_table_is_never_copied(tmp_path, monkeypatch):
         np.testing.assert_array_equal(model.run({"i": [-1, 5]})["y"], table[[-1, 5]])
 
 
+def test_one_entry_serves_every_thread_count(model, compilations):
+    assert [answer(model, threads=count) for count in (1, 3, 2)] == [2] * 3
+    assert len(compilations) == 1
+
+
 def test_options_and_the_compiler_are_part_of_the_key(model, compilations, monkeypatch):
-    assert [answer(model, threads=1), answer(model, threads=1), answer(model, threads=3)] == [2] * 3
+    assert [answer(model), answer(model), answer(model, cache_in_place=True)] == [2] * 3
     assert len(compilations) == 2
     monkeypatch.setattr(cache, "compiler_version", lambda: "another")
-    assert (answer(model, threads=1), len(compilations)) == (2, 3)
+    assert (answer(model), len(compilations)) == (2, 3)
 
 
 def test_changed_external_data_is_noticed_even_with_the_old_date(model):

@@ -47,7 +47,7 @@ def sampler(x, bytes):
 @pytest.mark.parametrize("name", FOREIGN)
 def test_the_machine_and_some_kernels_link(name):
     graph = templates.graph_of(sampler, x=[9, 32], bytes=("uint8", [9, 32]))
-    program = compile_program(graph, FOREIGN[name], 2, Options())
+    program = compile_program(graph, FOREIGN[name], Options())
     assert set(program.kernels.values()) <= program.image.symbols.keys()
     assert compile_machine(FOREIGN[name]).symbols.keys() >= {"dispatch", "work"}
 
@@ -78,7 +78,7 @@ def test_windows_gets_its_registers_and_a_probe_for_each_page_of_stack():
 def test_arm_code_leaves_the_system_its_registers(tmp_path, monkeypatch):
     monkeypatch.setenv("WEBNN_DUMP", str(tmp_path))
     target = FOREIGN["neon+dotprod"]
-    compile_program(templates.graph_of(sampler, x=["n", 32], bytes=("uint8", ["n", 32])), target, 2, Options())
+    compile_program(templates.graph_of(sampler, x=["n", 32], bytes=("uint8", ["n", 32])), target, Options())
     assert not re.search(r"\b[wx]18\b|\bw29\b", (tmp_path / "kernels.s").read_text())
     assert "CNTVCT_EL0" in assembly(source_of(target, large_frame), target)  # The cycle counter would trap.
 

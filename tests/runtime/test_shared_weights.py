@@ -56,7 +56,7 @@ def test_thread_counts_and_fine_tunes_share_weights_and_keep_their_entries(tmp_p
     for _ in "cold", "warm":
         models = [webnn.load(path, webnn.create_context(threads=n)) for path in (three, five) for n in (1, 2)]
         places = {data.ctypes.data for model in models for data in model.executable.program.contents.values()}
-        assert (len(places), len(blob_files()), len(compilations)) == (3, 3, 4)
+        assert (len(places), len(blob_files()), len(compilations)) == (3, 3, 2)
         del models[:2]
         gc.collect()
         assert list(map(answer, models)) == [5, 5]

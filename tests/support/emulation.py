@@ -209,7 +209,7 @@ class Emulated:
 
     def __init__(self, graph, name, options):
         self._command, self.target, self.threads = command_for(name), TARGETS[name], options.threads or 2
-        self.program = compile_program(graph, self.target, self.threads, options)
+        self.program = compile_program(graph, self.target, options)
 
     def run(self, feeds):
         program, memory, (stand_in, machine) = self.program, _Memory(), _system(self.target)

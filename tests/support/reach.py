@@ -11,10 +11,11 @@ from unittest.mock import patch
 from support.random_graphs import random_case
 from webnn.compiler import pipeline
 from webnn.compiler.isa import host_target
+from webnn.compiler.kernel import THREADS
 from webnn.compiler.kernels.product import Product
 from webnn.compiler.kernels.winograd import Winograd
 from webnn.compiler.plan import Branch, Launch, Repeat
-from webnn.ir import Builder, Declined, Rule
+from webnn.ir import Builder, Declined, Rule, dims
 
 
 def _features(kernel):
@@ -25,7 +26,8 @@ def _features(kernel):
     if isinstance(kernel, Product):
         yield type(kernel.tile).__name__
         yield f"{type(kernel.right).__name__} {type(kernel.tile.format).__name__}"
-        if all(isinstance(count, int) and count > 1 for count in (kernel.blocks, kernel.panels, kernel.threads)):
+        counts = (dims.substitute(count, {THREADS.name: 2}) for count in (kernel.blocks, kernel.panels, kernel.threads))
+        if all(isinstance(count, int) and count > 1 for count in counts):
             yield f"{kind} in blocks, panels and threads"
     if kind == "ExtendCache" and kernel.past is None:
         yield "ExtendCache in place"
@@ -70,7 +72,7 @@ def reach(seeds):
         for case in map(random_case, seeds):
             with contextlib.suppress(_Planned):
                 target = host_target(case.options.instruction_set)
-                pipeline.compile_program(case.graph, target, case.options.threads, case.options)
+                pipeline.compile_program(case.graph, target, case.options)
     del counts["rewrite"]
     return counts
 

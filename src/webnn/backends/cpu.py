@@ -37,7 +37,7 @@ class CpuBackend:
         with COMPILING:
             from webnn.compiler.pipeline import compile_program
 
-            return start(compile_program(graph, self.target, self.threads, self.options), self.threads)
+            return start(compile_program(graph, self.target, self.options), self.threads)
 
     def recall_or_compile(self, graph: Graph) -> CpuExecutable:
         if not cache.is_on() or (key := graph_key(graph)) is None:
@@ -70,9 +70,9 @@ class CpuBackend:
         return None if program.contents is None else (start(program, self.threads), notes)
 
     def _key(self, key: object) -> object:
-        """Every option counts, but for those that the target and the thread count settle or that change no code."""
+        """Every option counts, but for those that the target settles or that change no code."""
         options = replace(self.options, device=None, threads=None, fallback=True, instruction_set=None)
-        return key, self.target, self.threads, options
+        return key, self.target, options
 
 
 def start(program: Program, threads: int) -> CpuExecutable:

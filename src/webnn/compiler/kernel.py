@@ -17,6 +17,8 @@ from webnn.ops.indexing import IndexRule
 
 SCRATCH_HEADER_BYTES = 128
 NOTHING_PREPARED = -1
+THREADS = dims.named(dims.HiddenName("threads"), low=1)
+"""The thread count. It is a size that the run supplies, so that one program serves every count."""
 
 
 class IndexSite:
@@ -27,9 +29,9 @@ class IndexSite:
 
 
 class Word:
-    """A number, or the address of a constant, passed as an argument so that kernels need not differ by it."""
+    """A size, or the address of a constant, passed as an argument so that kernels need not differ by it."""
 
-    def __init__(self, value: int | Buffer) -> None:
+    def __init__(self, value: Dim | Buffer) -> None:
         self.value = value
 
 
@@ -96,15 +98,15 @@ def fingerprint(kernel: Kernel) -> tuple[Hashable, list[Parameter]]:
 
 
 class KernelEmitter(Emitter):
-    """Emits `kernel(arguments, begin, end, scratch)`. The arguments are: the fault record, parameters, named sizes."""
+    """Emits `kernel(arguments, begin, end, scratch)`. The arguments are: the fault record, parameters, sizes."""
 
     def __init__(self, module: Module, name: str, parameters: list[Parameter]) -> None:
         super().__init__(module, name, 4)
         self._arguments = self.pointer(self.parameters[0], int64)
         self._positions = {parameter: position for position, parameter in enumerate(parameters, 1)}
         self._in_scratch: dict[Buffer, Pointer] = {}
-        self.size_names: list[str] = []
-        """The named dimensions that the code reads."""
+        self.sizes: list[Dim] = []
+        """The dimensions that the code takes as arguments."""
         self.scratch = self.pointer(self.parameters[3], uint8) + SCRATCH_HEADER_BYTES
         """This thread's own memory, aligned to a cache line. It holds nothing from one step to the next."""
 
@@ -138,16 +140,19 @@ class KernelEmitter(Emitter):
     def size(self, dim: Dim, bound: Mapping[str, Index] | None = None) -> Index:
         """The value of a dimension. `bound` gives loop counters, which may be vectors; other names are arguments."""
         counters = bound or {}
+        names = dims.names_in([dim])
+        if THREADS.name in names and names.isdisjoint(counters):  # These are long, and the step machine has them.
+            return self._given_size(dim)
 
         def name(atom: Atom) -> Index:
-            return counters[atom.text] if atom.text in counters else self._named_size(atom.text)
+            return counters[atom.text] if atom.text in counters else self._given_size(dims.from_atom(atom))
 
         return dims.fold(dim, number=int, name=name, function=self._function, term=_product, add=_sum)
 
-    def _named_size(self, name: str) -> Reg:
-        if name not in self.size_names:
-            self.size_names.append(name)
-        return self._argument(1 + len(self._positions) + self.size_names.index(name))
+    def _given_size(self, dim: Dim) -> Reg:
+        if dim not in self.sizes:
+            self.sizes.append(dim)
+        return self._argument(1 + len(self._positions) + self.sizes.index(dim))
 
     def _function(self, atom: Atom, arguments: list[Index]) -> Index:
         result, *rest = arguments

@@ -27,8 +27,8 @@ from webnn.passes.folding import FOLDING
 from webnn.runtime.program import Program
 
 
-def compile_program(graph: Graph, target: Target, threads: int, options: Options) -> Program:
-    plan = Plan(target, threads, options.precision == "bfloat16" and target.bfloat_dot is not None)
+def compile_program(graph: Graph, target: Target, options: Options) -> Program:
+    plan = Plan(target, options.precision == "bfloat16" and target.bfloat_dot is not None)
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     graph = _arrange(graph, plan)

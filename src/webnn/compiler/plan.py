@@ -11,7 +11,7 @@ import numpy as np
 
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.isa import Target
-from webnn.compiler.kernel import Kernel
+from webnn.compiler.kernel import THREADS, Kernel
 from webnn.ir import Array, Condition, DataType, Declined, Dim, Node, Symbolic, Value
 from webnn.ir.mapping import release_mapped_pages
 
@@ -85,8 +85,8 @@ Step = Launch | Reserve | Swap | Require | Define | Branch | Repeat
 
 
 class Plan:
-    def __init__(self, target: Target, threads: int, in_bfloat16: bool = False) -> None:
-        self.target, self.threads, self.in_bfloat16 = target, threads, in_bfloat16
+    def __init__(self, target: Target, in_bfloat16: bool = False) -> None:
+        self.target, self.threads, self.in_bfloat16 = target, THREADS, in_bfloat16
         self.steps: list[Step] = []
         self.inputs: dict[str, Buffer] = {}
         self.outputs: dict[str, Buffer] = {}

@@ -56,7 +56,7 @@ class FreshName(_Coined):
 
 
 class HiddenName(_Coined):
-    """The name of an input or output that a back end adds to a graph."""
+    """The name of an input, an output or a size that a back end adds to a graph."""
 
     __slots__ = ()
 
@@ -434,6 +434,11 @@ def minimum(*dims: Dim) -> Dim:
 def maximum(*dims: Dim) -> Dim:
     kept = _undominated(_flattened("max", dims), lambda a, b: at_most(b, a))
     return kept[0] if len(kept) == 1 else from_atom(Atom("max", "", kept, max(map(low, kept)), max(map(high, kept))))
+
+
+def choose(count: Dim, unless_zero: Dim, if_zero: Dim) -> Dim:
+    """One of two sizes, by a `count` that is never negative."""
+    return if_zero if unless_zero == if_zero else if_zero + (unless_zero - if_zero) * minimum(count, 1)
 
 
 def wrapped(position: Dim, size: Dim) -> Dim:

@@ -65,7 +65,7 @@ class _Read(Kernel):
 
 
 def _shortest_seconds(target: Target, threads: int, words: int, make: Callable[[Buffer], Kernel]) -> float:
-    plan = Plan(target, threads)
+    plan = Plan(target)
     plan.launch(make(plan.packed(int32, words, lambda room: room.fill(_WORD))))
     executable = cpu.start(assemble(plan, Signature({}, {})), threads)
     moments = [time.perf_counter()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from webnn.compiler.buffers import Buffer
@@ -144,7 +145,7 @@ class Product(Kernel):
     right: Weights
     epilogue: Epilogue
     target: Target
-    threads: int
+    threads: Dim
     following: Following | None = None
 
     @property
@@ -167,7 +168,7 @@ class Product(Kernel):
         fitting = self.target.l2_bytes // 2 // max(tile_bytes, 1)
         return max(4, min(fitting, dims.ceildiv(self.target.tuning.rows_a_block, self.tile.height)))
 
-    @property
+    @cached_property
     def blocks(self) -> Dim:
         """Threads share out the rows if each gets enough to pay for reading all the weights, or if panels are few.
 
@@ -175,13 +176,16 @@ class Product(Kernel):
         """
         needed, each = dims.ceildiv(self.tiles, self.most_tiles_a_block), self.batches * self.panels
         even = dims.ceildiv(needed, self.threads) * self.threads
-        if isinstance(each, int) and each % self.threads and each < 8 * self.threads:
-            return dims.minimum(even, dims.maximum(dims.ceildiv(self.tiles, 2), needed))
-        if self.batches != 1 or self.right.scratch_bytes != 0:
-            return needed
-        tile, bytes_a_cycle = self.tile, self.target.tuning.weight_bytes_a_cycle
-        enough = max(2 * tile.step_bytes // (tile.vectors * tile.products * bytes_a_cycle), tile.height)
-        return needed + (even - needed) * dims.minimum(self.rows // (enough * self.threads), 1)
+        blocks = needed
+        if self.batches == 1 and self.right.scratch_bytes == 0:
+            tile, bytes_a_cycle = self.tile, self.target.tuning.weight_bytes_a_cycle
+            enough = max(2 * tile.step_bytes // (tile.vectors * tile.products * bytes_a_cycle), tile.height)
+            blocks = dims.choose(self.rows // (enough * self.threads), even, needed)
+        if not isinstance(each, int):
+            return blocks
+        are_few_and_uneven = each % self.threads * (8 * self.threads // (each + 1))
+        most = dims.maximum(dims.ceildiv(self.tiles, 2), needed)
+        return dims.choose(are_few_and_uneven, dims.minimum(even, most), blocks)
 
     @property
     def items(self) -> Dim:
@@ -256,9 +260,9 @@ class Product(Kernel):
         ahead = panel + k.select(starts_over, (1 - panels) * panel_bytes, panel_bytes)
         if not self.following:
             return ahead
-        share = item * self.threads // items
+        share = item * k.size(self.threads) // items
         first_byte = k.select(k.index(k.size(self.blocks)) > 1, 0, share * k.word(self.following.share_bytes))
-        is_last = ((item + 1) * self.threads // items).ne(share)
+        is_last = ((item + 1) * k.size(self.threads) // items).ne(share)
         return k.select_pointer(is_last, k.pointer(k.word(self.following.address), uint8) + first_byte, ahead)
 
     def prepare(self, k: KernelEmitter, table: Pointer, batch: Index, first_row: Reg, end_row: Reg) -> None:

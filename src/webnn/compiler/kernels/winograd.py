@@ -353,8 +353,8 @@ def lower(site: Site, patches: Patches) -> None:
     fitting = cache_floats * 3 // 4 // (points * (channels + tile.width) * tile.height)
     most_patches = tile.height * (2 if floats < cache_floats * 0.6 else max(fitting, 3))
     blocks = dims.ceildiv(_patches(shape, size), most_patches)
-    if panels % plan.threads or dims.at_most(plan.threads, blocks):
-        blocks = dims.minimum(dims.ceildiv(blocks, plan.threads) * plan.threads, _patches(shape, size))
+    even = dims.minimum(dims.ceildiv(blocks, plan.threads) * plan.threads, _patches(shape, size))
+    blocks = dims.choose(panels % plan.threads + dims.low(blocks) // plan.threads, even, blocks)
 
     input = site.rows(node["input"])
     sample, y, x = map(dims.counter, (_SAMPLE, _Y, _X), shape)

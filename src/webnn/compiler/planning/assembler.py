@@ -18,7 +18,7 @@ from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Module
 from webnn.compiler.dsl.linker import link
 from webnn.compiler.dsl.native import assembly, compile_object
-from webnn.compiler.kernel import SCRATCH_HEADER_BYTES, KernelEmitter, Parameter, Word, fingerprint
+from webnn.compiler.kernel import SCRATCH_HEADER_BYTES, THREADS, KernelEmitter, Parameter, Word, fingerprint
 from webnn.compiler.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
 from webnn.compiler.planning.slots import assign_slots
 from webnn.concurrency import together
@@ -48,13 +48,13 @@ class _Assembler:
         self.instructions: list[int] = []
         self.registers = [0] * Fixed.FIRST_FREE
         self.literals = {0: int(Fixed.ZERO)}
-        self.names: dict[str, int] = {}
+        self.names: dict[str, int] = {THREADS.name: Fixed.THREADS}
         self.computed: ChainMap[tuple[Op, int, int], int] = ChainMap()
         self.evaluated: ChainMap[Symbolic, int] = ChainMap()
         self.addresses: dict[Buffer, int] = {}
         self.slot_registers: dict[int, int] = {}
         self.objects: dict[int, Any] = {}
-        self.generated: dict[Hashable, tuple[str, int, list[str]]] = {}
+        self.generated: dict[Hashable, tuple[str, int, list[Dim]]] = {}
         self.fingerprints: dict[int, tuple[Hashable, list[Parameter]]] = {}
         self.complaints: list[tuple[str, str]] = []
         self.sites: list[tuple[str, str]] = []
@@ -276,10 +276,10 @@ class _Assembler:
             k = KernelEmitter(self.module, name, parameters)
             kernel.emit(k, k.parameters[1], k.parameters[2])
             k.close()
-            self.generated[key] = name, self.new_register(), k.size_names
-        name, code, size_names = self.generated[key]
+            self.generated[key] = name, self.new_register(), k.sizes
+        name, code, sizes = self.generated[key]
         self.reserve_scratch(kernel.scratch_bytes)
-        arguments = [*map(self.parameter, parameters), *(self.names[size] for size in size_names)]
+        arguments = [*map(self.parameter, parameters), *map(self.dim, sizes)]
         self.most_arguments = max(self.most_arguments, len(arguments))
         position = self.emit(Op.LAUNCH, code, self.dim(kernel.items), self.dim(kernel.cost), self.scratch, *arguments)
         constants = [p for p in parameters if isinstance(p, Buffer) and p in self.plan.constants]

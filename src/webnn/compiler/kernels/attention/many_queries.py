@@ -40,7 +40,7 @@ class ManyQueries(Kernel):
     unpaired: Problem
     """With float32 operands, whatever the format."""
     registers: int
-    threads: int
+    threads: Dim
     format: Format
 
     @property
