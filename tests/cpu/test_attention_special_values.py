@@ -124,3 +124,33 @@ def test_a_large_factor_of_the_keys_does_not_move_to_the_queries():
     graph = graph_of(lambda q, k, v, mask: ops.softmax(product(q, k * 1e6), 3) @ v, **SHAPES)
     feeds = {"q": np.full((2, 2, 1, 5), 1e35, np.float32), "k": normal(2, 2, 4, 5) * np.float32(1e-10)}
     assert_same_everywhere(graph, [{**feeds, "v": normal(2, 2, 4, 19), "mask": normal(2, 1, 1, 4)}])
+
+
+@every_instruction_set
+def test_a_denormal_weight_keeps_an_infinite_value(instruction_set):
+    graph = graph_of(lambda q, k, v, mask: ops.softmax(product(q, k) + mask, 3) @ v, **SHAPES)
+    executable = compiled(graph, instruction_set=instruction_set)
+    for queries in 1, 9:
+        mask, value = np.zeros((2, 1, queries, 2), np.float32), normal(2, 2, 2, 19)
+        mask[..., 1], value[:, :, 1, 3] = -95, np.inf
+        result = executable.run({"q": normal(2, 2, queries, 5) * 0, "k": normal(2, 2, 2, 5), "v": value, "mask": mask})
+        np.testing.assert_array_equal(result["0"][..., 3], np.inf)
+        np.testing.assert_array_equal(result["0"][:, :, 0, :3], value[:, :, 0, :3])
+
+
+@pytest.mark.parametrize("rows", ["m", 1])
+def test_keys_are_left_out_only_if_they_have_no_weight(rows):
+    graph = graph_of(lambda q, k, v, mask: ops.softmax(product(q, k) + mask, 3) @ v, **{**SHAPES, "mask": [rows, "n"]})
+    runs = []
+    for fill in -1e4, LOWEST, -np.inf:
+        for hidden_key in 0, 49:
+            for name, special in [("k", 1), ("k", 1e5), ("k", 3e38), ("k", np.nan), ("v", np.inf), ("mask", np.nan)]:
+                feeds = {"q": np.abs(normal(2, 2, 37, 5)) + 1, "k": normal(2, 2, 50, 5), "v": normal(2, 2, 50, 19)}
+                feeds["mask"] = np.full((1 if rows == 1 else 37, 50), fill, np.float32)
+                feeds["mask"][:, 7:30] = 0
+                feeds[name][(-1, hidden_key) if name == "mask" else (1, 0, hidden_key)] = special
+                runs.append(feeds)
+        blind = runs[-2]["mask"].copy()
+        blind[-1] = fill
+        runs.append({**runs[-2], "q": runs[-2]["q"] * 0, "v": normal(2, 2, 50, 19), "mask": blind})
+    assert_same_everywhere(graph, runs)

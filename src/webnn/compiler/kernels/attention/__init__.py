@@ -64,7 +64,7 @@ def lower(site: Site) -> None:
         with plan.inside(branch.then):
             is_paired = plan.in_bfloat16 and can_pair(many)
             operands, format = (in_pairs(plan, many), BfloatPairs()) if is_paired else (many, Format())
-            plan.launch(ManyQueries(operands, many, plan.target.registers, plan.threads, format))
+            plan.launch(ManyQueries(operands, many, plan.target, format))
     if not dims.at_most(few + 1, queries):
         with plan.inside(branch.otherwise):
             partials = plan.allocate(float32, FewQueries.partials_size(problem))

@@ -11,8 +11,9 @@ from functools import partial
 from webnn.compiler.buffers import View
 from webnn.compiler.dsl import Index, Reg
 from webnn.compiler.kernel import KernelEmitter
-from webnn.compiler.kernels.attention.problem import Problem, higher, weight
+from webnn.compiler.kernels.attention.problem import Problem, higher, shift_for
 from webnn.compiler.kernels.site import element
+from webnn.compiler.loops import maths
 from webnn.ir import Dim
 from webnn.ir.types import float32, float64
 
@@ -27,7 +28,7 @@ def with_marks_of(marks: Reg, results: Reg) -> Reg:
 
 
 def recompute(k: KernelEmitter, problem: Problem, batch: Index, head: Index, query: Index) -> None:
-    """Overwrites the query's row of the output, and the scratch."""
+    """Overwrites the query's row of the output, and the first `scratch_bytes` of the scratch."""
     lanes, weights = problem.lanes, k.scratch.of(float32)
     begin, end = problem.visible(k, batch, query, query)
     sink, _ = problem.start(k, head)
@@ -47,9 +48,11 @@ def recompute(k: KernelEmitter, problem: Problem, batch: Index, head: Index, que
         weights[key] = score = problem.score(k, product, partial(entry, key))
         peak.value = higher(score, peak.value)
 
-    total = k.variable(weight(sink, peak.value).to(float64))
+    # The full exponential, since even a denormal weight keeps an infinite value from turning into NaN.
+    shift = shift_for(peak.value)
+    total = k.variable(maths.exp(sink - shift).to(float64))
     for key in k.loop(begin, end):
-        weights[key] = share = weight(weights[key], peak.value)
+        weights[key] = share = maths.exp(weights[key] - shift)
         total.value += share.to(float64)
 
     scale = problem.normalizer(total.value)

@@ -1,35 +1,60 @@
-"""Attention with a query in each lane.
+"""Attention for a block of queries at a time, with an online softmax.
 
-Scores and results are computed transposed. So the softmax needs no work across lanes, and keys and values are read
-where they lie, a word at a time, without being packed.
+Scores are computed transposed, with a query in each lane, so the softmax needs no work across lanes. Results have a
+feature in each lane, as the output does. The rows of one head lie far apart, where they evict each other from the
+caches, so a thread first copies the head's keys and values side by side.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Generic, TypeVar
 
 from webnn.compiler.buffers import View
-from webnn.compiler.dsl import Index, Pointer, Reg, Variable
+from webnn.compiler.dsl import Index, Pointer, Reg
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
-from webnn.compiler.kernels.attention import definition
+from webnn.compiler.kernels.attention import definition, hidden, tiles
 from webnn.compiler.kernels.attention.pairs import weights_in_pairs
 from webnn.compiler.kernels.attention.problem import Problem, higher, prefetch_row, strided, weight
+from webnn.compiler.kernels.attention.tiles import MOST_ROWS, Walk
 from webnn.compiler.kernels.formats import Format
 from webnn.compiler.kernels.site import element
-from webnn.compiler.kernels.tile import Sums
 from webnn.compiler.loops.vectors import Transposer
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, float64, int32
+from webnn.runtime.memory import CACHE_LINE
 
-_KEYS_A_BLOCK = 96
 _BLOCKS_A_CHAIN = 32  # Longer sums gather their chains in float64.
-_ROWS_A_THREAD = 42
-_MANY = 256
+_WIDE, _NARROW = 64, 32
+_MOST_PREFETCHED = 256  # Keys of the next head. More would evict this one's.
+_LINE = CACHE_LINE // 4
+_UNKNOWN = -1.0
 
-_Place = tuple[Reg, Reg, Reg]
-"""A batch entry, a head and a first query."""
+_Part = TypeVar("_Part")
+
+
+@dataclass(frozen=True)
+class _Scratch(Generic[_Part]):
+    """The parts of a thread's scratch, as sizes in words or as pointers."""
+
+    definition: _Part
+    largest_key: _Part
+    keys: _Part  # [key, feature]
+    values: _Part  # [panel, key, feature]
+    queries: _Part  # [feature, query]
+    scores: _Part  # [key, query]
+    biases: _Part  # [key]
+    results: _Part  # [query, feature]
+    peaks: _Part  # [query], like the next four
+    block_peaks: _Part
+    totals: _Part
+    fading: _Part
+    gathered_peaks: _Part
+    gathered: _Part  # [query, feature], and then the total weights, in float64
 
 
 @dataclass(frozen=True)
@@ -39,34 +64,37 @@ class ManyQueries(Kernel):
     problem: Problem
     unpaired: Problem
     """With float32 operands, whatever the format."""
-    registers: int
-    threads: Dim
+    target: Target
     format: Format
 
     @property
-    def height(self) -> int:
-        return self.registers // 4
-
-    @property
-    def vectors(self) -> int:
-        return 3 if dims.at_most(_MANY, self.problem.queries) or self.registers < 32 else 2
-
-    @property
     def width(self) -> int:
-        return self.vectors * self.problem.lanes
+        """The queries in a block. Where they see different keys, a narrow one computes fewer scores in vain."""
+        problem = self.problem
+        return _NARROW if problem.causal or problem.window is not None or problem.masks_by_query else _WIDE
+
+    @property
+    def pitch(self) -> int:
+        """Of rows of queries: an odd number of cache lines, so that a column spreads over the cache's sets."""
+        return self.width + _LINE
+
+    @property
+    def panel(self) -> int:
+        """The features of the values that a tile takes."""
+        return tiles.panel_vectors(self.target, self.problem.value_features) * self.problem.lanes
+
+    @property
+    def padded_features(self) -> int:
+        return dims.ceildiv(self.problem.value_features, self.panel) * self.panel
 
     @property
     def blocks(self) -> Dim:
         return dims.ceildiv(self.problem.queries, self.width)
 
     @property
-    def segments(self) -> Dim:
-        """Runs of blocks. With one for each thread, it keeps the rows that it has in the products around.
-
-        Those share out columns when rows are few, and so does this, by heads.
-        """
-        shares_rows = dims.minimum(self.problem.queries // (_ROWS_A_THREAD * self.threads), 1)
-        return 1 if self.problem.causal else 1 + (dims.minimum(self.blocks, self.threads) - 1) * shares_rows
+    def keys_a_block(self) -> int:
+        """Their scores take at most three quarters of the L1 cache."""
+        return min(self.target.l1_bytes, 48 << 10) * 3 // 4 // (4 * _WIDE)
 
     @property
     def items(self) -> Dim:
@@ -83,217 +111,333 @@ class ManyQueries(Kernel):
         return "float32" if depth == 1 else "bfloat16", problem.products * terms
 
     @property
+    def offsets(self) -> list[Dim]:
+        """Of the parts of the scratch, and of its end."""
+        problem, queries, keys = self.problem, self.width + MOST_ROWS, self.keys_a_block + 2 * MOST_ROWS
+        sizes = _Scratch[Dim](
+            definition=definition.scratch_bytes(self.unpaired) // 4,
+            largest_key=1,
+            keys=(problem.keys + MOST_ROWS) * problem.features,
+            values=problem.value.shape[2] * self.padded_features,
+            queries=(problem.features + problem.lanes) * self.pitch,
+            scores=keys * self.pitch,
+            biases=keys + problem.lanes,
+            results=queries * self.padded_features,
+            peaks=queries,
+            block_peaks=queries,
+            totals=queries,
+            fading=queries,
+            gathered_peaks=queries,
+            gathered=2 * self.width * (self.padded_features + 1),
+        )
+        return [0, *accumulate(dims.ceildiv(size, _LINE) * _LINE for size in vars(sizes).values())]
+
+    @property
     def scratch_bytes(self) -> Dim:
-        problem = self.problem
-        floats = problem.features + _KEYS_A_BLOCK + 1 + problem.value_features + self.height
-        block_bytes = self.width * (4 * floats + 8 * (problem.value_features + 1))
-        return dims.maximum(block_bytes, definition.scratch_bytes(self.unpaired))
+        return 4 * self.offsets[-1]
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        problem, marks = self.problem, k.stack(float32, self.width)
+        scratch = _Scratch(*(k.scratch.of(float32) + k.size(offset) for offset in self.offsets[:-1]))
         for item in k.loop(begin, end):
-            place, following = self._place(k, item), self._place(k, item + 1)
-            batch, head, first = place
-            count = k.min(k.size(problem.queries) - first, self.width)
-            is_short = dims.at_most(problem.queries, problem.lanes) or count <= problem.lanes
-            for short in k.branches(not dims.at_most(_MANY, problem.queries) and is_short):
-                _Block(self, k, place, following, count, 1 if short else self.vectors).emit(marks)
-            for query in k.loop(count):
-                with k.when(marks[query].ne(0)):
-                    definition.recompute(k, self.unpaired, batch, head, first + query)
-
-    def _place(self, k: KernelEmitter, item: Reg) -> _Place:
-        blocks, segments, heads = k.size(self.blocks), k.size(self.segments), self.problem.heads
-        batch, within = item // (blocks * heads), item % (blocks * heads)
-        segment = ((within // heads + 1) * segments - 1) // blocks
-        low, high = (bound * blocks // segments for bound in (segment, segment + 1))
-        place = within - low * heads
-        return batch, place // (high - low), (low + place % (high - low)) * self.width
+            _Block(self, k, scratch, item).emit()
 
 
 class _Block:
     """The code for one item.
 
-    Rows of one head lie far apart, where the processor's own prefetcher does not follow, and often in another core's
-    cache. So each stage fetches a little of what later ones need.
+    The operands are often in another core's cache, so each product fetches a little of what later items need.
     """
 
-    def __init__(
-        self, kernel: ManyQueries, k: KernelEmitter, place: _Place, following: _Place, count: Reg, vectors: int
-    ):
-        self.problem, self.height, self.k = kernel.problem, kernel.height, k
-        self.format = kernel.format
-        (self.batch, self.head, self.first), self.following, self.count = place, following, count
-        self.lanes = self.problem.lanes
-        self.width = vectors * self.lanes
-        self.columns = range(0, self.width, self.lanes)
-        self.queries = k.scratch.of(float32)  # [feature, query]
-        self.scores = self.queries + self.problem.features * self.width  # [key, query]
-        self.results = self.scores + (_KEYS_A_BLOCK + 1) * self.width  # [feature, query]
-        # [feature, query], and then a row of total weights
-        self.gathered = (self.results + (self.problem.value_features + self.height) * self.width).of(float64)
+    def __init__(self, kernel: ManyQueries, k: KernelEmitter, scratch: _Scratch[Pointer], item: Reg):
+        self.kernel, self.k, self.scratch = kernel, k, scratch
+        self.problem, self.format, self.lanes = kernel.problem, kernel.format, kernel.problem.lanes
+        self.item, self.blocks = item, k.size(kernel.blocks)
+        self.batch, self.head, self.first = self.place_of(item)
+        self.key_head = self.head // self.problem.group
+        self.count = k.min(k.size(self.problem.queries) - self.first, kernel.width)
+        self.pitch, self.features = kernel.pitch, kernel.padded_features
 
-    def row_of(self, view: View, key: Index) -> Pointer:
-        return element(self.k, view, self.batch, self.head // self.problem.group, key)
+    def place_of(self, item: Reg) -> tuple[Reg, Reg, Reg]:
+        """A batch entry, a head and a first query."""
+        heads, blocks = self.problem.heads, self.blocks
+        return item // blocks // heads, item // blocks % heads, item % blocks * self.kernel.width
 
-    def emit(self, marks: Pointer) -> None:
-        """Leaves a mark for each query, which is NaN if its result is not finite."""
-        k, problem, width = self.k, self.problem, self.width
-        if width > 2 * self.lanes:  # Whole vectors may then lie beyond the last query.
-            self.clear(self.queries, k.select(self.count < width, problem.features, 0))
-        self.clear(self.results, problem.value_features + self.height)
-        source = element(k, problem.query, self.batch, self.head, self.first), k.size(problem.query.strides[2])
-        # The last square may reach into the scores, which hold nothing yet.
-        k.call(Transposer(float32, width), *source, self.count, problem.features, self.queries)
-        if problem.query_scale != 1:
-            for position in k.loop(0, problem.features * width, self.lanes):
-                self.queries.store(problem.scaled_query(self.queries.load(position, self.lanes)), position)
-
-        peaks, totals = (
-            [k.variable(start.spread(self.lanes)) for _ in self.columns] for start in problem.start(k, self.head)
-        )
+    def emit(self) -> None:
+        k, problem = self.k, self.problem
+        with k.unless_prepared(self.batch * problem.heads + self.key_head):
+            self.copy_head()
+        self.transpose_queries()
         begin, end = problem.visible(k, self.batch, self.first, self.first + self.count - 1)
-        tiles = (k.max(end - begin, 1) + self.height - 1) // self.height
-        blocks = (tiles - 1) // (_KEYS_A_BLOCK // self.height) + 1
-        stride = (tiles + blocks - 1) // blocks * self.height  # Alike, since each prefetches for the next.
-        chain, gathered_peaks = stride * _BLOCKS_A_CHAIN, [k.variable(peak.value) for peak in peaks]
-        may_be_long = not dims.at_most(problem.keys, _KEYS_A_BLOCK * _BLOCKS_A_CHAIN)
+        if problem.mask is None:
+            self.attend(begin, end)
+        else:
+            low, high, highest_entry = hidden.trim(begin, end, partial(self.all_entries, problem.mask))
+            for attempt in k.loop(2):
+                self.attend(k.select(attempt.eq(0), low, begin), k.select(attempt.eq(0), high, end))
+                k.leave_if(attempt.ne(0) | (high - low >= end - begin))
+                k.leave_if(self.have_no_weight(highest_entry))
+        self.write_results()
+
+    @property
+    def keys_in_use(self) -> tuple[Reg, Reg]:
+        """By any of the head's queries."""
+        return self.problem.visible(self.k, self.batch, 0, self.k.size(self.problem.queries) - 1)
+
+    def panel_of_values(self, feature: Index, step: Reg) -> Pointer:
+        return self.scratch.values + feature * self.k.size(self.problem.value.shape[2]) + step * self.kernel.panel
+
+    def copy_head(self) -> None:
+        k, problem, lanes, panel, depth = self.k, self.problem, self.lanes, self.kernel.panel, self.format.depth
+        begin, end = self.keys_in_use
+        for key in k.loop(begin, end):
+            row = element(k, problem.key, self.batch, self.key_head, key)
+            for at in range(0, problem.features, lanes):  # The next row overwrites any excess.
+                (self.scratch.keys + key * problem.features).store(self.load(row, at, problem.features), at)
+        for step in k.loop(begin // depth, (k.max(end, 0) + depth - 1) // depth):
+            row = element(k, problem.value, self.batch, self.key_head, step)
+            for at in range(0, self.features, lanes):
+                vector = self.load(row, at, problem.value_features)
+                self.panel_of_values(at - at % panel, step).store(vector, at % panel)
+        self.scratch.largest_key[0] = _UNKNOWN
+
+    def load(self, row: Pointer, at: int, length: int) -> Reg:
+        return row.load(at, self.lanes, self.within(at, length))
+
+    def within(self, at: int, length: int) -> Reg | None:
+        return None if at + self.lanes <= length else self.k.lanes_below(length - at, self.lanes)
+
+    def transpose_queries(self) -> None:
+        k, problem, queries = self.k, self.problem, self.scratch.queries
+        source = element(k, problem.query, self.batch, self.head, self.first), k.size(problem.query.strides[2])
+        k.call(Transposer(float32, self.pitch), *source, self.count, problem.features, queries)
+        if problem.query_scale != 1:
+            for at in k.loop(0, self.count, self.lanes):
+                for place in k.loop(at, problem.features * self.pitch, self.pitch):
+                    queries.store(problem.scaled_query(queries.load(place, self.lanes)), place)
+
+    def entries(self, mask: View, key: Reg, at: Index) -> Reg:
+        """For the queries in the vector `at`."""
+        first = element(self.k, mask, self.batch, self.head, self.first + at, key)
+        return strided(self.k, first, mask.strides[2], self.lanes, self.k.lanes_below(self.count - at, self.lanes))
+
+    def all_entries(self, mask: View, key: Reg) -> list[Reg]:
+        if not self.problem.masks_by_query:
+            return [self.entries(mask, key, 0)]
+        return [
+            self.k.select(self.k.lanes_below(self.count - at, self.lanes), self.entries(mask, key, at), -math.inf)
+            for at in range(0, self.kernel.width, self.lanes)
+        ]
+
+    def have_no_weight(self, highest_entry: Reg) -> Reg:
+        """Whether keys whose entries in the mask are so low would have changed nothing."""
+        k, problem, largest_key = self.k, self.kernel.unpaired, self.scratch.largest_key
+        with k.when(largest_key[0].eq(_UNKNOWN)):
+            largest_key[0] = hidden.largest_key(k, problem, self.batch, self.key_head, *self.keys_in_use)
+        place = self.batch, self.head, self.first
+        score = hidden.highest_score(k, problem, place, self.count, largest_key[0]) + highest_entry
+        failures = k.variable(0)
+        for at in k.loop(0, self.count, self.lanes):
+            fails = ~hidden.has_no_weight(score, self.scratch.peaks.load(at, self.lanes))
+            failures.value |= k.index(k.any(fails & k.lanes_below(self.count - at, self.lanes)))
+        return failures.value.eq(0)
+
+    def attend(self, begin: Reg, end: Reg) -> None:
+        """Leaves each query's peak score, total weight and weighted values."""
+        k, scratch, depth = self.k, self.scratch, self.format.depth
+        peak, total = self.problem.start(k, self.head)
+        for at in k.loop(0, self.count, self.lanes):
+            scratch.peaks.store(peak.spread(self.lanes), at)
+            scratch.totals.store(total.spread(self.lanes), at)
+        for row in k.loop(0, self.count * self.features, self.features):
+            for feature in range(0, self.features, self.lanes):
+                (scratch.results + row).store(k.constant(0, float32, self.lanes), feature)
+
+        begin = begin // depth * depth
+        height, most = tiles.tile_rows(k.target, tiles.usual_vectors(k.target)), self.kernel.keys_a_block
+        tile_count = (k.max(end - begin, 1) + height - 1) // height
+        blocks = (tile_count - 1) // (most // height) + 1
+        stride = (tile_count + blocks - 1) // blocks * height
+        chain = stride * _BLOCKS_A_CHAIN
         for start in k.loop(begin, end, chain):
             for top in k.loop(start, k.min(start + chain, end), stride):
-                self.add_block(top, k.min(end - top, stride), end, peaks, totals)
-            if may_be_long:
+                keys = k.min(end - top, stride)
+                self.compute_scores(top, keys)
+                self.weigh(keys)
+                self.add_values(top, keys, is_last=top + keys >= end)
+            if not dims.at_most(self.problem.keys, most * _BLOCKS_A_CHAIN):
                 with k.when(end - begin > chain):
-                    self.gather_chain(start.eq(begin), start + chain >= end, gathered_peaks, peaks, totals)
+                    self.gather_chain(start.eq(begin), start + chain >= end)
 
-        factors = [problem.normalizer(total.value) for total in totals]
-        found = [k.variable(k.constant(0, float32, self.lanes)) for _ in self.columns]
-        for row in k.loop(0, problem.value_features * width, width):
-            for at, factor, mark in zip(self.columns, factors, found):
-                (self.results + row).store(result := (self.results + row).load(at, self.lanes) * factor, at)
-                mark.value = definition.with_marks_of(mark.value, result)
-        for at, mark in zip(self.columns, found):
-            marks.store(mark.value, at)
-        destination = element(k, problem.output, self.batch, self.head, self.first), k.size(problem.output.strides[2])
-        k.call(
-            Transposer(float32, tile_pitch=None), self.results, width, problem.value_features, self.count, *destination
-        )
-
-    def add_block(self, top: Reg, keys: Reg, end: Reg, peaks: list[Variable], totals: list[Variable]) -> None:
-        """Each block's sums start from zero, so that their rounding errors stay small."""
-        old_peaks = [peak.value for peak in peaks]
-        self.compute_scores(top, keys, peaks)
-        new_peaks = [peak.value for peak in peaks]
-        fading = list(map(weight, old_peaks, new_peaks))
-        for total, factor, added in zip(totals, fading, self.weigh(keys, new_peaks)):
-            total.value = self.k.multiply_add(total.value, factor, added)
-        self.add_values(top, keys, fading, is_last=top + keys >= end)
-
-    def gather_chain(
-        self, is_first: Reg, is_last: Reg, gathered_peaks: list[Variable], peaks: list[Variable], totals: list[Variable]
-    ) -> None:
-        """Moves the results and the total weights into float64 sums. After the last chain, those come back."""
-        k, features = self.k, self.problem.value_features
-        for at, gathered_peak, peak, total in zip(self.columns, gathered_peaks, peaks, totals):
-            fading = weight(gathered_peak.value, peak.value).to(float64)
-            self.results.store(total.value, features * self.width + at)
-            for place in k.loop(at, (features + 1) * self.width, self.width):
-                earlier = k.select(is_first, 0, self.gathered.load(place, self.lanes))
-                sums = k.multiply_add(earlier, fading, self.results.load(place, self.lanes).to(float64))
-                self.gathered.store(sums, place)
-                self.results.store(k.select(is_last, sums.to(float32), 0), place)
-            gathered_peak.value, total.value = peak.value, self.results.load(features * self.width + at, self.lanes)
-
-    def clear(self, matrix: Pointer, rows: Index) -> None:
-        for at in self.k.loop(0, rows * self.width, self.lanes):
-            matrix.store(self.k.constant(0, float32, self.lanes), at)
-
-    def compute_scores(self, top: Reg, keys: Reg, peaks: list[Variable]) -> None:
+    def is_plain(self, top: Reg, keys: Reg) -> Reg:
+        """Whether each of these keys' scores is its scaled product plus a bias that all the queries share."""
         k, problem = self.k, self.problem
-        for fills_a_tile in k.branches(keys >= self.height):
-            height = self.height if fills_a_tile else 1
-            for wanted in k.loop(0, keys, height):
-                row = k.min(wanted, keys - height)  # The last tile overlaps the one before.
-                self.prefetch_queries(top + wanted, height)
-                sums = Sums(k, self.format, [[k.constant(0, float32, self.lanes)] * len(self.columns)] * height)
-                for feature in k.loop(problem.features):
-                    words = self.row_of(problem.key, top + row) + feature
-                    addresses = [words + number * k.size(problem.key.strides[2]) for number in range(height)]
-                    sums.add(addresses, self.queries + feature * self.width)
-                for column, (at, peak) in enumerate(zip(self.columns, peaks)):
-                    scores = [self.score(tile[column].value, top + row, n, at) for n, tile in enumerate(sums.rows)]
-                    peak.value = reduce(higher, scores, peak.value)
-                    for number, score in enumerate(scores):
-                        (self.scores + row * self.width).store(score, number * self.width + at)
+        if not problem.has_plain_scores:
+            return k.index(0).ne(0)
+        begin, end = problem.visible(k, self.batch, self.first + self.count - 1, self.first)  # What all of them see
+        return (begin <= top) & (top + keys <= end)
 
-    def weigh(self, keys: Reg, peaks: list[Reg]) -> list[Reg]:
-        """Turns the scores into weights, in the format's steps, and gives their totals."""
-        k, depth = self.k, self.format.depth
-        totals = [k.variable(k.constant(0, float32, self.lanes)) for _ in self.columns]
-        for at in self.columns if depth > 1 else []:
-            (self.scores + keys * self.width).store(k.constant(-math.inf, float32, self.lanes), at)
-        for step in k.loop((keys + depth - 1) // depth):
-            for at, peak, total in zip(self.columns, peaks, totals):
-                scores = self.scores + step * (depth * self.width)
-                shares = [weight(scores.load(term * self.width + at, self.lanes), peak) for term in range(depth)]
-                (self.scores + step * self.width).store(reduce(weights_in_pairs, shares), at)
+    def compute_scores(self, top: Reg, keys: Reg) -> None:
+        """Leaves them, and each query's highest."""
+        k, problem, lanes = self.k, self.problem, self.lanes
+        is_plain = self.is_plain(top, keys)
+        for at in k.loop(0, keys + MOST_ROWS, lanes):
+            valid, biases = k.lanes_below(keys - at, lanes), k.constant(0, float32, lanes)
+            if problem.mask and not problem.masks_by_query:
+                first = element(k, problem.mask, self.batch, self.head, 0, top + at)
+                biases = k.select(is_plain, strided(k, first, problem.mask.strides[3], lanes, valid), 0)
+            self.scratch.biases.store(k.select(valid, biases, -math.inf), at)
+
+        scale = k.select(is_plain, k.constant(problem.scale, float32), 1)
+        done, vectors = k.index(0), min(tiles.usual_vectors(k.target), self.kernel.width // lanes)
+        needed = (self.count + lanes - 1) // lanes * lanes
+        while vectors:
+            reached = needed // (vectors * lanes) * (vectors * lanes)
+            for at in k.loop(done, reached, vectors * lanes):
+                self.multiply_keys(top, keys, at, vectors, scale)
+            if dims.ceildiv(problem.queries, lanes) % vectors == 0:
+                break
+            done, vectors = reached, vectors // 2
+        if problem.causal or problem.window is not None or not problem.has_plain_scores:
+            with k.when(~is_plain):
+                self.finish_scores(top, keys)
+
+    def multiply_keys(self, top: Reg, keys: Reg, at: Reg, vectors: int, scale: Reg) -> None:
+        k, scratch, lanes, features = self.k, self.scratch, self.lanes, self.problem.features
+        height = tiles.tile_rows(k.target, vectors)
+        peaks = scratch.block_peaks + at
+        for vector in range(vectors):
+            peaks.store(k.constant(-math.inf, float32, lanes), vector * lanes)
+        for row in k.loop(0, keys, height):
+            with k.when(at.eq(0)):
+                self.prefetch_next_head(top + row, height)
+            first = scratch.keys + (top + row) * features
+            words = [Walk(first + number * features, 1) for number in range(height)]
+            queries, upcoming = Walk(scratch.queries + at, self.pitch), Walk(first + 2 * height * features, height)
+            products = tiles.multiply(self.format, features, words, queries, vectors, upcoming)
+            highest = [peaks.load(vector * lanes, lanes) for vector in range(vectors)]
+            for number, sums in enumerate(products):
+                bias = (scratch.biases + row)[number]
+                for vector, product in enumerate(sums):
+                    score = k.multiply_add(product, scale, bias)
+                    (scratch.scores + (row * self.pitch + at)).store(score, number * self.pitch + vector * lanes)
+                    highest[vector] = higher(score, highest[vector])
+            for vector, peak in enumerate(highest):
+                peaks.store(peak, vector * lanes)
+
+    def prefetch_next_head(self, first: Reg, rows: int) -> None:
+        """Each of this head's items fetches its share."""
+        k, problem, (batch, head, _) = self.k, self.problem, self.place_of(self.item + self.blocks)
+        share = (k.min(k.size(problem.keys), _MOST_PREFETCHED) + self.blocks - 1) // self.blocks
+        for row in k.loop(first, k.min(first + rows, share)):
+            key = self.item % self.blocks * share + row
+            for view, step in (problem.key, key), (problem.value, key // self.format.depth):
+                prefetch_row(view, element(k, view, batch, head // problem.group, step))
+
+    def finish_scores(self, top: Reg, keys: Reg) -> None:
+        """Turns bare products into scores."""
+        k, problem, lanes = self.k, self.problem, self.lanes
+        for at in k.loop(0, self.count, lanes):
+            peak = k.variable(k.constant(-math.inf, float32, lanes))
+            position, queries = problem.position(k, self.batch, self.first + at), k.vector(range(lanes), int32)
+
+            def lane_at(key: Reg, position: Reg = position) -> Reg:
+                return k.min(k.max(key - position, -1), lanes).to(int32)
+
+            for row in k.loop(keys):
+                place = self.scratch.scores + (row * self.pitch + at)
+                score = problem.score(k, place.load(0, lanes), partial(self.entries, key=top + row, at=at))
+                if problem.causal:
+                    score = k.select(queries >= lane_at(top + row), score, -math.inf)
+                if problem.window is not None:
+                    score = k.select(queries <= lane_at(top + row + min(problem.window, 2**40)), score, -math.inf)
+                place.store(score)
+                peak.value = higher(score, peak.value)
+            self.scratch.block_peaks.store(peak.value, at)
+
+    def weigh(self, keys: Reg) -> None:
+        """Turns the scores into weights, in the format's steps, and leaves the factors by which earlier ones fade."""
+        k, scratch, lanes, depth = self.k, self.scratch, self.lanes, self.format.depth
+        for at in k.loop(0, self.count, lanes):
+            earlier, scores = scratch.peaks.load(at, lanes), scratch.scores + at
+            peak = higher(scratch.block_peaks.load(at, lanes), earlier)
+            scratch.peaks.store(peak, at)
+            scratch.fading.store(fading := weight(earlier, peak), at)
+            scores.store(k.constant(-math.inf, float32, lanes), keys * self.pitch)
+            total = k.variable(k.constant(0, float32, lanes))
+            for row in k.loop(0, keys, 2):
+                shares = [weight((scores + row * self.pitch).load(n * self.pitch, lanes), peak) for n in range(2)]
+                for number, word in enumerate(shares if depth == 1 else [weights_in_pairs(*shares)]):
+                    (scores + row * (self.pitch // depth)).store(word, number * self.pitch)
                 total.value += reduce(Reg.__add__, shares)
-        return [total.value for total in totals]
+            scratch.totals.store(k.multiply_add(scratch.totals.load(at, lanes), fading, total.value), at)
+
+    def add_values(self, top: Reg, keys: Reg, is_last: Reg) -> None:
+        """Each block's sums start from zero, so that their rounding errors stay small."""
+        k, scratch, lanes, depth, panel = self.k, self.scratch, self.lanes, self.format.depth, self.kernel.panel
+        vectors, steps = panel // lanes, (keys + depth - 1) // depth
+        tall = tiles.tile_rows(k.target, vectors)
+        short = min(dims.ceildiv(k.target.tuning.sums_in_flight, vectors), tall)
+        split = self.count // tall * tall
+        if tall % short:  # One tall tile fewer may leave a whole number of short ones.
+            split -= k.select((split > 0) & ((self.count - split + tall) % short).eq(0), tall, 0)
+        spans = (
+            [(k.index(0), split, tall), (split, self.count, short)]
+            if short < tall
+            else [(k.index(0), self.count, tall)]
+        )
+        for feature in k.loop(0, self.features, panel):
+            values = Walk(self.panel_of_values(feature, top // depth), panel)
+            for begin, end, height in spans:
+                for row in k.loop(begin, end, height):
+                    with k.when(is_last & feature.eq(0)):
+                        self.prefetch_queries(row, height)
+                    words = [Walk(scratch.scores + row + number, self.pitch) for number in range(height)]
+                    share = values.at(steps) + row * steps * panel // self.kernel.width
+                    upcoming = Walk(share, height * panel // self.kernel.width)
+                    for number, sums in enumerate(tiles.multiply(self.format, steps, words, values, vectors, upcoming)):
+                        fading, results = (
+                            (scratch.fading + row)[number],
+                            scratch.results + row * self.features + feature,
+                        )
+                        for vector, added in enumerate(sums):
+                            place = results + (number * self.features + vector * lanes)
+                            place.store(k.multiply_add(place.load(0, lanes), fading, added))
 
     def prefetch_queries(self, first: Reg, rows: int) -> None:
         """Some of the next item's queries, and of the places of this one's results."""
-        k, problem = self.k, self.problem
+        k, query, output = self.k, self.problem.query, self.problem.output
+        batch, head, following = self.place_of(self.item + 1)
         for row in k.loop(first, k.min(first + rows, self.count)):
-            batch, head, query = self.following
-            prefetch_row(problem.query, element(k, problem.query, batch, head, query + row))
-            prefetch_row(
-                problem.output, element(k, problem.output, self.batch, self.head, self.first + row), to_write=True
-            )
+            prefetch_row(query, element(k, query, batch, head, following + row))
+            prefetch_row(output, element(k, output, self.batch, self.head, self.first + row), to_write=True)
 
-    def score(self, product: Reg, top: Reg, number: int, at: int) -> Reg:
-        """Of the key `top + number`, for the queries in the vector `at`."""
-        k, problem = self.k, self.problem
+    def gather_chain(self, is_first: Reg, is_last: Reg) -> None:
+        """Moves the results and the total weights into float64 sums. After the last chain, those come back."""
+        k, scratch = self.k, self.scratch
 
-        def entries(mask: View) -> Reg:
-            first = element(k, mask, self.batch, self.head, self.first + at, top) + number * k.size(mask.strides[3])
-            return strided(k, first, mask.strides[2], self.lanes, k.lanes_below(self.count - at, self.lanes))
+        def gather(chain: Pointer, gathered: Pointer, lanes: int, fading: Reg) -> None:
+            sums = chain.load(0, lanes).to(float64) + k.select(is_first, 0, gathered.load(0, lanes) * fading)
+            gathered.store(sums)
+            chain.store(k.select(is_last, sums.to(float32), 0))
 
-        score = problem.score(k, product, entries)
-        behind = top - problem.position(k, self.batch, self.first)
-        queries = k.vector(range(at - number, at - number + self.lanes), int32)
-        if problem.causal:
-            score = k.select(queries >= k.max(behind, -self.height).to(int32), score, -math.inf)
-        if problem.window is not None:
-            last = k.min(behind + min(problem.window, 2**40), self.width)
-            score = k.select(queries <= last.to(int32), score, -math.inf)
-        return score
+        for query in k.loop(self.count):
+            fading = weight(scratch.gathered_peaks[query], scratch.peaks[query]).to(float64)
+            scratch.gathered_peaks[query] = scratch.peaks[query]
+            gathered = scratch.gathered.of(float64) + query * (self.features + 1)
+            for at in k.loop(0, self.features, self.lanes):
+                gather(scratch.results + query * self.features + at, gathered + at, self.lanes, fading)
+            gather(scratch.totals + query, gathered + self.features, 1, fading)
 
-    def add_values(self, top: Reg, keys: Reg, fading: list[Reg], is_last: Reg) -> None:
-        k, features, depth = self.k, self.problem.value_features, self.format.depth
-        batch, head, _ = self.following
-        upcoming = [
-            (
-                k.select_pointer(
-                    is_last, element(k, view, batch, head // self.problem.group), self.row_of(view, top + keys)
-                ),
-                view,
-            )
-            for view in (self.problem.key, self.problem.value)
-            if depth == 1  # Pairs lie side by side.
-        ]
-        for row in k.loop(0, features, self.height):
-            results = self.results + row * self.width
-            sums = Sums(k, self.format, [[k.constant(0, float32, self.lanes)] * len(self.columns)] * self.height)
-            offsets = [
-                k.min(number, features - 1 - row) if features % self.height else number for number in range(self.height)
-            ]
-            for key in k.loop((keys + depth - 1) // depth):
-                words = (
-                    self.row_of(self.problem.value, top // depth) + row + key * k.size(self.problem.value.strides[2])
-                )
-                for rows, view in upcoming:
-                    (rows + row).prefetch(key * k.size(view.strides[2]))
-                sums.add([words + offset for offset in offsets], self.scores + key * self.width)
-            for number, tile in enumerate(sums.rows):
-                for at, factor, added in zip(self.columns, fading, tile):
-                    place = results + (number * self.width + at)
-                    place.store(k.multiply_add(place.load(0, self.lanes), factor, added.value))
+    def write_results(self) -> None:
+        k, problem, scratch, lanes = self.k, self.problem, self.scratch, self.lanes
+        for at in k.loop(0, self.count, lanes):
+            scratch.totals.store(problem.normalizer(scratch.totals.load(at, lanes)), at)
+        for query in k.loop(self.count):
+            output = element(k, problem.output, self.batch, self.head, self.first + query)
+            factor, marks = scratch.totals[query], k.constant(0, float32, lanes)
+            for feature in range(0, problem.value_features, lanes):
+                result = (scratch.results + query * self.features).load(feature, lanes) * factor
+                output.store(result, feature, self.within(feature, problem.value_features))
+                marks = definition.with_marks_of(marks, result)
+            with k.when(k.any(marks.ne(0))):
+                definition.recompute(k, self.kernel.unpaired, self.batch, self.head, self.first + query)

@@ -64,6 +64,15 @@ class Problem:
         return self.key.shape[2]
 
     @property
+    def masks_by_query(self) -> bool:
+        return self.mask is not None and self.mask.strides[2] != 0
+
+    @property
+    def has_plain_scores(self) -> bool:
+        """Whether the score of a visible key is its scaled product, plus at most a bias that all queries share."""
+        return self.softcap is None and self.replaced is None and not self.masks_by_query
+
+    @property
     def products(self) -> Dim:
         """How many pairs of a query and a key that it sees there are."""
         keys = self.keys - self.queries // 2 if self.causal else self.keys
@@ -138,5 +147,9 @@ def higher(a: Reg, b: Reg) -> Reg:
     return a.k.select(a > b, a, b)
 
 
+def shift_for(peak: Reg) -> Reg:
+    return peak.k.select(peak.eq(-math.inf), 0, peak)
+
+
 def weight(score: Reg, peak: Reg) -> Reg:
-    return maths.exp_of_negative(score - peak.k.select(peak.eq(-math.inf), 0, peak))
+    return maths.exp_of_negative(score - shift_for(peak))
