@@ -70,8 +70,8 @@ def stream_onnxruntime(path: Path, settings: Settings) -> Run:
 
 def load_openvino(path: Path, settings: Settings) -> Run:
     sys.modules["openvino_telemetry"] = None  # Makes its import fail, which OpenVINO takes as an opt-out.
-    if settings.instruction_set == "avx2":
-        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+    if ceiling := {"avx2": "AVX2", "avxvnni": "AVX2_VNNI"}.get(settings.instruction_set):
+        os.environ["ONEDNN_MAX_CPU_ISA"] = ceiling
     import openvino
 
     properties = {

@@ -46,7 +46,9 @@ def test_every_rule_kernel_and_format_is_reached():
     wanted |= {"Product in a branch", "Product in a loop", "ManyQueries in a loop", "FewQueries in a loop"}
     wanted |= {f"{kind} in blocks, panels and threads" for kind in ("Product", "SparseProduct")}
     wanted -= set() if target.tuning.skips_zeros else {"SparseProduct", "SparseProduct in blocks, panels and threads"}
-    wanted -= set() if target.byte_dot else {"Prepacked Bytes"}
+    wanted -= set() if target.byte_dot and not target.byte_matrix else {"Prepacked Bytes"}
+    wanted -= set() if target.byte_pairs else {"Prepacked BytePairs"}
+    wanted -= set() if target.byte_matrix else {"Prepacked ByteMatrices"}
     wanted -= set() if target.bfloat_dot else {"Prepacked BfloatPairs", "Pair"}
     assert not {name for name in wanted | counts.keys() if not counts[name]}
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 from support import templates
 
 import webnn
@@ -35,6 +36,7 @@ def test_only_isa_names_an_instruction_set():
         ({"sse2"}, ["portable"]),
         ({"sse2", "avx", "avx2", "popcnt"}, ["portable"]),
         (detection.Avx2.required_features | {"avx512f"}, ["avx2", "portable"]),
+        (detection.Avx2.required_features | {"avxvnni"}, ["avxvnni", "avx2", "portable"]),
         ({"neon"}, ["neon", "portable"]),
         (set(), []),
     ],
@@ -44,8 +46,21 @@ def test_a_processor_runs_the_sets_of_which_it_has_every_feature(monkeypatch, fe
     assert list(detection._available()) == names
 
 
+@pytest.mark.parametrize("label", ["flags\t\t", "Features\t"])
+def test_linux_lists_the_features_that_numpy_does_not(tmp_path, label):
+    assert detection._listed_by_linux(tmp_path / "cpuinfo") == []
+    (tmp_path / "cpuinfo").write_text(f"processor\t: 0\n{label}: avx_vnni_int8 i8mm\n\n{label}: avx_vnni\n")
+    listed = detection._listed_by_linux(tmp_path / "cpuinfo")
+    assert "i8mm" in listed and "avx_vnni" not in listed
+
+
+def test_detection_agrees_with_llvm():
+    found = get_host_cpu_features()
+    assert ("avxvnni" in detection.host_features()) == found.get("avxvnni", False)
+
+
 def test_each_set_has_its_own_cache_key():
-    assert len({repr(isa.foreign_target(kind, "linux")) for kind in detection._BEST_FIRST}) == 5
+    assert len({repr(isa.foreign_target(kind, "linux")) for kind in detection._BEST_FIRST}) == 6
 
 
 def portably(function, **inputs):

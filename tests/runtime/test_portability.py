@@ -92,7 +92,12 @@ def test_numpy_and_llvm_agree_about_this_processor():
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "files"),
-    [("neon+dotprod", TEMPLATES + LOOP_NESTS), ("neon", TEMPLATES[:2]), ("windows", TEMPLATES)],
+    [
+        ("neon+dotprod", TEMPLATES + LOOP_NESTS),
+        ("neon+i8mm", ["test_byte_products.py"]),
+        ("neon", TEMPLATES[:2]),
+        ("windows", TEMPLATES),
+    ],
     ids=lambda given: given if isinstance(given, str) else "",
 )
 def test_the_tests_of_kernels_pass_under_emulation(name, files):
@@ -110,6 +115,7 @@ def test_the_tests_of_kernels_pass_under_emulation(name, files):
     [
         ("neon", range(150)),
         ("neon+dotprod", range(150, 300)),
+        ("neon+i8mm", range(420, 450)),
         ("windows", range(40)),
         ("sse2", range(300, 400)),
         ("arm", range(400, 420)),

@@ -37,6 +37,7 @@ from webnn.runtime.workspace import report
 TARGETS = {
     "neon": foreign_target(Neon, "linux"),
     "neon+dotprod": foreign_target(Neon, "darwin", frozenset({"dotprod"})),
+    "neon+i8mm": foreign_target(Neon, "linux", frozenset({"dotprod", "i8mm"})),
     "windows": foreign_target(Avx2, "win32"),
     "sse2": foreign_target(X86, "linux"),
     "arm": foreign_target(Arm, "linux"),
@@ -44,6 +45,7 @@ TARGETS = {
 _PROCESSORS = {
     "neon": "cortex-a53",
     "neon+dotprod": "neoverse-n1",
+    "neon+i8mm": "max",
     "windows": "max",
     "sse2": "qemu64",
     "arm": "cortex-a53",

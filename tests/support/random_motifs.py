@@ -60,6 +60,16 @@ def large_convolution(d):
 
 
 @motif
+def product_of_small_bytes(d):
+    """Weights that are mostly too small to saturate int16, after a dynamic quantisation."""
+    inner, columns = d.pick(8, 64, d.randint(1, 140)), d.randint(1, 70)
+    a, _, zero_point = ops.dynamic_quantize_linear(d.input(float32, [d.pick(d.size(), d.randint(1, 90)), inner]))
+    weights = d.array(int8, [inner, columns]) // d.pick(2, 4, 8)
+    weights[d.randint(0, inner - 1) :][:2, d.randint(0, columns - 1)] = d.pick(0, 64, 65, -128)
+    return ops.matmul_integer(a, Constant(weights), zero_point)
+
+
+@motif
 def large_blocked_product(d):
     bits, block, blocks, columns = d.pick(2, 4, 4, 8), d.pick(16, 32, 64, 128), d.randint(1, 4), d.randint(1, 150)
     a = d.input(

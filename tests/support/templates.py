@@ -9,9 +9,10 @@ from webnn.compiler.isa import available_instruction_sets, host_target
 from webnn.ir import Builder, Constant, DataType, TensorType, Value, dims
 
 _BEST, *_OTHERS = available_instruction_sets()
+_RARER = ("portable", "avxvnni")
 every_instruction_set = pytest.mark.parametrize(
     "instruction_set",
-    [_BEST, *(pytest.param(name, marks=pytest.mark.full) if name == "portable" else name for name in _OTHERS)],
+    [_BEST, *(pytest.param(name, marks=pytest.mark.full) if name in _RARER else name for name in _OTHERS)],
 )
 
 

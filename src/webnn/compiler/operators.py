@@ -38,7 +38,7 @@ def _narrow(input: Value, data_type: DataType) -> Value:
 
 @operator(a=ANY, b=ANY)
 def narrow_matmul(check: Checker, a: Value, b: Value) -> TensorType:
-    """The rows of `a` are whole 32-bit words. `b` is a constant, or int32 words that hold as many terms as those."""
+    """The rows of `a` are whole steps of a format. `b` is a constant, or int32 words of two terms each."""
     batch = check.broadcast(a.shape[:-2], b.shape[:-2])
     return TensorType(float32 if a.dtype.is_float else int32, (*batch, a.shape[-2], b.shape[-1]))
 
@@ -55,10 +55,16 @@ def narrow_convolution(
     padding: Padding,
     groups: int,
 ) -> TensorType:
-    """Channels-last, with a constant filter and whole words of channels. `fill` is a row of the window's padding."""
+    """Channels-last, with a constant filter and whole steps of channels. `fill` is a row of the window's padding."""
     window: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
     shape = ops.convolution.rule(check, input, filter, **window, channels_last=True).shape
     return TensorType(float32 if input.dtype.is_float else int32, shape)
+
+
+@operator(input=frozenset({float32}))
+def quantization_parameters(check: Checker, input: Value) -> TensorType:
+    """The scale and the zero point that `dynamic_quantize_linear` chooses."""
+    return TensorType(float32, (2,))
 
 
 @operator(input=frozenset({float32}))

@@ -77,9 +77,11 @@ def _shortest_seconds(target: Target, threads: int, words: int, make: Callable[[
 
 @cache
 def multiply_adds_a_second(target: Target, threads: int, arithmetic: str) -> float:
-    """`arithmetic` is one that a kernel reports: "float32", "bfloat16" or "int8"."""
+    """`arithmetic` is one that a kernel reports: "float32", "bfloat16", "int16" or "int8"."""
+    if arithmetic == "int8" and target.byte_pairs and not target.byte_dot:
+        return 2 * multiply_adds_a_second(target, threads, "int16")  # If its int16 sums never had to be widened.
     integers = Bytes() if target.byte_dot else Shorts()
-    format = {"float32": Format(), "bfloat16": BfloatPairs(), "int8": integers}[arithmetic]
+    format = {"float32": Format(), "bfloat16": BfloatPairs(), "int16": Shorts(), "int8": integers}[arithmetic]
     seconds = _shortest_seconds(target, threads, 64, lambda data: _Multiply(format, data))
     return _Multiply.items * _STEPS * _CHAINS * target.lanes(int32) * format.depth / seconds
 

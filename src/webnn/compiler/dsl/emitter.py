@@ -146,6 +146,11 @@ class Emitter:
         """One of the target's own, whose result is a whole register."""
         return self.intrinsic(which.name, dtype, self.target.lanes(dtype), *which.arguments(operands), pure=pure)
 
+    def pinned(self, vector: Reg) -> Reg:
+        """The same register. LLVM can neither regroup a sum through it, nor move loads and other pins past it."""
+        assembly = f'asm sideeffect "", "={self.target.vector_constraint},0"({vector})'
+        return self.effect(f"call {vector.type} {assembly}", vector.dtype, vector.lanes)
+
     def procedure(self, name: str, *arguments: Argument) -> None:
         """Calls an LLVM intrinsic that has no result."""
         self.line(self._callee(name, "void", arguments))

@@ -9,26 +9,43 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 
 from webnn.compiler.isa.arm import Arm, Neon
 from webnn.compiler.isa.target import Target
-from webnn.compiler.isa.x86 import X86, Avx2, Avx512
+from webnn.compiler.isa.x86 import X86, Avx2, Avx512, AvxVnni
 from webnn.errors import NotSupportedError
 
-_BEST_FIRST = (Avx512, Avx2, Neon, X86, Arm)
+_BEST_FIRST = (Avx512, AvxVnni, Avx2, Neon, X86, Arm)
 NAMES = tuple(dict.fromkeys(kind.name for kind in _BEST_FIRST))
 
 # Every processor with AVX2 accepts PREFETCHW, if only as a no-op.
 _NUMPY_NAMES = {"fma": "FMA3", "prfchw": "AVX2", "neon": "ASIMD", "dotprod": "ASIMDDP"}
+_LINUX_NAMES = {"avxvnni": "avx_vnni", "i8mm": "i8mm"}
+"""Of the features that NumPy does not look for."""
 
 
 @cache
 def host_features() -> frozenset[str]:
-    """NumPy has already asked the processor, whereas loading LLVM takes longer than all the rest of a warm start."""
+    """NumPy has already asked the processor, whereas loading LLVM takes longer than all the rest of a warm start.
+
+    So LLVM is asked only about what is still unknown: by a NumPy before 2.4, or of AVX-VNNI outside Linux.
+    """
     known = {name for kind in _BEST_FIRST for name in kind.required_features | kind.optional_features}
     present = {name: __cpu_features__.get(_NUMPY_NAMES.get(name, name.upper())) for name in known}
-    if present["avx2"] and None in present.values():  # NumPy lists them all only since 2.4.
+    if listed := _listed_by_linux():
+        present |= {name: spelling in listed for name, spelling in _LINUX_NAMES.items()}
+    if not present["gfni"]:  # AVX-VNNI never comes without it, whatever the system under an emulator says.
+        present["avxvnni"] = False
+    if present["avx2"] and None in (present[name] for name in known - Neon.optional_features):
         from llvmlite.binding import get_host_cpu_features
 
         present = get_host_cpu_features()
     return frozenset(filter(present.get, known))
+
+
+def _listed_by_linux(file: Path = Path("/proc/cpuinfo")) -> list[str]:
+    """The first processor's features. The kernel writes each processor's lines only when they are read."""
+    if not os.access(file, os.R_OK):
+        return []
+    with file.open("rb") as lines:
+        return next((line for line in lines if line.startswith((b"flags", b"Features"))), b"").decode().split()
 
 
 def _available() -> dict[str, type[Target]]:

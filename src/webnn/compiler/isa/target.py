@@ -52,6 +52,9 @@ class Target:
     """Those that LLVM takes as features, though no processor has them."""
     frame_pointer: ClassVar[str] = "none"
 
+    vector_constraint: ClassVar[str]
+    """What inline assembly calls a vector register."""
+
     # Memory
     masked_itemsizes: ClassVar[tuple[int, ...]] = ()
     """The sizes of the elements that one instruction loads or stores under a mask."""
@@ -89,6 +92,16 @@ class Target:
     @property
     def byte_dot(self) -> Intrinsic | None:
         """(int32 total, `byte_dot_type`, int8) adds to the total."""
+        return None
+
+    @property
+    def byte_matrix(self) -> Intrinsic | None:
+        """(int32 total, int8, int8) adds the 2x2 products of two rows and two columns, each of eight bytes."""
+        return None
+
+    @property
+    def short_dot(self) -> Intrinsic | None:
+        """(int32 total, int16, int16) adds to the total."""
         return None
 
     @property

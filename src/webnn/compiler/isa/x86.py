@@ -18,6 +18,7 @@ class X86(Target):
     tuning = Tuning(skips_zeros=True)
     triple = "x86_64-unknown-linux-gnu"
     llvm_cpu = "x86-64"
+    vector_constraint = "v"
     pause = Intrinsic("llvm.x86.sse2.pause")
 
     @property
@@ -36,6 +37,19 @@ class Avx2(X86):
     byte_pairs = Intrinsic("llvm.x86.avx2.pmadd.ub.sw")
     short_pairs = Intrinsic("llvm.x86.avx2.pmadd.wd")
     byte_dot_type = uint8
+
+
+class AvxVnni(Avx2):
+    name = "avxvnni"
+    required_features = Avx2.required_features | {"avxvnni"}
+
+    @property
+    def byte_dot(self) -> Intrinsic | None:
+        return Intrinsic("llvm.x86.avx512.vpdpbusd.256")
+
+    @property
+    def short_dot(self) -> Intrinsic | None:
+        return Intrinsic("llvm.x86.avx512.vpdpwssd.256")
 
 
 class Avx512(Avx2):
@@ -58,6 +72,10 @@ class Avx512(Avx2):
     @property
     def byte_dot(self) -> Intrinsic | None:
         return Intrinsic("llvm.x86.avx512.vpdpbusd.512") if "avx512vnni" in self.features else None
+
+    @property
+    def short_dot(self) -> Intrinsic | None:
+        return Intrinsic("llvm.x86.avx512.vpdpwssd.512") if "avx512vnni" in self.features else None
 
     @property
     def bfloat_dot(self) -> Intrinsic | None:

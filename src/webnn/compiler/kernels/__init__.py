@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from webnn import ops
 from webnn.compiler import operators
-from webnn.compiler.kernels import attention, blocked, cache_rows, convolution, matmul, planar
+from webnn.compiler.kernels import attention, blocked, cache_rows, convolution, matmul, planar, ranges
 from webnn.compiler.kernels.site import Site
 from webnn.ir import Node
 
@@ -28,6 +28,7 @@ TUNED_KERNELS: dict[object, TunedKernel] = {
     operators.narrow_matmul: TunedKernel(_never, matmul.lower),
     operators.narrow_convolution: TunedKernel(_never, convolution.lower),
     operators.planar_convolution: TunedKernel(_never, planar.lower),
+    operators.quantization_parameters: TunedKernel(_never, ranges.lower, has_epilogue=False),
     ops.extend_cache: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
     operators.extend_in_place: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
     ops.attention: TunedKernel(attention.declines, attention.lower, has_epilogue=False),

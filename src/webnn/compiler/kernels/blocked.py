@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from webnn.compiler.buffers import Buffer
-from webnn.compiler.dsl import Emitter, Pointer, Reg, Variable
+from webnn.compiler.dsl import Emitter, Pointer, Reg, Routine, Variable
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, narrowest_format
@@ -22,6 +22,7 @@ from webnn.compiler.kernels.site import Site, known_array, unflatten
 from webnn.compiler.kernels.tile import Sums, Tile
 from webnn.ir import Array, DataType, Dim, Node, dims
 from webnn.ir.types import float32, int8, int16, int32, int64, uint8
+from webnn.runtime.memory import CACHE_LINE
 
 _INT8_LEVEL = 4
 _LARGEST_BLOCK = 1024  # A tile unrolls one.
@@ -93,6 +94,15 @@ class BlockTile(Tile):
             first_word = words + group * (self.group * self.bits // 32 * self.width)
             self._add_bytes(k, sums.rows * (len(rows) // self.height), starts, first_word, parameters)
 
+    @property
+    def unpacked(self) -> BlockTile:
+        """The tile for a panel that `Unpack` has written."""
+        return replace(self, bits=8, parameter_type=float32)
+
+    def levels(self, packed: Reg, part: int) -> Reg:
+        """The weights that lie in one part of each byte."""
+        return packed >> part * self.bits & 0x01010101 * ((1 << self.bits) - 1)
+
     def _vectors(self, first: Pointer) -> list[Reg]:
         return [first.load(at, self.lanes) for at in range(0, self.width, self.lanes)]
 
@@ -118,25 +128,26 @@ class BlockTile(Tile):
         self, k: Emitter, sums: list[list[Variable]], rows: list[Pointer], words: Pointer, parameters: Pointer
     ) -> None:
         per_byte, trailer = 8 // self.bits, self.group // 4
-        # The default zero point is taken off beforehand: the row's trailer holds its product with the row's sum.
-        starts = [
-            (k.constant(0, int32) if self.has_zero_points else row[trailer + 1]).spread(self.lanes) for row in rows
-        ]
+
+        def start(row: Pointer) -> Reg:
+            """The default zero point is taken off beforehand: the trailer holds its product with the row's sum."""
+            return (k.constant(0, int32) if self.has_zero_points else row[trailer + 1]).spread(self.lanes)
+
         # Without an instruction for it, products are summed as int16, which holds a group of 4-bit ones.
         is_direct = k.target.byte_dot is not None
-        dots = [[start if is_direct else k.constant(0, int16, 2 * self.lanes)] * self.vectors for start in starts]
+        dots = [[start(row) if is_direct else k.constant(0, int16, 2 * self.lanes)] * self.vectors for row in rows]
         for word in range(trailer // per_byte):
             packed = self._vectors(words + word * self.width)
             for part in range(per_byte):
-                levels = [vector >> part * self.bits & 0x01010101 * ((1 << self.bits) - 1) for vector in packed]
+                levels = [self.levels(vector, part) for vector in packed]
                 for number, row in enumerate(rows):
                     factors = row[word * per_byte + part].spread(self.lanes)
                     dots[number] = [dot_bytes(k, level, factors, dot) for level, dot in zip(levels, dots[number])]
-        if not is_direct:
-            ones = k.constant(1, int16, 2 * self.lanes)
-            dots = [[dot_shorts(k, dot, ones, start) for dot in row] for row, start in zip(dots, starts)]
         scales = [scale.to(float32) for scale in self._vectors(parameters)]
         for row, totals, row_dots in zip(rows, sums, dots):
+            if not is_direct:
+                ones, first = k.constant(1, int16, 2 * self.lanes), start(row)
+                row_dots = [dot_shorts(k, dot, ones, first) for dot in row_dots]
             exact = [dot.to(float32) for dot in row_dots]
             if self.has_zero_points:
                 zeros, negated_sum = self._vectors(parameters + self.width), row[trailer + 1].to(float32)
@@ -144,6 +155,29 @@ class BlockTile(Tile):
             row_scale = row.of(float32)[trailer]
             for total, dot, scale in zip(totals, exact, scales):
                 total.value = k.multiply_add(dot, scale * row_scale, total.value)
+
+
+@dataclass(frozen=True)
+class Unpack(Routine):
+    """Gives each weight of a panel a byte of its own, and makes the scales and zero points float32."""
+
+    tile: BlockTile
+
+    def emit(self, k: Emitter, *arguments: Reg) -> None:
+        panel, room, steps = arguments
+        tile, wide, per_byte = self.tile, self.tile.unpacked, 8 // self.tile.bits
+        for step in k.loop(steps):
+            source = k.pointer(panel + step * tile.step_bytes, int32)
+            destination = k.pointer(room + step * wide.step_bytes, int32)
+            for word in k.loop(tile.words):
+                for at in range(0, tile.width, tile.lanes):
+                    packed = source.load(word * tile.width + at, tile.lanes)
+                    for part in range(per_byte):
+                        destination.store(tile.levels(packed, part), (word * per_byte + part) * tile.width + at)
+            parameters = (source + tile.words * tile.width).of(tile.parameter_type)
+            for at in range(0, tile.width * (2 if tile.has_zero_points else 1), tile.lanes):
+                numbers = parameters.load(at, tile.lanes).to(float32)
+                (destination + wide.words * tile.width).of(float32).store(numbers, at)
 
 
 @dataclass(frozen=True)
@@ -206,16 +240,37 @@ class QuantizeRows(Kernel):
 class RoundedProduct(Product):
     """Multiplies rows from `QuantizeRows`. No byte stands for an infinity, so such a row is done again in floats."""
 
+    tile: BlockTile
     floats: BlockTile
     source: Buffer
     offset: Dim
     """Of a row before rounding; depends on the counter ROW."""
 
+    @property
+    def scratch_bytes(self) -> Dim:
+        return self._room + self.steps * self.tile.unpacked.step_bytes
+
+    @property
+    def _room(self) -> Dim:
+        """Where the unpacked panel lies in the scratch."""
+        return dims.ceildiv(super().scratch_bytes, CACHE_LINE) * CACHE_LINE
+
+    def multiply(self, k: KernelEmitter, item: Item) -> None:
+        """Unpacks the panel once for all its tiles, unless one tile holds every row."""
+        for is_direct in k.branches(self.tile.bits == 8 or k.size(self.rows) <= self.tile.height):
+            if is_direct:
+                super().multiply(k, item)
+                continue
+            room = k.scratch + k.size(self._room)
+            k.call(Unpack(self.tile), item.panel, room, k.size(self.steps))
+            Product.multiply(replace(self, tile=self.tile.unpacked), k, item._replace(panel=room))
+
     def finish_row(self, k: KernelEmitter, item: Item, row: Reg, sums: Pointer) -> None:
         with k.when(~(k.abs(sums[0]) < math.inf)):  # A scale that is not finite reaches every column.
             table = k.stack(int64, 1)
             table[0] = (k.buffer(self.source) + k.size(self.offset, {ROW: row})).address
-            self.floats.run(k, 1, [1], table, 0, 1, k.size(self.steps), item.panel, sums, 0, item.panel, 0)
+            panel = self.right.panel(k, item.batch, item.number, k.scratch)
+            self.floats.run(k, 1, [1], table, 0, 1, k.size(self.steps), panel, sums, 0, panel, 0)
         super().finish_row(k, item, row, sums)
 
 
@@ -239,10 +294,9 @@ def _tile(target: Target, node: Node, parameters: Array) -> BlockTile:
     else:
         has_instruction = target.byte_dot is not None or target.byte_pairs is not None
     in_bytes = node["accuracy_level"] == _INT8_LEVEL and has_instruction
-    # Integer sums take registers of their own beside the float ones.
-    height, vectors = (
-        (target.registers // 8 + 2, 2) if in_bytes else (target.registers // 4, target.registers // 16 + 1)
-    )
+    height, vectors = target.registers // 4, target.registers // 16 + 1
+    if in_bytes:  # A dot product that also adds takes longer, so more must be in flight.
+        height, vectors = 6 if target.byte_dot else target.registers // 8 + 2, 2
     stored = narrowest_format(parameters).stored
     return BlockTile(
         Format(),

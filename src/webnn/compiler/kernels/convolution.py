@@ -14,6 +14,7 @@ from webnn.compiler.kernels.product import RUN, STEP, Prepacked, Product, Rows, 
 from webnn.compiler.kernels.site import FLOATS, Site, known_array, unflatten
 from webnn.compiler.kernels.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.compiler.kernels.tile import Tile
+from webnn.compiler.kernels.tiles import choose_tile
 from webnn.compiler.plan import Plan
 from webnn.ir import Constant, Dim, Input, Node, dims
 from webnn.ir.types import float32
@@ -124,7 +125,7 @@ def product(site: Site, method: Method) -> Product:
     format, sparse = method.format, method.sparse_tile
     group, row, column = counters(groups, rows, columns)
     steps = channels * dims.product(window) // format.depth
-    tile = sparse or Tile.choose(plan.target, format, rows, columns, steps)
+    tile = sparse or choose_tile(plan.target, format, rows, columns, steps)
 
     right: Weights
     if array is not None:

@@ -27,15 +27,15 @@ class Format:
     depth: ClassVar[int] = 1
     """How many terms of the sum one step adds."""
 
-    def pack(self, matrix: Array, panels: Array) -> None:
-        """Fills `panels`, which is zeros of [panel, step, column, term], from `matrix`, which is [term, column]."""
-        _, steps, width, _ = panels.shape
+    def pack(self, matrix: Array, panels: Array, width: int) -> None:
+        """Fills `panels`, zeros of [panel, step, element], from `matrix`, which is [term, column]."""
+        steps = panels.shape[1]
         if missing := steps * self.depth - len(matrix):
             matrix = np.pad(matrix, [(0, missing), (0, 0)])
         by_step = matrix.reshape(steps, self.depth, matrix.shape[1]).transpose(0, 2, 1)
         for number, panel in enumerate(panels):
             columns = by_step[:, number * width : (number + 1) * width]
-            panel[:, : columns.shape[1]] = columns
+            panel[:, : columns.shape[1] * self.depth].reshape(columns.shape)[...] = columns
 
     def weights(self, step: Pointer, vectors: int) -> list[Reg]:
         lanes = step.k.target.lanes(float32)
@@ -58,9 +58,9 @@ class Truncated(Format):
 
     stored = bfloat16
 
-    def pack(self, matrix: Array, panels: Array) -> None:
+    def pack(self, matrix: Array, panels: Array, width: int) -> None:
         upper_halves = matrix[..., None].view(np.uint16)[..., -1]  # Far quicker than rounding what is exact.
-        super().pack(upper_halves, panels.view(np.uint16))
+        super().pack(upper_halves, panels.view(np.uint16), width)
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,48 @@ class Bytes(Format):
 
 
 @dataclass(frozen=True)
+class ByteMatrices(Bytes):
+    """Signed bytes on both sides, for a target with `byte_matrix`. A vector holds eight terms of two columns."""
+
+    depth = 8
+
+
+@dataclass(frozen=True)
+class BytePairs(Bytes):
+    """Bytes on both sides, for a target whose `byte_pairs` gives int16.
+
+    A step is two words of each column, a vector apart, and then a word that says how its sums are kept from
+    saturating: see `passes_needed`.
+    """
+
+    depth = 8
+
+    def pack(self, matrix: Array, panels: Array, width: int) -> None:
+        words = panels.view(np.int32)
+        padded = np.pad(matrix, [(0, -len(matrix) % self.depth), (0, -matrix.shape[1] % width)])
+        by_step = padded.reshape(-1, 2, 4, len(panels), width).transpose(3, 0, 1, 4, 2)
+        panels[..., :-4].reshape(by_step.shape)[...] = by_step
+        words[..., -1] = self.passes_needed(padded, width).T
+
+    @staticmethod
+    def passes_needed(matrix: Array, width: int) -> Array:
+        """For each [step, panel] of a matrix of whole ones, what the worst row of unsigned bytes calls for.
+
+        0: int16 holds the sum of a pair of products from each word. 1: it holds each pair. 2: only single products.
+        """
+        terms = matrix.reshape(-1, 2, 2, 2, matrix.shape[1])  # [step, word, pair, term, column]
+        most, passes = np.iinfo(np.int16).max // 255, np.zeros((len(terms), matrix.shape[1] // width), np.int32)
+        for same_sign in np.maximum(terms, 0).view(np.uint8), np.negative(np.minimum(terms, 0)).view(np.uint8):
+            pairs = np.add(same_sign[..., 0, :], same_sign[..., 1, :], dtype=np.int16)
+            both_words = (pairs[:, 0] + pairs[:, 1]).max(axis=1)
+            exceed = [
+                (sums > most).reshape(*passes.shape, width).any(axis=2) for sums in (both_words, pairs.max(axis=(1, 2)))
+            ]
+            passes = np.maximum(passes, np.add(*exceed, dtype=np.int32))
+        return passes
+
+
+@dataclass(frozen=True)
 class Shorts(Format):
     """int16 on both sides."""
 
@@ -125,19 +167,22 @@ def _words(step: Pointer, vectors: int) -> list[Reg]:
 def dot_bytes(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
     """Adds to each lane the products of its bytes. Those of `first` have the target's `byte_dot_type`.
 
-    Without `byte_dot`, this needs `byte_pairs` and int16 lanes, which may saturate.
+    Without `byte_dot`, this needs `byte_pairs` and int16 lanes, which the caller must keep from overflowing.
     """
     a, b = first.bits_as(int8), second.bits_as(int8)
     if k.target.byte_dot:
         return k.instruction(k.target.byte_dot, int32, total, a, b)
     assert k.target.byte_pairs
-    # LLVM would reorder plain additions, and run out of registers.
-    return k.function("sadd.sat", total, k.instruction(k.target.byte_pairs, int16, a, b))
+    products = k.instruction(k.target.byte_pairs, int16, a, b)
+    # LLVM would reorder a chain of plain additions, and run out of registers.
+    return k.pinned(products if total.known == 0 else total + products)
 
 
 def dot_shorts(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
     """Adds to each lane the products of its two int16 halves."""
     a, b, lanes = first.bits_as(int16), second.bits_as(int16), total.lanes
+    if k.target.short_dot:
+        return k.instruction(k.target.short_dot, int32, total, a, b)
     if k.target.short_pairs:
         return total + k.instruction(k.target.short_pairs, int32, a, b)
     products = a.to(int32) * b.to(int32)
@@ -149,12 +194,19 @@ def format_for(target: Target, left: DataType, weights: Array | None, rows: Dim)
     if left is int16:
         return WidenedBytes() if weights is not None and weights.dtype == np.int8 else Shorts()
     if left is not float32:
-        return BfloatPairs() if left is bfloat16 else Bytes()
+        return BfloatPairs() if left is bfloat16 else byte_format(target)
     # Narrow weights halve the traffic from memory, which matters unless many rows share them.
     has_many_rows = dims.at_most(target.tuning.rows_that_hide_memory, rows)
     if weights is None or (weights.dtype == np.float32 and has_many_rows):
         return Format()
     return narrowest_format(weights)
+
+
+def byte_format(target: Target) -> Format:
+    """For a target that multiplies bytes in some way."""
+    if target.byte_matrix:
+        return ByteMatrices()
+    return Bytes() if target.byte_dot else BytePairs()
 
 
 def narrowest_format(weights: Array) -> Format:

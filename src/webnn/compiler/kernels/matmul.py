@@ -8,7 +8,7 @@ from webnn.compiler.kernels.formats import format_for
 from webnn.compiler.kernels.product import STEP, Prepacked, Product, Rows, Staged, Weights, counters
 from webnn.compiler.kernels.site import FLOATS, Site, known_array, unflatten
 from webnn.compiler.kernels.sparse import SparseProduct, sparse_tile
-from webnn.compiler.kernels.tile import Tile
+from webnn.compiler.kernels.tiles import choose_tile
 from webnn.compiler.loops.algebra import broadcast_index
 from webnn.ir import Dim, Node, dims
 
@@ -40,7 +40,7 @@ def product(site: Site) -> Product:
     format = format_for(plan.target, a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
     sparse = plan.unless_declined(site.node, "sparse", sparse_tile(plan.target, format, a, array, steps, columns))
-    tile, left = sparse or Tile.choose(plan.target, format, rows, columns, steps), site.rows(a)
+    tile, left = sparse or choose_tile(plan.target, format, rows, columns, steps), site.rows(a)
     right: Weights
     if array is not None:
         matrices = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])

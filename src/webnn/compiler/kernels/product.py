@@ -68,13 +68,14 @@ class Prepacked:
         """`matrices` is [matrix, *terms, column]; the terms are flattened only when the panels are filled."""
         count, *terms, columns = matrices.shape
         depth, format = int(dims.product(terms)), tile.format  # type: ignore[arg-type]
-        shape = (count, dims.ceildiv(columns, tile.width), dims.ceildiv(depth, format.depth), tile.width, format.depth)
+        step_size = tile.step_bytes // format.stored.itemsize
+        shape = (count, dims.ceildiv(columns, tile.width), dims.ceildiv(depth, format.depth), step_size)
 
         def fill(room: Array) -> None:
             for source, panels in zip(matrices, room.reshape(shape)):
-                format.pack(source.reshape(depth, columns), panels)
+                format.pack(source.reshape(depth, columns), panels, tile.width)
 
-        panel_size = shape[2] * shape[3] * shape[4]
+        panel_size = shape[2] * step_size
         return Prepacked(plan.packed(format.stored, count * shape[1] * panel_size, fill), panel_size, matrix * shape[1])
 
     def panel(self, k: KernelEmitter, batch: Index, number: Index, scratch: Pointer) -> Pointer:

@@ -11,8 +11,10 @@ import numpy as np
 from webnn import ops
 from webnn.compiler.isa import Target
 from webnn.compiler.kernels import convolution, winograd
+from webnn.compiler.kernels.byte_tiles import multiplies_as_bytes
+from webnn.compiler.kernels.formats import byte_format
 from webnn.compiler.kernels.site import known_array
-from webnn.compiler.operators import narrow_convolution, narrow_matmul, whole_numbers
+from webnn.compiler.operators import narrow_convolution, narrow_matmul, quantization_parameters, whole_numbers
 from webnn.compiler.plan import Plan
 from webnn.compiler.rewrites.windows import padded_beforehand
 from webnn.ir import Array, Builder, Constant, Node, Results, Rule, Value, dims, rule
@@ -27,6 +29,14 @@ _LEAST_BFLOAT_TERMS = 16
 def stay_in_floats(node: Node) -> Value | None:
     source = node["input"].made_by(whole_numbers)
     return source["input"] if source and node.output.dtype is float32 else None
+
+
+@rule(ops.dynamic_quantize_linear)
+def find_range_in_one_pass(node: Node) -> Results:
+    input = node["input"]
+    parameters = quantization_parameters(input)
+    scale, zero_point = (ops.reshape(ops.slice_axis(parameters, 0, at, 1), []) for at in range(2))
+    return ops.cast(ops.round_even(input / scale) + zero_point, uint8), scale, ops.cast(zero_point, uint8)
 
 
 def _as_floats(levels: Value) -> Value:
@@ -45,8 +55,9 @@ def _whole_words(value: Value, axis: int, terms: int) -> Value:
     return lengthen(value, axis, dims.ceildiv(value.shape[axis], terms) * terms)
 
 
-def _convolve(node: Node, input: Value, filter: Array, fill: Value) -> Value:
-    groups, terms = node["groups"], 4 // input.dtype.itemsize
+def _convolve(node: Node, input: Value, filter: Array, fill: Value, terms: int = 2) -> Value:
+    """`terms` is the depth of the weights' format."""
+    groups = node["groups"]
     if missing := -filter.shape[1] % terms:
         grouped = _whole_words(ops.reshape(input, (*input.shape[:-1], groups, filter.shape[1])), input.rank, terms)
         filter = np.pad(filter, [(0, 0), (0, missing), *[(0, 0)] * (filter.ndim - 2)])
@@ -90,18 +101,18 @@ def _as_native_bytes(target: Target, levels: Value, zero_point: Value | None) ->
 
 def integer_rules(plan: Plan) -> list[Rule]:
     target = plan.target
-
-    def in_bytes(weights: Array) -> bool:
-        return target.byte_dot is not None and weights.dtype == np.int8
+    depth = byte_format(target).depth
 
     @rule(ops.matmul_integer)
     def multiply_integers(node: Node) -> Results | None:
         a, b, last = node["a"], node["b"], node["a"].rank - 1
         weights = _centered_weights(b, node["b_zero_point"])
-        if weights is not None and in_bytes(weights):
+        if weights is not None and multiplies_as_bytes(target, weights.swapaxes(-1, -2)):
             levels, zero_point = _as_native_bytes(target, a, node["a_zero_point"])
             sums = Constant(weights.sum(axis=-2, dtype=np.int32, keepdims=True))
-            return narrow_matmul(_whole_words(levels, last, 4), Constant(weights)) - ops.cast(zero_point, int32) * sums
+            return (
+                narrow_matmul(_whole_words(levels, last, depth), Constant(weights)) - ops.cast(zero_point, int32) * sums
+            )
         right = _in_pairs(_centered(b, node["b_zero_point"])) if weights is None else Constant(weights)
         return narrow_matmul(_whole_words(_centered(a, node["a_zero_point"]), last, 2), right)
 
@@ -118,13 +129,13 @@ def integer_rules(plan: Plan) -> list[Rule]:
                 return None
             exact = _as_floats(input) - ops.cast(node["input_zero_point"] or input.like(0), float32)
             return whole_numbers(ops.convolution(exact, Constant(weights.astype(np.float32)), **node.options))
-        if not in_bytes(weights):
+        if not multiplies_as_bytes(target, np.moveaxis(weights, (0, 1), (-2, -1))):
             return _convolve(node, _centered(input, node["input_zero_point"]), weights, Constant.of(0, int16))
         levels, fill = _as_native_bytes(target, input, node["input_zero_point"])
         sums = Constant(weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int32))
-        return _convolve(node, levels, weights, fill) - ops.cast(fill, int32) * sums
+        return _convolve(node, levels, weights, fill, depth) - ops.cast(fill, int32) * sums
 
-    return [multiply_integers, convolve_integers, stay_in_floats]
+    return [multiply_integers, convolve_integers, stay_in_floats, find_range_in_one_pass]
 
 
 def bfloat16_rules(plan: Plan) -> list[Rule]:
