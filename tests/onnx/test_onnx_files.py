@@ -103,6 +103,50 @@ def test_a_hub_address_fetches_external_data_too(tmp_path, monkeypatch):
     assert asked == [("owner/name", "onnx/model.onnx", "v2"), ("owner/name", "onnx/weights.bin", "v2")]
 
 
+@pytest.mark.parametrize(
+    "address",
+    [
+        "owner/name/model.onnx",
+        "owner/name@refs/pr/1/onnx/model.onnx",
+        "owner/name@refs%2Fpr%2F1/model.onnx",
+        "owner/name@refs/convert/v1.2/model.onnx",
+        "owner/name@refs/heads/model.onnx",
+        "owner/name@my%20branch%2Ftwo/a%20b/model@2.onnx",
+        "owner/name/at@2/model.onnx",
+        "models/owner/name@main/model.onnx",
+        "spaces/owner/name/model.onnx",
+        "datasets/owner/name@refs/pr/20/model.onnx",
+        "datasets-owner/name/model.onnx",
+    ],
+)
+def test_a_hub_address_means_what_the_hub_says(address, tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    save_apart(tmp_path / "model.onnx")
+    WEIGHTS.tofile(tmp_path / "weights.bin")
+    asked = []
+
+    def download(repository, name, revision, repo_type="model"):
+        asked.append((repo_type, repository, revision, name))
+        return str(tmp_path / ("weights.bin" if name.endswith(".bin") else "model.onnx"))
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    assert np.array_equal(weights_of(f"hf://{address}"), WEIGHTS)
+    parsed = hub.parse_hf_uri(f"hf://{address}")
+    assert asked[0] == (parsed.type, parsed.id, parsed.revision, parsed.path_in_repo)
+    assert asked[1][:3] == asked[0][:3]
+
+
+@pytest.mark.parametrize("address", ["owner/name", "owner/name@refs/pr/1", "owner/name@/x", "datasets/owner/name"])
+def test_a_hub_address_must_name_a_file(address):
+    with pytest.raises(TypeError, match="names no file"):
+        read_model(f"hf://{address}")
+
+
+def test_a_bucket_is_refused():
+    with pytest.raises(webnn.NotSupportedError, match="bucket"):
+        read_model("hf://buckets/owner/name/model.onnx")
+
+
 def test_missing_or_short_external_data(tmp_path):
     path = save_apart(tmp_path / "model.onnx")
     with pytest.raises(webnn.OperationError, match=r"weights\.bin, which is missing"):

@@ -5,13 +5,20 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import NoReturn
+from urllib.parse import unquote
 
 from webnn.errors import NotSupportedError, OperationError
 
 HUB_PREFIX = "hf://"
+# The grammar of `huggingface_hub.parse_hf_uri`, which the versions that many programs pin do not have yet.
+_HUB_ADDRESS = re.compile(
+    r"hf://(?:(?P<kind>model|dataset|space|kernel|bucket)s/)?+/*(?P<repository>[^/@]+/[^/@]+)"
+    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<name>.+)"
+)
 
 
 class UnavailableError(OperationError):
@@ -73,20 +80,28 @@ class HubFile:
     repository: str
     revision: str | None
     name: str
+    kind: str | None = None
+    """The type of the repository, unless that is "model"."""
 
     @staticmethod
     def at(address: str) -> HubFile:
-        if not (parts := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", address)):
+        if not (parts := _HUB_ADDRESS.fullmatch(address.rstrip("/"))):
             raise TypeError(f"{address} names no file; write hf://owner/repo/path or hf://owner/repo@revision/path")
-        return HubFile(parts[1], parts[2], parts[3])
+        if parts["kind"] == "bucket":
+            raise NotSupportedError(f"{address} lies in a bucket, which has no cache; download it and pass its path")
+        revision = unquote(parts["revision"]) if parts["revision"] else None
+        return HubFile(
+            parts["repository"], revision, parts["name"], None if parts["kind"] == "model" else parts["kind"]
+        )
 
     def fetch(self) -> Path:
         try:
             import huggingface_hub
         except ImportError:
             raise NotSupportedError("hf:// addresses need huggingface_hub: pip install huggingface_hub") from None
+        download = partial(huggingface_hub.hf_hub_download, self.repository, self.name, revision=self.revision)
         try:
-            return Path(huggingface_hub.hf_hub_download(self.repository, self.name, revision=self.revision))
+            return Path(download(repo_type=self.kind) if self.kind else download())
         except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
             raise UnavailableError(
                 f"{self.name} could not be fetched from {self.repository}; check the address, the connection and, "
@@ -96,7 +111,7 @@ class HubFile:
     def beside(self, location: str) -> Path:
         _check_relative(location)
         name = posixpath.normpath(posixpath.join(posixpath.dirname(self.name), location))
-        return HubFile(self.repository, self.revision, name).fetch()
+        return replace(self, name=name).fetch()
 
 
 def nothing_beside(location: str) -> NoReturn:
