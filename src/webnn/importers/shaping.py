@@ -1,10 +1,11 @@
 """Small steps that many converters share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from webnn import ops
-from webnn.ir import Constant, DataType, Dim, Value
+from webnn.ir import Builder, Constant, DataType, Dim, Value
 from webnn.ir.types import float32
+from webnn.reference import evaluate
 
 
 def filled(number: float, dtype: DataType, shape: Sequence[Dim]) -> Value:
@@ -38,3 +39,12 @@ def gathered(input: Value, indices: Value, axis: int = 0) -> Value:
 def widened(input: Value) -> Value:
     """A narrow float as float32, for a formula that should round only once."""
     return ops.cast(input, float32) if input.dtype.is_float and input.dtype.bits < 32 else input
+
+
+def precomputed(compute: Callable[..., Sequence[Value]], *operands: Value) -> Sequence[Value]:
+    """What `compute` makes of `operands`: constants if they all are, even where folding would find those too large."""
+    if not all(isinstance(operand, Constant) for operand in operands):
+        return compute(*operands)
+    with Builder(label=Builder.active().label) as builder:
+        graph = builder.finish(compute(*operands))
+    return [Constant(array) for array in evaluate(graph, {}).values()]
