@@ -316,6 +316,23 @@ def templates_in_a_region(d):
 
 
 @motif
+def product_with_one_of_a_stack(d):
+    count, inner, columns = d.randint(2, 4), d.pick(32, 64), d.randint(1, 70)
+    a, position = d.input(float32, [d.pick(1, d.size()), inner]), d.size() % count
+
+    def member(stack):
+        return ops.reshape(ops.slice_axis(stack, 0, position, 1), stack.shape[1:])
+
+    if d.chance(0.5):
+        return a @ ops.transpose(member(_stored(d, float32, [count, columns, inner])))
+    levels, scales = (
+        Constant(d.array(uint8, [count, columns, inner // 16, 8])),
+        d.weights(float32, [count, columns, inner // 16]),
+    )
+    return ops.matmul_n_bits(a, member(levels), member(scales), bits=4, block_size=16)
+
+
+@motif
 def needless_work(d):
     x = _real(d)
     flag, nothing = x > 0, [0] * x.rank

@@ -18,7 +18,7 @@ from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, narrowest_format
 from webnn.compiler.kernels.product import ROW, Item, Prepacked, Product, Rows, counters
-from webnn.compiler.kernels.site import Site, known_array, unflatten
+from webnn.compiler.kernels.site import Site, Stacked, known_stack, unflatten
 from webnn.compiler.kernels.tile import Sums, Tile
 from webnn.ir import Array, DataType, Dim, Node, dims
 from webnn.ir.types import float32, int8, int16, int32, int64, uint8
@@ -36,9 +36,11 @@ def declines(node: Node) -> str | None:
         return "the length of the sum is not fixed"
     if node["block_size"] > _LARGEST_BLOCK:
         return f"a block has over {_LARGEST_BLOCK} weights"
-    weights = [node[name] for name in ("b", "scales", "zero_points") if node[name] is not None]
-    if not all(known_array(w) is not None and w.type.size for w in weights):
+    weights = [known_stack(node[name]) for name in ("b", "scales", "zero_points") if node[name] is not None]
+    if not all(each and each.stack.size for each in weights):
         return "the weights, scales or zero points are empty or not constant"
+    if len({(len(each.stack), each.position) for each in weights if each}) > 1:
+        return "the weights, scales and zero points are not picked from their stacks alike"
     return None
 
 
@@ -274,16 +276,21 @@ class RoundedProduct(Product):
         super().finish_row(k, item, row, sums)
 
 
+def _stacked(node: Node, name: str) -> Stacked:
+    stacked = known_stack(node[name])
+    assert stacked
+    return stacked
+
+
 def _parameters(node: Node) -> Array:
-    """[scales or zero points, column, block]"""
-    scales, bits = known_array(node["scales"]), node["bits"]
-    zero_points = None if node["zero_points"] is None else known_array(node["zero_points"])
-    assert scales is not None
-    if zero_points is None:
+    """[scales or zero points, matrix, column, block]"""
+    scales, bits = _stacked(node, "scales").stack, node["bits"]
+    if node["zero_points"] is None:
         return scales[None]
+    zero_points = _stacked(node, "zero_points").stack
     if zero_points.dtype == np.uint8:
         unpacked = zero_points[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-        zero_points = unpacked.reshape(len(scales), -1)[:, : scales.shape[1]]
+        zero_points = unpacked.reshape(*scales.shape[:2], -1)[..., : scales.shape[2]]
     return np.stack([scales.astype(np.float32), zero_points.astype(np.float32)])
 
 
@@ -312,16 +319,13 @@ def _tile(target: Target, node: Node, parameters: Array) -> BlockTile:
 
 
 def _packed(site: Site, tile: BlockTile, parameters: Array) -> Prepacked:
-    levels = known_array(site.node["b"])
-    assert levels is not None
-    columns, blocks, _ = levels.shape
+    stack, position = _stacked(site.node, "b")
+    count, columns, blocks, _ = stack.shape
     panels, whole = dims.ceildiv(columns, tile.width), columns // tile.width
 
-    def fill(room: Array) -> None:
-        steps = room.reshape(panels, blocks, tile.step_bytes)
+    def fill_matrix(steps: Array, levels: Array, numbers: Array) -> None:
         split = 4 * tile.words * tile.width
         words = np.ascontiguousarray(levels).view(np.uint32)
-        numbers = parameters.transpose(1, 2, 0)
         for source, part in (
             (words, steps[..., :split].view(np.uint32)),
             (numbers, steps[..., split:].view(tile.parameter_type.numpy)),
@@ -330,7 +334,12 @@ def _packed(site: Site, tile: BlockTile, parameters: Array) -> Prepacked:
             by_column[:whole] = source[: whole * tile.width].reshape(whole, *by_column.shape[1:])
             by_column[whole:, : columns % tile.width] = source[whole * tile.width :]
 
-    return Prepacked(site.plan.packed(uint8, panels * blocks * tile.step_bytes, fill), blocks * tile.step_bytes, 0)
+    def fill(room: Array) -> None:
+        for matrix in zip(room.reshape(count, panels, blocks, tile.step_bytes), stack, np.moveaxis(parameters, 0, 3)):
+            fill_matrix(*matrix)
+
+    panel_size = blocks * tile.step_bytes
+    return Prepacked(site.plan.packed(uint8, count * panels * panel_size, fill), panel_size, position * panels)
 
 
 def _rounded(site: Site, tile: BlockTile, source: Buffer, offset: Dim, rows: Dim, blocks: int) -> Buffer:

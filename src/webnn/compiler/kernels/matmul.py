@@ -6,7 +6,7 @@ import math
 
 from webnn.compiler.kernels.formats import format_for
 from webnn.compiler.kernels.product import STEP, Prepacked, Product, Rows, Staged, Weights, counters
-from webnn.compiler.kernels.site import FLOATS, Site, known_array, unflatten
+from webnn.compiler.kernels.site import FLOATS, Site, known_stack, unflatten
 from webnn.compiler.kernels.sparse import SparseProduct, sparse_tile
 from webnn.compiler.kernels.tiles import choose_tile
 from webnn.compiler.loops.algebra import broadcast_index
@@ -18,7 +18,7 @@ def declines(node: Node) -> str | None:
     if a.dtype not in FLOATS:
         return f"the type is {a.dtype}"
     # Where no element is used twice, copying it into a panel costs more than a plain loop's whole work.
-    if b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_array(b) is None):
+    if b.shape[-1] == 1 or (a.shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and known_stack(b) is None):
         return "one operand is a vector, for which a plain loop is faster"
     return None
 
@@ -36,7 +36,7 @@ def product(site: Site) -> Product:
     batches, rows = dims.product(leading[:varying]), dims.product(leading[varying:])
     batch, row, column = counters(batches, rows, columns)
     matrix = broadcast_index((*unflatten(batch, outer[:varying]), *[0] * len(outer[varying:])), outer, b.shape[:-2])
-    array = known_array(b)
+    array, position = known_stack(b) or (None, 0)
     format = format_for(plan.target, a.dtype, array, rows)
     steps = a.shape[-1] // format.depth
     sparse = plan.unless_declined(site.node, "sparse", sparse_tile(plan.target, format, a, array, steps, columns))
@@ -44,7 +44,7 @@ def product(site: Site) -> Product:
     right: Weights
     if array is not None:
         matrices = array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
-        right = Prepacked.of(plan, tile, matrices, dims.flatten(matrix, b.shape[:-2]))
+        right = Prepacked.of(plan, tile, matrices, dims.flatten([position, *matrix], array.shape[:-2]))
     else:
         view = site.rows(b)
         right = Staged(view.buffer, view.at([*matrix, dims.counter(STEP, steps), 0]), steps, columns, tile)

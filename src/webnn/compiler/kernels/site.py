@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from webnn import ops
 from webnn.compiler import loops
@@ -46,6 +47,34 @@ def known_array(value: Value, steps: int = 8) -> Array | None:
     if node.operator is ops.cast:
         return array if value.dtype is float32 and node["input"].dtype in FLOATS else None
     return array.transpose(node["permutation"]) if node.operator is ops.transpose else array.reshape(node["new_shape"])
+
+
+class Stacked(NamedTuple):
+    """Constant weights that a run picks from a stack, as it does one expert's from a mixture."""
+
+    stack: Array
+    position: Dim
+
+
+def known_stack(value: Value, steps: int = 8) -> Stacked | None:
+    """`known_array`, also for one slice of a constant's first axis. A plain constant is a stack of one."""
+    if (array := known_array(value)) is not None:
+        return Stacked(array[None], 0)
+    node = value.made_by(ops.cast, ops.transpose, ops.reshape, ops.slice)
+    if node is None or not steps or dims.names_in(value.shape):
+        return None
+    source = node["input"]
+    if node.operator is ops.slice:
+        is_one_member = node["sizes"] == (1, *source.shape[1:]) == value.shape and set(node["starts"][1:]) <= {0}
+        array = known_array(source) if is_one_member else None
+        return None if array is None else Stacked(array[:, None], node["starts"][0])
+    if (inner := known_stack(source, steps - 1)) is None:
+        return None
+    if node.operator is ops.cast:
+        return inner if value.dtype is float32 and source.dtype in FLOATS else None
+    if node.operator is ops.transpose:
+        return Stacked(inner.stack.transpose(0, *(axis + 1 for axis in node["permutation"])), inner.position)
+    return Stacked(inner.stack.reshape(len(inner.stack), *node["new_shape"]), inner.position)
 
 
 @dataclass(frozen=True)

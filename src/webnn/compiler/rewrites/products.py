@@ -2,7 +2,7 @@
 
 from webnn import ops
 from webnn.compiler import kernels
-from webnn.compiler.kernels.site import known_array
+from webnn.compiler.kernels.site import known_stack
 from webnn.ir import Node, Results, Value, copy, dims, rule
 from webnn.ir.operator import MAX_RANK
 from webnn.ir.types import float32
@@ -31,6 +31,6 @@ def split_long_sum(node: Node) -> Value | None:
     is_narrow = max(dims.high(rows), dims.high(columns)) <= _FEW_LINES and dims.low(batches) <= _FEW_BATCHES
     if not is_narrow or dims.at_most(terms, 4 * _PIECE - 1):
         return None
-    if not kernels.takes(node) or a.dtype != float32 or known_array(b) is not None or rank == MAX_RANK:
+    if not kernels.takes(node) or a.dtype != float32 or known_stack(b) is not None or rank == MAX_RANK:
         return None
     return ops.multiply_in_pieces(a, b, _PIECE, ops.matmul)
