@@ -24,12 +24,14 @@ _CONTEXT_OPTIONS = frozenset({"backend", "threads", "fallback", "precision", "in
 @dataclass(frozen=True)
 class PreparedModel(BackendRep):
     model: Model
+    input_names: Sequence[str]
+    """Those without an initialiser, whether or not a node reads them."""
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes arrays by name, or in the order of the model's inputs. The results can be read in either way too."""
         if not isinstance(inputs, Mapping):
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
-            names = [*self.model.inputs, *self.model.defaults]
+            names = [*self.input_names, *self.model.defaults]
             if len(arrays) > len(names):
                 raise TypeError(f"there are {len(arrays)} arrays, but the inputs are {', '.join(names) or 'none'}")
             inputs = dict(zip(names, arrays))
@@ -47,7 +49,9 @@ class WebnnBackend(Backend):
         if not cls.supports_device(device):
             raise NotSupportedError(f'the device {device} is not supported; pass "CPU", and choose with backend=')
         options = {name: value for name, value in kwargs.items() if name in _CONTEXT_OPTIONS}
-        return PreparedModel(load(model, create_context(**options)))
+        loaded, graph = load(model, create_context(**options)), model.graph
+        weights = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
+        return PreparedModel(loaded, [value.name for value in graph.input if value.name not in weights])
 
     @classmethod
     def run_node(

@@ -29,6 +29,17 @@ def as_arrays(values):
     return [onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value for value in values]
 
 
+def flattened(values):
+    """Arrays, with a sequence's length before its tensors, and -1 for an empty optional."""
+    arrays = []
+    for value in values:
+        if isinstance(value, list):
+            arrays += [np.array(len(value)), *map(np.asarray, value)]
+        else:
+            arrays.append(np.array(-1) if value is None else np.asarray(value))
+    return arrays
+
+
 def passes(case, backend):
     """Whether the case passes as it stands. A wrong answer raises."""
     is_drawn = any(node.op_type in DRAWN for node in case.model.graph.node)
@@ -37,7 +48,7 @@ def passes(case, backend):
             results = webnn.onnx_backend.run_model(case.model, as_arrays(inputs), backend=backend, threads=1)
         except webnn.NotSupportedError:
             return False
-        expected = list(map(np.asarray, as_arrays(outputs)))
+        results, expected = flattened(results), flattened(as_arrays(outputs))
         if is_drawn:
             assert [(each.dtype, each.shape) for each in results] == [(each.dtype, each.shape) for each in expected]
         else:

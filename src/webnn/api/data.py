@@ -12,7 +12,7 @@ from webnn.api.descriptor import as_data_type, as_shape, check_limits, descripto
 from webnn.ir import Array, DataType, TensorType
 from webnn.ir.arrays import has_data_type, read_array
 from webnn.ir.scalars import cast_number
-from webnn.ir.types import NIBBLES, float16, float32, int32, unpack_nibbles
+from webnn.ir.types import NIBBLES, float16, float32, int32, unpack_bits
 
 Buffer = bytes | bytearray | memoryview
 Data: TypeAlias = "ArrayLike | Buffer"
@@ -52,7 +52,7 @@ def from_buffer(buffer: Buffer, type: TensorType, what: str) -> Array:
         raise TypeError(f"{what} has {view.nbytes} bytes, but {type} takes {needed}")
     raw = np.frombuffer(view.tobytes(), np.uint8)
     if type.dtype in NIBBLES:
-        raw = unpack_nibbles(raw)[:count]
+        raw = unpack_bits(raw, 4)[:count]
     return raw.view(type.dtype.numpy).reshape(shape)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from webnn.api.context import MLContext
@@ -13,7 +14,8 @@ from webnn.api.resource import BuiltGraph, Resource
 from webnn.backends import Executable
 from webnn.backends.options import unused_options
 from webnn.errors import InvalidStateError, NotSupportedError
-from webnn.ir import Array, Condition, Graph, Node, Signature, dims, format_graph
+from webnn.importers.ports import Port
+from webnn.ir import Array, Condition, Graph, Node, Signature, TensorType, dims, format_graph
 
 if TYPE_CHECKING:  # The passes load every operator, which a warm start does not need.
     from webnn.passes.placement import Explanation
@@ -25,6 +27,9 @@ class Compiled(Resource):
     _run: Callable[[Mapping[str, Any]], dict[str, Array]]
     _unused_inputs: Set[str] = frozenset()
     """Inputs that were declared, and so may be fed, though no output turned out to need them."""
+    input_ports: Mapping[str, Port] = MappingProxyType({})
+    output_ports: Mapping[str, Port] = MappingProxyType({})
+    """Those that are no plain tensors. For them, `signature` has the type of the tensors that stand for them."""
 
     def __init__(self, context: MLContext) -> None:
         self.context = context
@@ -60,12 +65,12 @@ class Compiled(Resource):
     @property
     def inputs(self) -> dict[str, MLOperandDescriptor]:
         """The data type and shape of each input."""
-        return {name: MLOperandDescriptor.of(type) for name, type in self.signature.inputs.items()}
+        return described(self.signature.inputs, self.input_ports)
 
     @property
     def outputs(self) -> dict[str, MLOperandDescriptor]:
         """The data type and shape of each output."""
-        return {name: MLOperandDescriptor.of(type) for name, type in self.signature.outputs.items()}
+        return described(self.signature.outputs, self.output_ports)
 
     def output_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int | None, ...]]:
         """The shapes that inputs of these shapes would give, without running. A size that depends on data is None.
@@ -152,6 +157,13 @@ class MLGraph(Compiled, BuiltGraph):
     def __str__(self) -> str:
         """Every node, a line each."""
         return f"MLGraph on {self.context.backend}: {format_graph(self._graph).rstrip()}" if self._graph else repr(self)
+
+
+def described(types: Mapping[str, TensorType], ports: Mapping[str, Port]) -> dict[str, MLOperandDescriptor]:
+    plain = {name: MLOperandDescriptor.of(type) for name, type in types.items()}
+    return plain | {
+        name: MLOperandDescriptor(ports[name].data_type, plain[name].shape) for name in plain.keys() & ports
+    }
 
 
 def _briefly(side: Mapping[str, MLOperandDescriptor]) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -13,13 +13,16 @@ from webnn import stopping
 from webnn.api.caches import Caches
 from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_named_sizes, is_sequence
-from webnn.api.graph import Compiled
+from webnn.api.graph import Compiled, without
 from webnn.api.source import Source
 from webnn.api.state import State
 from webnn.api.variants import Chooser, check_is_mapping
 from webnn.backends import Executable
 from webnn.importers import ImportedModel, ModelSource, Origin, Variants
-from webnn.ir import Array, Graph
+from webnn.importers.ports import Port, spell_feeds
+from webnn.ir import Array, Graph, Signature
+
+Feed: TypeAlias = "ArrayLike | Sequence[ArrayLike] | None"
 
 
 def load(
@@ -56,6 +59,9 @@ class Model(Compiled):
         self._live: Chooser | None = chooser
         self._executable, self._run = chooser.usual, chooser.runner()
         self.signature, self._unused_inputs = chooser.summary.signature, chooser.summary.unused_inputs
+        self.input_ports, self.output_ports = chooser.summary.input_ports, chooser.summary.output_ports
+        if self.input_ports:
+            self._run = partial(_run_spelled, self.input_ports, self._run)
         self.dimensions = dimensions
         self._digest = origin.digest or os.urandom(16).hex()
         self.files = tuple(origin.files)
@@ -102,7 +108,7 @@ class Model(Compiled):
 
     def run(
         self,
-        feeds: Mapping[str, ArrayLike],
+        feeds: Mapping[str, Feed],
         outputs: Sequence[str] | None = None,
         *,
         state: State | None = None,
@@ -110,6 +116,7 @@ class Model(Compiled):
     ) -> dict[str, Array]:
         """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order.
 
+        A sequence is a list of arrays, and an empty optional is None, as an input and as an output.
         With a `state`, the run goes on from the last one that had it, and `feeds` leave out what it holds.
         A run that is still going after `timeout` seconds is stopped, with a `TimeoutError`.
         """
@@ -127,7 +134,7 @@ class Model(Compiled):
 
     async def run_async(
         self,
-        feeds: Mapping[str, ArrayLike],
+        feeds: Mapping[str, Feed],
         outputs: Sequence[str] | None = None,
         *,
         state: State | None = None,
@@ -136,17 +143,20 @@ class Model(Compiled):
         """Like `run`, on another thread. Cancelling the task stops the run."""
         return await stopping.run_async(partial(self.run, feeds, outputs, state=state), timeout)
 
-    def _run_with(self, state: State, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    def _run_with(self, state: State, feeds: Mapping[str, Feed]) -> dict[str, Array]:
         chooser = self._chooser
         if not isinstance(state, State):
             raise TypeError(f"state must come from new_state(), but is {state!r:.80}")
         if state._owner != self._identity:
             raise TypeError("the state belongs to another model; get one from this model's new_state()")
-        check_is_mapping(feeds)
+        feeds = _spelled(self.input_ports, feeds)
         with state._turn() as held:
             inputs = self._caches.complete(feeds, held)
             results = chooser.run(inputs, held)
-            held.update(self._caches.following(inputs, results))
+            following = self._caches.following(inputs, results)
+            for name in following.keys() & self.input_ports:  # A cache of float8 is held as its bytes.
+                following[name] = following[name].view(self.signature.inputs[name].dtype.numpy)
+            held.update(following)
         return results
 
     @cached_property
@@ -156,13 +166,14 @@ class Model(Compiled):
 
     @cached_property
     def _caches(self) -> Caches:
-        return Caches(self.signature)
+        containers = {name for name, port in self.input_ports.items() if port.sequence or port.optional}
+        return Caches(Signature(without(containers, self.signature.inputs), self.signature.outputs))
 
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
-        return self._chooser.graph_for(feeds)
+        return self._chooser.graph_for(_spelled(self.input_ports, feeds))
 
     def executable_for(self, feeds: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
-        return self._chooser.choose(feeds)
+        return self._chooser.choose(_spelled(self.input_ports, feeds))
 
     def destroy(self) -> None:
         super().destroy()
@@ -173,3 +184,14 @@ class Model(Compiled):
 
     def __setstate__(self, pickled: tuple[str, State]) -> None:
         self._digest, self._chooser.state = pickled[0], pickled[1].copy()
+
+
+def _spelled(ports: Mapping[str, Port], feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+    check_is_mapping(feeds)
+    return spell_feeds(ports, feeds) if ports else feeds
+
+
+def _run_spelled(
+    ports: Mapping[str, Port], run: Callable[[Mapping[str, Any]], dict[str, Array]], feeds: Mapping[str, Any]
+) -> dict[str, Array]:
+    return run(_spelled(ports, feeds))

@@ -11,6 +11,7 @@ from webnn.concurrency import COMPILING
 from webnn.errors import NotSupportedError
 from webnn.importers import ImportedModel, NeedsInputs, Origin, Variants
 from webnn.importers.hidden import Hidden
+from webnn.importers.ports import Port
 from webnn.importers.selection import Selector, Variant
 from webnn.ir import Array, Signature
 
@@ -25,6 +26,8 @@ class Summary:
     unused_inputs: frozenset[str]
     hidden: Hidden
     selector: Selector | None
+    input_ports: Mapping[str, Port]
+    output_ports: Mapping[str, Port]
 
 
 class Source:
@@ -77,6 +80,8 @@ class Source:
             unused_inputs=reading.unused_inputs,
             hidden=hidden,
             selector=reading.variants.selector if reading.variants else None,
+            input_ports=reading.input_ports,
+            output_ports=reading.output_ports if isinstance(reading, NeedsInputs) else hidden.ports,
         )
 
     def release(self) -> None:

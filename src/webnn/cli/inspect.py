@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from webnn import ops
+from webnn.api.graph import described
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, note, print_table, progress, type_of
 from webnn.destinations import writing
@@ -53,10 +54,13 @@ def execute(arguments: argparse.Namespace) -> Status:
             note(f"Only the declared inputs and outputs can be shown, since {incomplete}.")
             graph = Graph([], [], {})
             facts = _facts(incomplete.declared, graph, incomplete.metadata)
+            input_ports, output_ports = incomplete.input_ports, incomplete.output_ports
         else:
             graph = optimize(model.graph) if arguments.optimized else model.graph
             signature = Hidden.of(model.graph).visible(Signature.of(graph))
             facts = _facts(replace(signature, defaults=model.defaults), graph, model.metadata)
+            input_ports, output_ports = model.input_ports, Hidden.of(model.graph).ports
+    facts |= {"inputs": described(facts["inputs"], input_ports), "outputs": described(facts["outputs"], output_ports)}
     if arguments.json:
         print(as_json(facts | ({"graph": format_graph(graph)} if arguments.graph else {})))
         return Status.SUCCESS

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from webnn.ir import Array, DataType, TensorType
+from webnn.api.descriptor import MLOperandDescriptor
+from webnn.ir import Array, TensorType
 from webnn.ir.choices import ASCII_SIGNS
 
 
@@ -41,8 +42,11 @@ def progress(activity: str) -> Iterator[None]:
             print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
 
 
-def type_of(array: Array) -> TensorType:
-    return TensorType(DataType.of(array.dtype), array.shape)
+def type_of(given: Array | list[Array]) -> MLOperandDescriptor:
+    """That of a sequence has the shape of its first tensor."""
+    if isinstance(given, list):
+        return MLOperandDescriptor(f"sequence<{given[0].dtype.name}>", given[0].shape)
+    return MLOperandDescriptor(given.dtype.name, given.shape)
 
 
 def printable(text: object) -> str:
@@ -73,7 +77,12 @@ def _plain(data: Any) -> Any:
     if isinstance(data, np.ndarray):
         return data.tolist() if np.isfinite(data).all() else _plain(data.tolist())
     if isinstance(data, TensorType):
-        return {"data_type": data.dtype, "shape": [size if isinstance(size, int) else str(size) for size in data.shape]}
+        return _plain(MLOperandDescriptor.of(data))
+    if isinstance(data, MLOperandDescriptor):
+        return {
+            "data_type": data.data_type,
+            "shape": [size if isinstance(size, int) else str(size) for size in data.shape],
+        }
     if isinstance(data, dict):
         return {key: _plain(item) for key, item in data.items()}
     if isinstance(data, list | tuple):

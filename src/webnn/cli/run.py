@@ -1,12 +1,13 @@
 """Run a model once, and show or save its outputs."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from webnn.cli import options
-from webnn.cli.reporting import Status, as_json, note, print_table, progress, type_of
+from webnn.cli.reporting import Status, as_json, note, print_table, printable, progress, type_of
 from webnn.cli.tensor_files import WRITERS
 from webnn.destinations import writing
 from webnn.ir import Array
@@ -37,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> Status:
         model = options.model_from(arguments, extra_outputs=inner)
     feeds = options.feeds_from(arguments, model)
     with progress("Running"):
-        outputs = model.run(feeds, arguments.output)
+        outputs = _tensors(model.run(feeds, arguments.output))
     if arguments.save:
         with writing(arguments.save) as draft:
             WRITERS[arguments.save.suffix.lower()](draft, outputs)
@@ -51,6 +52,19 @@ def execute(arguments: argparse.Namespace) -> Status:
     else:
         print_table([name, type_of(array), _first_values(array), _spread(array)] for name, array in outputs.items())
     return Status.SUCCESS
+
+
+def _tensors(results: Mapping[str, Array | list[Array] | None]) -> dict[str, Array]:
+    """A sequence's tensors are named `y[0]`, `y[1]` and so on."""
+    tensors = {}
+    for name, result in results.items():
+        if result is None:
+            note(f"The output {printable(name)} is empty.")
+        elif isinstance(result, list):
+            tensors.update({f"{name}[{index}]": tensor for index, tensor in enumerate(result)})
+        else:
+            tensors[name] = result
+    return tensors
 
 
 def _number(value: float) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from webnn.importers.ports import Port, PortName
 from webnn.ir import Array, Builder, Graph, Input, Signature, TensorType, Value
 from webnn.ir.types import uint32
 
@@ -77,6 +79,8 @@ class Hidden:
     following: Mapping[str, str] = field(default_factory=dict)
     """The output that has its next value."""
     dropped_axes: Mapping[str, str] = field(default_factory=dict)
+    ports: Mapping[str, Port] = field(default_factory=dict)
+    """The outputs that are no plain tensors."""
 
     @staticmethod
     def of(graph: Graph) -> Hidden:
@@ -86,16 +90,19 @@ class Hidden:
             {variable.name: variable.initial for variable in variables},
             {variable.name: variable.output for variable in variables},
             {name.output: str(name) for name in graph.outputs if isinstance(name, DroppedAxes)},
+            {str(name): name.port for name in graph.outputs if isinstance(name, PortName)},
         )
 
     def __bool__(self) -> bool:
-        return bool(self.entropy or self.initial or self.dropped_axes)
+        return bool(self.entropy or self.initial or self.dropped_axes or self.ports)
 
     def visible(self, whole: Signature) -> Signature:
         inputs, outputs = {self.entropy, *self.initial}, {*self.following.values(), *self.dropped_axes.values()}
+        outputs.update(companion for name, port in self.ports.items() for companion in port.companions(name))
+        types = {**whole.outputs, **{name: port.type for name, port in self.ports.items()}}
         return Signature(
             {name: type for name, type in whole.inputs.items() if name not in inputs},
-            {name: type for name, type in whole.outputs.items() if name not in outputs},
+            {str(name): type for name, type in types.items() if name not in outputs},
             whole.defaults,
         )
 
@@ -106,9 +113,11 @@ class Hidden:
             feeds[self.entropy] = np.array(int.from_bytes(os.urandom(4)), np.uint32)
         return feeds
 
-    def take(self, results: dict[str, Array]) -> dict[str, Array]:
+    def take(self, results: dict[str, Any]) -> dict[str, Array]:
         """Leaves in `results` what the caller sees, and gives the next values of the variables."""
         for name, dropped in self.dropped_axes.items():
             results[name] = results[name].reshape(results[name].shape[int(results.pop(dropped)) :])
+        for name, port in self.ports.items():
+            results[name] = port.read(name, results)
         # An engine may give one array as two outputs, of which the caller may change the other.
         return {name: results.pop(output).copy() for name, output in self.following.items()}

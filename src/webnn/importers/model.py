@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from webnn.errors import NotSupportedError
+from webnn.importers.ports import Port
 from webnn.importers.selection import Needs, Selector
 from webnn.ir import Array, Graph, Signature
 
@@ -34,6 +35,8 @@ class ImportedModel:
     variants: Variants | None = None
     unused_inputs: frozenset[str] = frozenset()
     """Inputs of unsupported types that no node reads. The graph lacks them, yet a run may feed them."""
+    input_ports: Mapping[str, Port] = field(default_factory=dict)
+    """The inputs that are no plain tensors. Such outputs are marked in the graph."""
 
 
 @dataclass(eq=False)
@@ -45,6 +48,8 @@ class NeedsInputs(NotSupportedError):
     declared: Signature
     metadata: Mapping[str, str]
     unused_inputs: frozenset[str]
+    input_ports: Mapping[str, Port] = field(default_factory=dict)
+    output_ports: Mapping[str, Port] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"the model has a graph only once its inputs are known: {self.reason}"

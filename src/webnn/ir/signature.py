@@ -40,7 +40,7 @@ class Signature:
             raise BadFeedError(f"inputs must be a dictionary from name to array, not {type(feeds).__name__}")
         feeds = {**self.defaults, **feeds}
         self.check_names(feeds)
-        return {name: _as_array(name, feeds[name], wanted) for name, wanted in self.inputs.items()}
+        return {name: input_array(f'input "{name}"', feeds[name], wanted.dtype) for name, wanted in self.inputs.items()}
 
     def sizes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
         """The sizes that inputs of these shapes give to the named dimensions."""
@@ -83,8 +83,8 @@ def _misfit(name: str, shape: tuple[int, ...], wanted: TensorType, reason: str) 
     return BadFeedError(f'input "{name}" has the shape {list(shape)}, but must be {wanted}: {reason}')
 
 
-def _as_array(name: str, given: Any, wanted: TensorType) -> Array:
-    what, dtype = f'input "{name}"', wanted.dtype
+def input_array(what: str, given: Any, dtype: DataType) -> Array:
+    """`given` as an aligned, row-major array. It must have `dtype` already, or be plain numbers."""
     try:
         array = read_array(given, what, dtype)
     except TypeError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +17,14 @@ from webnn.ir import dims
 from webnn.ir.dims import Dim, Shape
 
 Array: TypeAlias = NDArray[Any]
+
+
+def extension_dtype(name: str) -> np.dtype[Any]:
+    """A type that NumPy lacks."""
+    import ml_dtypes  # This takes longer than all other imports together, and most models never need it.
+
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
 
 
 class DataType(StrEnum):
@@ -46,12 +55,7 @@ class DataType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self.value not in ("bfloat16", "int4", "uint4"):
-            return np.dtype(self.value)
-        import ml_dtypes  # This takes longer than all other imports together, and most models never need it.
-
-        scalar: type[np.generic] = getattr(ml_dtypes, self.value)
-        return np.dtype(scalar)
+        return extension_dtype(self.value) if self.value in ("bfloat16", "int4", "uint4") else np.dtype(self.value)
 
     @cached_property
     def itemsize(self) -> int:
@@ -103,12 +107,19 @@ INDICES = frozenset({int32, uint32, int64})
 WEBNN = frozenset({float32, float16, int64, uint64, int32, uint32, int8, uint8})
 
 
-def unpack_nibbles(packed: Array) -> Array:
-    """A byte for each half of each byte, the low half first. A table may be huge, so this makes no temporaries."""
-    halves = np.empty(2 * packed.size, np.uint8)
-    np.bitwise_and(packed, 15, out=halves[::2])
-    np.right_shift(packed, 4, out=halves[1::2])
-    return halves
+def unpack_bits(packed: Array, bits: int) -> Array:
+    """A flat array with a byte for each field of `bits` bits, the lowest first. A field may span two bytes."""
+    group_bytes, group_fields = bits // math.gcd(bits, 8), 8 // math.gcd(bits, 8)
+    flat, count = packed.reshape(-1), packed.size * 8 // bits
+    groups = (np.pad(flat, (0, -flat.size % group_bytes)) if flat.size % group_bytes else flat).reshape(-1, group_bytes)
+    fields = np.empty((len(groups), group_fields), np.uint8)
+    for position, field in enumerate(fields.T):  # A table may be huge, so this works in place.
+        byte, shift = divmod(position * bits, 8)
+        np.right_shift(groups[:, byte], shift, out=field)
+        if shift + bits > 8:
+            field |= groups[:, byte + 1] << 8 - shift
+    fields &= (1 << bits) - 1
+    return fields.reshape(-1)[:count]
 
 
 @dataclass(frozen=True, slots=True, init=False)

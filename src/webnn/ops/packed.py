@@ -20,7 +20,7 @@ def _check_format(check: Checker, bits: int, block_size: int) -> None:
     check.that(block_size >= 16 and is_power_of_two, f"block_size is {block_size}, but must be 16, 32, 64 and so on")
 
 
-def _unpacked(packed: Value, bits: int, count: Dim | None = None) -> Value:
+def unpacked(packed: Value, bits: int, count: Dim | None = None) -> Value:
     """The values along the last axis as float32, or only the first `count`."""
     if packed.dtype == uint8 and bits < 8:
         shifted = shift_right(reshape(packed, (*packed.shape, 1)), Constant.of(range(0, 8, bits), uint8))
@@ -68,8 +68,8 @@ def _matmul_unpacked(
 ) -> Value:
     columns, blocks = scales.shape
     per_block = (columns, blocks, 1)
-    zero = 1 << bits - 1 if zero_points is None else reshape(_unpacked(zero_points, bits, blocks), per_block)
-    weights = reshape((_unpacked(b, bits) - zero) * reshape(scales, per_block), (columns, blocks * block_size))
+    zero = 1 << bits - 1 if zero_points is None else reshape(unpacked(zero_points, bits, blocks), per_block)
+    weights = reshape((unpacked(b, bits) - zero) * reshape(scales, per_block), (columns, blocks * block_size))
     rows = reshape(a, (dims.product(a.shape[:-1]), a.shape[-1]))
     return reshape(rows @ transpose(slice_axis(weights, 1, 0, a.shape[-1])), (*a.shape[:-1], columns))
 
@@ -134,9 +134,9 @@ def _gather_then_dequantize(
     def rows(table: Value, indices: Value, rule: IndexRule, width: Dim | None = None) -> Value:
         # Indices count values, not the bytes that hold them.
         if gather_axis == table.rank - 1 and table.dtype == uint8:
-            return gather(_unpacked(table, bits, width), indices, rule=rule)
+            return gather(unpacked(table, bits, width), indices, rule=rule)
         gathered = gather(table, indices, axis=gather_axis, rule=rule)
-        return _unpacked(gathered, bits, width if table.dtype == uint8 else None)
+        return unpacked(gathered, bits, width if table.dtype == uint8 else None)
 
     levels = rows(input, indices, rule)
 

@@ -33,7 +33,7 @@ def _check_blocks(
     check.same_shape(scale.shape, list(map(dims.ceildiv, input.shape, block_sizes)), "scale")
 
 
-def _per_element(parameter: Value, input: Value, block_sizes: Sequence[int] | None) -> Value:
+def per_element(parameter: Value, input: Value, block_sizes: Sequence[int] | None) -> Value:
     """Repeat each block's scale or zero point until it broadcasts to `input`."""
     for axis, (size, count) in enumerate(zip(input.shape, parameter.shape)):
         if count not in (1, size):
@@ -60,8 +60,8 @@ def quantize_linear(
 @decomposes(quantize_linear, compute_in=float32)
 def _quantize(input: Value, scale: Value, zero_point: Value, block_sizes: Sequence[int] | None) -> Value:
     exact = float64 if zero_point.dtype.bits == 32 else float32
-    steps = cast(round_even(input / _per_element(scale, input, block_sizes)), exact)
-    return cast(steps + _per_element(cast(zero_point, exact), input, block_sizes), zero_point.dtype)
+    steps = cast(round_even(input / per_element(scale, input, block_sizes)), exact)
+    return cast(steps + per_element(cast(zero_point, exact), input, block_sizes), zero_point.dtype)
 
 
 @operator(input=_LEVELS, scale=SCALES, zero_point=same_as("input"), internal=["block_sizes"])
@@ -76,8 +76,8 @@ def dequantize_linear(
 @decomposes(dequantize_linear, compute_in=float32)
 def _dequantize(input: Value, scale: Value, zero_point: Value, block_sizes: Sequence[int] | None) -> Value:
     exact = int64 if input.dtype.bits == 32 else float32
-    steps = cast(input, exact) - _per_element(cast(zero_point, exact), input, block_sizes)
-    return cast(steps, float32) * _per_element(scale, input, block_sizes)
+    steps = cast(input, exact) - per_element(cast(zero_point, exact), input, block_sizes)
+    return cast(steps, float32) * per_element(scale, input, block_sizes)
 
 
 @operator(input=frozenset({float32}))

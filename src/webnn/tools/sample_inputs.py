@@ -32,16 +32,20 @@ def sample_inputs(
     unknown = given.keys() - types.keys()
     overridden = unknown & subject.defaults.keys() if unknown and isinstance(subject, Model) else set()
     subject.signature.check_names(dict.fromkeys([*types, *shapes, *given.keys() - overridden]))
-    known = {name: array for name, array in given.items() if name in types}
+    known = {name: array for name, array in given.items() if name in types and name not in subject.input_ports}
     arrays, _ = Signature({name: types[name] for name in known}, {}).bind(known)
     decided = {name: tuple(shape) for name, shape in shapes.items()} | {name: a.shape for name, a in arrays.items()}
     sizes = _choose_sizes(subject, Signature({name: types[name] for name in decided}, {}).sizes(decided))
     rng = np.random.default_rng(seed)
-    made_up = {
+    made_up: dict[str, Any] = {
         name: _values(type.dtype, [dims.evaluate(size, sizes) for size in type.shape], rng)
         for name, type in types.items()
         if name not in given
     }
+    for name in made_up.keys() & subject.input_ports:
+        port = subject.input_ports[name]
+        array = np.ones(made_up[name].shape, port.numpy) if port.encoding else made_up[name]
+        made_up[name] = [array] if port.sequence else array
     return {**given, **arrays, **made_up}
 
 

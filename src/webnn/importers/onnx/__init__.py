@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -13,11 +14,13 @@ from webnn.errors import InvalidModelError, NotSupportedError, OperationError, O
 from webnn.importers.files import nothing_beside
 from webnn.importers.model import ImportedModel, NeedsInputs, unknown_output
 from webnn.importers.onnx import operators, structure  # noqa: F401 (registers the converters)
+from webnn.importers.onnx.boundary import declared_port, input_types, rank_dimension
 from webnn.importers.onnx.external import external_locations
 from webnn.importers.onnx.placeholders import loose_axes
 from webnn.importers.onnx.tensors import TensorReader
-from webnn.importers.onnx.variants import OnnxVariants, declared_type
+from webnn.importers.onnx.variants import OnnxVariants
 from webnn.importers.onnx.wire import parse_model
+from webnn.importers.ports import SHAPES, Port
 from webnn.importers.selection import UNKNOWN_RANK, Needs, Selector
 from webnn.importers.usual_sizes import UsualSizes
 from webnn.importers.variants import Unbound
@@ -87,7 +90,7 @@ def _import(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) 
         if not isinstance(size, int | np.integer) or not 0 <= size <= dims.MAX_SIZE:
             raise TypeError(f"the dimension {name} cannot be {size!r}; give an integer from 0 to {dims.MAX_SIZE}")
     try:
-        named = dims.names_in(size for type in _inputs(model, {}).values() for size in type.shape)
+        named = dims.names_in(size for port in _inputs(model, {}).values() for size in port.type.shape)
         if sizes.keys() <= named:
             return _convert(model, tensors, {name: int(size) for name, size in sizes.items()})
     except (InvalidModelError, OperatorCheckError) as error:
@@ -99,13 +102,19 @@ def _import(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) 
 def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) -> ImportedModel:
     if not model.opset_import or not model.graph.output:
         raise InvalidModelError(f"the model names no {'outputs' if model.opset_import else 'opset'}")
-    inputs = _inputs(model, sizes)
+    declared = _inputs(model, sizes)
+    inputs, ports = input_types(declared), {name: port for name, port in declared.items() if not port.is_plain}
+    optionals = {prefix + name for name, port in ports.items() if port.optional for prefix in ("", SHAPES)}
     defaults = {tensor.name: tensors.read(tensor) for tensor in model.graph.initializer if tensor.name in inputs}
-    variants = OnnxVariants(model, tensors, structure.survey(model), Selector(inputs, frozenset(defaults)))
+    variants = OnnxVariants(model, tensors, ports, Selector(inputs, frozenset(optionals.union(defaults))))
     required = {name: type for name, type in inputs.items() if name not in defaults}
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     unused = frozenset(value.name for value in _feedable(model)).difference(inputs)
-    if unranked := [name for name, type in required.items() if type.shape == UNKNOWN_RANK]:
+    if containers := [name for name, port in ports.items() if port.sequence or port.optional]:
+        reason = f"{containers[0]} is a sequence or an optional"
+        ranks = frozenset(rank_dimension(name) for name in containers if ports[name].sequence)
+        variants.need(Needs(sizes=ranks, rough_sizes=ranks))
+    elif unranked := [name for name, type in required.items() if type.shape == UNKNOWN_RANK]:
         reason = f"the rank of {', '.join(unranked)} is not declared"
     else:
         try:
@@ -113,12 +122,15 @@ def _convert(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int])
             graph = checkpoint(usual.guarded(variants.build(required, {}, Needs(), [usual.rule])), "import")
             variants.selector = replace(variants.selector, excesses=tuple(usual.excesses))
             may_vary = defaults or usual.excesses or variants.selector.shares_names
-            return ImportedModel(graph, defaults, metadata, variants if may_vary else None, unused)
+            return ImportedModel(graph, defaults, metadata, variants if may_vary else None, unused, ports)
         except Unbound as unbound:
             reason = str(unbound)
             variants.need(unbound.needs)
-    outputs = {value.name: _hinted_type(value, sizes) for value in model.graph.output}
-    raise NeedsInputs(reason, variants, Signature(inputs, outputs, defaults), metadata, unused)
+    outputs = {value.name: _hinted_port(value, sizes) for value in model.graph.output}
+    input_hints, output_hints = ({name: port.type for name, port in side.items()} for side in (declared, outputs))
+    output_ports = {name: port for name, port in outputs.items() if not port.is_plain}
+    signature = Signature(input_hints, output_hints, defaults)
+    raise NeedsInputs(reason, variants, signature, metadata, unused, ports, output_ports)
 
 
 def _feedable(model: ModelProto) -> list[ValueInfoProto]:
@@ -128,19 +140,24 @@ def _feedable(model: ModelProto) -> list[ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def _inputs(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, TensorType]:
+def _inputs(model: ModelProto, sizes: Mapping[str, int]) -> dict[str, Port]:
+    """All but those that are no plain tensors and that no node reads."""
     inputs, loose = {}, loose_axes(model.graph)
+    names_read = cache(lambda: set(structure.all_names_read(model.graph)))
     for value in _feedable(model):
         try:
-            inputs[value.name] = declared_type(value, sizes, loose.get(value.name))
+            port = declared_port(value, sizes, loose.get(value.name))
         except NotSupportedError as error:
-            if value.name in structure.all_names_read(model.graph):
+            if value.name in names_read():
                 structure.survey(model)
                 raise NotSupportedError(f'input "{value.name}": {error}') from None
+            continue
+        if port.is_plain or value.name in names_read():
+            inputs[value.name] = port
     return inputs
 
 
-def _hinted_type(value: ValueInfoProto, sizes: Mapping[str, int]) -> TensorType:
+def _hinted_port(value: ValueInfoProto, sizes: Mapping[str, int]) -> Port:
     with suppress(OperationError):
-        return declared_type(value, sizes)
-    return TensorType(float32, UNKNOWN_RANK)
+        return declared_port(value, sizes)
+    return Port(TensorType(float32, UNKNOWN_RANK))

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from webnn import ops
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import static
+from webnn.importers.onnx.encodings import Encoded
 from webnn.importers.shaping import filled, flattened, gathered, move_axis, unsqueezed
 from webnn.ir import Constant, DataType, Dim, Shape, Value, dims
 from webnn.ir.types import boolean, int64
@@ -167,13 +168,13 @@ class Maybe:
     """An optional. `content` means something only if `present` holds, and is `None` if it never does."""
 
     present: Value
-    content: Value | TensorSequence | None
+    content: Value | Encoded | TensorSequence | None
 
     @staticmethod
     def of(item: Item) -> Maybe:
         return item if isinstance(item, Maybe) else Maybe(TRUE, item)
 
-    def get(self) -> Value | TensorSequence:
+    def get(self) -> Value | Encoded | TensorSequence:
         if self.content is None:
             raise InvalidModelError("the optional is empty")
         if self.present is not TRUE:
@@ -181,11 +182,11 @@ class Maybe:
         return self.content
 
 
-Item: TypeAlias = Value | TensorSequence | Maybe
+Item: TypeAlias = Value | Encoded | TensorSequence | Maybe
 """What a name in an ONNX graph can stand for."""
 
 
 def only_tensors(items: Sequence[Item], what: str) -> list[Value]:
     if len(tensors := [item for item in items if isinstance(item, Value)]) < len(items):
-        raise NotSupportedError(f"a sequence or an optional as {what} is not supported")
+        raise NotSupportedError(f"a sequence, an optional or a tensor such as float8 is not supported as {what}")
     return tensors

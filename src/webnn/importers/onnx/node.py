@@ -12,6 +12,7 @@ import onnx
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import checks, static
 from webnn.importers.onnx.containers import Item, Maybe
+from webnn.importers.onnx.encodings import ENCODINGS, Encoded, Encoding
 from webnn.importers.onnx.tensors import data_type_of
 from webnn.ir import Array, DataType, Dim, Value, dims
 
@@ -68,9 +69,14 @@ class OnnxNode:
         item = self.inputs[index] if index < len(self.inputs) else None
         return self.fail(f"input {index} is missing") if item is None else item
 
-    def __getitem__(self, index: int) -> Value:
+    def stored(self, index: int) -> Value | Encoded:
+        """A tensor input, which may have one of the types that the graph lacks."""
         item = Maybe.of(self.item(index)).get()
-        return item if isinstance(item, Value) else self.fail(f"input {index} must be a tensor")
+        return item if isinstance(item, Value | Encoded) else self.fail(f"input {index} must be a tensor")
+
+    def __getitem__(self, index: int) -> Value:
+        tensor = self.stored(index)
+        return tensor if isinstance(tensor, Value) else self.refuse(f"{tensor.encoding} as input {index}")
 
     def optional(self, index: int) -> Value | None:
         return self[index] if self.has(index) else None
@@ -136,6 +142,11 @@ class OnnxNode:
         """An attribute that names a data type. As in ONNX, 0 means that it is not given."""
         code = self.attribute(name, 0)
         return data_type_of(code) if code else default or self.fail(f"the attribute {name} is missing")
+
+    def element_type(self, name: str, default: DataType | Encoding | None = None) -> DataType | Encoding:
+        """`data_type`, where it may be one that the graph lacks."""
+        code = self.attribute(name, 0)
+        return default if default and not code else ENCODINGS.get(code) or self.data_type(name)
 
     def axis(self, rank: int, default: int = _REQUIRED, name: str = "axis") -> int:
         """An attribute that names an axis, counted from the front."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from webnn import ops
@@ -20,6 +20,7 @@ from webnn.importers.onnx.containers import (
     only_tensors,
     shared_shape,
 )
+from webnn.importers.onnx.encodings import Encoded, Encoding, codes_of
 from webnn.importers.ranks import AnyRank, joined
 from webnn.importers.shaping import filled
 from webnn.ir import Builder, Constant, DataType, Dim, TensorType, Value, dims
@@ -35,24 +36,29 @@ class Form:
     """That of the tensor, or of a sequence's tensors; `None` while none has been seen."""
     sequence: bool = False
     optional: bool = False
+    encoding: Encoding | None = None
 
     @staticmethod
     def of(item: Item) -> Form:
         content, optional = Maybe.of(item).content, isinstance(item, Maybe)
         if content is None:
             return Form(None, None, optional=True)
+        if isinstance(content, Encoded):
+            return replace(
+                Form.of(Maybe(TRUE, content.codes) if optional else content.codes), encoding=content.encoding
+            )
         if isinstance(content, Value):
             return Form(content.dtype, lasting(content.shape) if optional else content.shape, optional=optional)
         return Form(content.dtype, content.common, True, optional)
 
     def __or__(self, other: Form) -> Form:
-        if self.dtype and other.dtype and (self.dtype, self.sequence) != (other.dtype, other.sequence):
+        if self.dtype and other.dtype and str(self) != str(other):
             raise InvalidModelError(f"a value is {self} in one place and {other} in another")
         shape = shared_shape(self.shape, other.shape)
-        return Form(self.dtype or other.dtype, shape, self.sequence or other.sequence, self.optional or other.optional)
+        return replace(self if self.dtype else other, shape=shape, optional=self.optional or other.optional)
 
     def __str__(self) -> str:
-        return f"a {'sequence' if self.sequence else 'tensor'} of {self.dtype}"
+        return f"a {'sequence' if self.sequence else 'tensor'} of {self.encoding or self.dtype}"
 
     def types(self) -> list[TensorType]:
         flag = [TensorType(boolean, ())] if self.optional else []
@@ -67,8 +73,8 @@ class Form:
         flag = [maybe.present] if self.optional else []
         if self.dtype is None or self.shape is None:
             return flag
-        if isinstance(maybe.content, Value):
-            return [*flag, maybe.content]
+        if isinstance(maybe.content, Value | Encoded):
+            return [*flag, codes_of(maybe.content)]
         if not self.sequence:
             return [*flag, filled(0, self.dtype, [0 if size is None else size for size in self.shape])]
         packed = (maybe.content or Listed(self.dtype, ())).packed(self.shape)
@@ -78,9 +84,11 @@ class Form:
         present = next(tensors) if self.optional else TRUE
         if self.dtype is None:
             return Maybe(present, None)
-        content: Value | Listed | PackedSequence
+        content: Value | Encoded | Listed | PackedSequence
         if self.shape is None:
             content = Listed(self.dtype, ())
+        elif self.encoding:
+            content = Encoded(self.encoding, next(tensors))
         else:
             content = PackedSequence(next(tensors), next(tensors), self.shape) if self.sequence else next(tensors)
         return Maybe(present, content) if self.optional else content
@@ -154,7 +162,9 @@ def repeat(trip_count: Value | None, condition: Value | None, initial: Sequence[
             if len(results) < len(forms):
                 raise InvalidModelError(f"the body gives {len(results)} values, but the loop carries {len(forms)}")
             if (wider := [form | Form.of(item) for form, item in zip(forms, results)]) == forms:
-                flag, *scanned = only_tensors([flag, *results[len(forms) :]], "a scanned output")
+                slices = results[len(forms) :]
+                plain = [item.codes if isinstance(item, Encoded) else item for item in slices]
+                flag, *scanned = only_tensors([flag, *plain], "a scanned output")
                 graph = body.finish([static.scalar(flag), *_spell(forms, results[: len(forms)]), *scanned])
                 break
         forms = wider
@@ -163,7 +173,10 @@ def repeat(trip_count: Value | None, condition: Value | None, initial: Sequence[
     runs_to_the_end = all(each is None or (isinstance(each, Constant) and each.array) for each in (condition, flag))
     if stacks and trip_count and runs_to_the_end and not isinstance(count := static.elements_of(trip_count)[0], Value):
         stacks = [ops.reshape(stack, ops.with_size(stack.shape, 0, dims.maximum(count, 0))) for stack in stacks]
-    return [*carried, *stacks]
+    return [
+        *carried,
+        *(replace(s, codes=stack) if isinstance(s, Encoded) else stack for s, stack in zip(slices, stacks)),
+    ]
 
 
 def count_through(count: Dim, initial: Sequence[Value], step: Callable[..., Sequence[Item]]) -> list[Value]:

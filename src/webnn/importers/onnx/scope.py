@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,15 +14,23 @@ from webnn.errors import InvalidModelError, NotSupportedError, OperationError, O
 from webnn.importers.limits import STRAY, check_limits, converter_bug
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import Item, Maybe
+from webnn.importers.onnx.encodings import Encoded, codes_of, constant_of
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.regions import RanksDiffer, at_full_rank, choose
-from webnn.importers.onnx.registry import CONVERTERS
+from webnn.importers.onnx.registry import CONVERTERS, Converted
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.ranks import AnyRank, MayBeOne, fork
 from webnn.importers.static import NotStatic
-from webnn.ir import Builder, Constant, Value
+from webnn.ir import Builder, Value
+from webnn.ir.types import uint8
 
 MAX_FORKS = 4
+
+_ONLY_MOVE = frozenset({
+    "CenterCropPad", "Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND",
+    "Pad", "Reshape", "ReverseSequence", "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Squeeze",
+    "TensorScatter", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+})  # fmt: skip
 
 
 @dataclass
@@ -65,7 +73,7 @@ class Scope:
             return self.outer._lookup(name)
         item = self.names[name]
         if isinstance(item, TensorProto | SparseTensorProto):
-            item = self.names[name] = Constant(self.tensors.read(item), name)
+            item = self.names[name] = constant_of(self.tensors.read(item), name)
         return item() if isinstance(item, partial) else item
 
     def call(self, graph: GraphProto, inputs: Sequence[Item] = ()) -> Sequence[Item]:
@@ -170,7 +178,9 @@ class Scope:
         if function := self.functions.get(key):
             return self._apply(function, node, {attribute.name: attribute for attribute in function.attribute_proto})
         try:
-            results = (CONVERTERS.find(op_type, domain, node.opset) or self.expand)(node)
+            converter = CONVERTERS.find(op_type, domain, node.opset) or self.expand
+            moves_codes = not domain and op_type in _ONLY_MOVE and any(isinstance(item, Encoded) for item in inputs)
+            results = _moved_as_codes(converter, node) if moves_codes else converter(node)
         except OperatorCheckError as error:
             raise InvalidModelError(str(error).replace(f" [{label}]: ", ": ", 1)) from error  # The caller names it.
         except STRAY as error:
@@ -187,11 +197,28 @@ class Scope:
         }
 
 
+def _moved_as_codes(converter: Callable[[OnnxNode], Converted], node: OnnxNode) -> list[Item]:
+    """Converts a node that moves float8 or smaller elements as if they were bytes."""
+    first, *others = (item.encoding for item in node.inputs if isinstance(item, Encoded))
+    has_bytes = any(isinstance(item, Value) and item.dtype is uint8 for item in node.inputs)
+    if has_bytes or any(other != first for other in others):
+        node.fail(f"{first} is mixed with another data type")
+    if node.attribute("reduction", "none") != "none":
+        node.refuse(f"a reduction of {first}")
+    results = converter(
+        replace(node, inputs=[each.codes if isinstance(each, Encoded) else each for each in node.inputs])
+    )
+    moved = results if isinstance(results, Sequence) else [results]
+    return [
+        Encoded(first, codes) if isinstance(codes, Value) else node.refuse(f"this use of {first}") for codes in moved
+    ]
+
+
 def _checked(item: Item | AnyRank | None, position: int) -> Item | AnyRank:
     if item is None:
         raise NotSupportedError(f"output {position} is not supported")
-    if isinstance(item, Value):
-        check_limits(item)
+    if isinstance(item, Value | Encoded):
+        check_limits(codes_of(item))
     return item
 
 
@@ -243,7 +270,9 @@ def _body_of(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProt
 def _type_proto(item: Item | None) -> TypeProto:
     if item is None or (content := Maybe.of(item).content) is None:
         return TypeProto()
-    code = onnx.helper.np_dtype_to_tensor_dtype(content.dtype.numpy)
-    if isinstance(content, Value):
-        return onnx.helper.make_tensor_type_proto(code, [s if isinstance(s, int) else str(s) for s in content.shape])
+    element = content.encoding if isinstance(content, Encoded) else content.dtype
+    code = onnx.helper.np_dtype_to_tensor_dtype(element.numpy)
+    if isinstance(content, Value | Encoded):
+        shape = [size if isinstance(size, int) else str(size) for size in codes_of(content).shape]
+        return onnx.helper.make_tensor_type_proto(code, shape)
     return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(code, None))

@@ -10,8 +10,9 @@ from onnx import SparseTensorProto, TensorProto
 
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.files import UnavailableError
+from webnn.importers.onnx.encodings import ENCODINGS
 from webnn.ir import Array, DataType
-from webnn.ir.types import NIBBLES, unpack_nibbles
+from webnn.ir.types import unpack_bits
 
 OWN_FILE = ""
 """The location of external data that lies in the model's own file."""
@@ -29,6 +30,8 @@ _DATA_TYPES = {
 def data_type_of(code: int) -> DataType:
     if code in _DATA_TYPES:
         return _DATA_TYPES[code]
+    if code in ENCODINGS:
+        raise NotSupportedError(f"the data type {ENCODINGS[code]} is not supported here")
     if code not in TensorProto.DataType.values() or code == TensorProto.UNDEFINED:
         raise InvalidModelError(f"{code} is not an ONNX data type")
     raise NotSupportedError(f"the data type {TensorProto.DataType.Name(code).lower()} is not supported")
@@ -58,14 +61,14 @@ class TensorReader:
             raise InvalidModelError(f"a tensor has the shape {list(tensor.dims)}")
         if isinstance(tensor, SparseTensorProto):
             return self._densified(tensor)
-        dtype = data_type_of(tensor.data_type)
+        dtype = ENCODINGS.get(tensor.data_type) or data_type_of(tensor.data_type)
         count = math.prod(tensor.dims)
         length = (count * dtype.bits + 7) // 8
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external(tensor, length)
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
-        elif dtype in NIBBLES:
+        elif dtype.bits in (2, 4):
             data = np.array(tensor.int32_data).astype(np.uint8)
         else:
             with _blaming(tensor):
@@ -74,8 +77,8 @@ class TensorReader:
             raise InvalidModelError(
                 f'the tensor "{tensor.name}" has {data.size} bytes, but {dtype}{list(tensor.dims)} takes {length}'
             )
-        if dtype in NIBBLES:
-            data = unpack_nibbles(data)[:count]
+        if dtype.bits < 8:
+            data = unpack_bits(data, dtype.bits)[:count]
         elif dtype is DataType.boolean:
             data = data != 0
         with _blaming(tensor):

@@ -14,7 +14,7 @@ from flatbuffers.number_types import Int32Flags
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.ir import Array, DataType, dims
 from webnn.ir.operator import MAX_RANK
-from webnn.ir.types import NIBBLES, boolean, int32, uint64, unpack_nibbles
+from webnn.ir.types import NIBBLES, boolean, int32, uint64, unpack_bits
 
 TYPE_NAMES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()} | {20: "uint4"}
 
@@ -104,7 +104,7 @@ class TfliteTensor:
 
     def _elements(self, content: Array) -> Array:
         if self.dtype in NIBBLES:
-            return unpack_nibbles(content).view(self.dtype.numpy)
+            return unpack_bits(content, 4).view(self.dtype.numpy)
         if self.dtype is boolean:
             return content.astype(bool)
         content = content[: content.size - content.size % self.dtype.numpy.itemsize]

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from webnn.importers.onnx.operators import (
     attention,
+    casts,
     control,
     creation,
     elementwise,

@@ -11,7 +11,7 @@ from webnn.importers.onnx.regions import choose, count_through, repeat
 from webnn.importers.onnx.registry import converts
 from webnn.importers.ranks import AnyRank
 from webnn.importers.shaping import gathered, move_axis
-from webnn.ir import Value
+from webnn.ir import Constant, Value
 
 
 @converts("If")
@@ -32,7 +32,10 @@ def loop(node: OnnxNode) -> Sequence[Item]:
         # The specification ignores the body's condition if the loop has none, but exporters write `break` that way.
         return node.scope.call(body, [*controls, *carried])
 
-    return repeat(trip_count, condition, [node.item(index) for index in range(2, len(node.inputs))], step)
+    initial = [node.item(index) for index in range(2, len(node.inputs))]
+    if isinstance(trip_count, Constant) and trip_count.array <= 0 and len(body.output) == 1 + len(initial):
+        return initial  # The body may not even fit them, as when it reads from an empty sequence.
+    return repeat(trip_count, condition, initial, step)
 
 
 def _scan(node: OnnxNode, inputs: Sequence[Value], backward: Sequence[int]) -> list[Value]:

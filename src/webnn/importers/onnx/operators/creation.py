@@ -4,6 +4,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.importers import checks, idioms, static
+from webnn.importers.onnx.encodings import Encoded, codes_of, constant_of, with_encoding
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import iota_along, unsqueezed
@@ -14,7 +15,7 @@ _LITERALS = {"value_float": float32, "value_floats": float32, "value_int": int64
 
 
 @converts("Constant")
-def constant(node: OnnxNode) -> Value:
+def constant(node: OnnxNode) -> Value | Encoded:
     if len(node.attributes) != 1:
         node.fail("it must have just one attribute")
     (name,) = node.attributes
@@ -22,12 +23,13 @@ def constant(node: OnnxNode) -> Value:
         node.refuse("the data type string")
     if name in _LITERALS:
         return Constant.of(node.attribute(name), _LITERALS[name])
-    return Constant(node.attribute(name), node.proto.output[0])
+    return constant_of(node.attribute(name), node.proto.output[0])
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(node: OnnxNode) -> Value:
-    return ops.expand(Constant(node.attribute("value", np.float32(0)).reshape(())), node.dimensions(0))
+def constant_of_shape(node: OnnxNode) -> Value | Encoded:
+    value = node.attribute("value", np.float32(0)).reshape(())
+    return with_encoding(ops.expand(codes_of(constant_of(value)), node.dimensions(0)), value.dtype.name)
 
 
 @converts("EyeLike")

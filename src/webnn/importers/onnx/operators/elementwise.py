@@ -9,8 +9,8 @@ from webnn.importers.idioms import floored_remainder
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import filled, widened
-from webnn.ir import Constant, DataType, Value
-from webnn.ir.types import NIBBLES, boolean, float64, uint8
+from webnn.ir import Constant, Value
+from webnn.ir.types import boolean, float64
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "Abs": lambda x: ops.abs(x) if x.dtype.is_signed else x,
@@ -189,32 +189,6 @@ def hard_sigmoid(node: OnnxNode) -> Value:
 @converts("Gelu", since=20)
 def gelu(node: OnnxNode) -> Value:
     return ops.gelu(node[0], approximate=node.choice("approximate", {"none": False, "tanh": True}, "none"))
-
-
-def _cast(input: Value, dtype: DataType) -> Value:
-    if dtype in NIBBLES and input.dtype.is_float:
-        # Out of range the result is undefined. ONNX's reference gives 0, where the graph would saturate.
-        lowest, highest = dtype.limits
-        input = ops.select((input > lowest - 1) & (input < highest + 1), input, input.like(0))
-    return ops.cast(input, dtype)
-
-
-@converts("Cast", since=6)
-def cast(node: OnnxNode) -> Value:
-    return _cast(node[0], node.data_type("to"))
-
-
-@converts("CastLike")
-def cast_like(node: OnnxNode) -> Value:
-    return _cast(node[0], node[1].dtype)
-
-
-@converts("BitCast")
-def bit_cast(node: OnnxNode) -> Value:
-    input, dtype = ops.cast(node[0], uint8) if node[0].dtype is boolean else node[0], node.data_type("to")
-    if input.dtype in NIBBLES and dtype in NIBBLES:
-        return ops.cast(input, dtype)
-    return ops.cast(ops.bit_cast(input, uint8 if dtype is boolean else dtype), dtype)
 
 
 @converts("Dropout", since=7)

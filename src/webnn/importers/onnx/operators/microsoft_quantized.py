@@ -1,5 +1,6 @@
 """The quantised operators of the `com.microsoft` domain."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,9 +12,10 @@ from webnn.importers.onnx.operators.microsoft_fused import as_standard, biased, 
 from webnn.importers.onnx.operators.quantized import dequantized, integer_product, quantized
 from webnn.importers.onnx.operators.windows import average_over_whole_windows
 from webnn.importers.onnx.registry import MICROSOFT, converts
-from webnn.importers.shaping import flattened, gathered, move_axis
-from webnn.ir import Builder, Constant, Node, Replay, Value, dims, rule
-from webnn.ir.types import float32, int32, uint8
+from webnn.importers.shaping import flattened, gathered, move_axis, precomputed, widened
+from webnn.ir import Array, Builder, Constant, Node, Replay, Value, dims, rule
+from webnn.ir.types import float32, int32, uint8, unpack_bits
+from webnn.ops.packed import unpacked
 from webnn.passes.folding import FOLDING
 from webnn.passes.quantization import QUANTIZATION
 
@@ -26,22 +28,63 @@ def matmul_n_bits(node: OnnxNode) -> Value:
         node.refuse("a weight that is packed for one device")
     if block_size <= 0:
         node.fail(f"block_size is {block_size}, but must be positive")
-    if node.has(4) and not np.array_equal(groups := node.constant(4), np.arange(groups.size) // block_size):
-        node.refuse("a g_idx that reorders the blocks")
     bits, blocks = node.attribute("bits", 4), dims.ceildiv(inner, block_size)
     if zero_points:
         width = dims.ceildiv(blocks * bits, 8) if zero_points.dtype == uint8 else blocks
         zero_points = ops.reshape(zero_points, (columns, width))
+    a, scales = ops.reshape(a, (*a.shape[:-1], inner)), ops.reshape(node[2], (columns, blocks))
+    b = ops.reshape(node[1], (columns, blocks, block_size * bits // 8))
+    if node.has(4):
+        if bits not in (2, 4, 8):
+            node.fail(f"bits is {bits}, but must be 2, 4 or 8")
+        groups = ops.slice(flattened(node[4]), [0], [inner])
+        if not (isinstance(groups, Constant) and isinstance(b, Constant)):
+            return biased(_product_by_groups(a, b, scales, zero_points, groups, bits), node.optional(5))
+        if not np.array_equal(groups.array, np.arange(inner) // block_size):
+            a, b, scales, zero_points = _sorted_by_group(node, a, b.array, scales, zero_points, groups.array, bits)
+    accuracy_level = node.attribute("accuracy_level", 0)
     product = ops.matmul_n_bits(
-        ops.reshape(a, (*a.shape[:-1], inner)),
-        ops.reshape(node[1], (columns, blocks, block_size * bits // 8)),
-        ops.reshape(node[2], (columns, blocks)),
-        zero_points,
-        bits=bits,
-        block_size=block_size,
-        accuracy_level=node.attribute("accuracy_level", 0),
+        a, b, scales, zero_points, bits=bits, block_size=block_size, accuracy_level=accuracy_level
     )
     return biased(product, node.optional(5))
+
+
+def _product_by_groups(a: Value, b: Value, scales: Value, zero_points: Value | None, groups: Value, bits: int) -> Value:
+    """`groups` names the block whose scale and zero point each term of the sum takes."""
+    (columns, blocks), (inner,) = scales.shape, groups.shape
+
+    def by_term(parameter: Value) -> Value:
+        return ops.gather(parameter, groups, axis=1, rule=ops.IndexRule.STRICT)
+
+    levels = unpacked(ops.reshape(b, (columns, dims.product(b.shape[1:]))), bits, inner)
+    zero = by_term(unpacked(zero_points, bits, blocks)) if zero_points else 1 << bits - 1
+    product = ops.reshape(widened(a), (dims.product(a.shape[:-1]), inner)) @ ops.transpose(
+        (levels - zero) * by_term(widened(scales))
+    )
+    return ops.cast(ops.reshape(product, (*a.shape[:-1], columns)), a.dtype)
+
+
+def _sorted_by_group(
+    node: OnnxNode, a: Value, b: Array, scales: Value, zero_points: Value | None, groups: Array, bits: int
+) -> tuple[Value, Value, Value, Value | None]:
+    """Operands without `groups` that give the same product. Zeros fill each group up to whole blocks."""
+    (columns, blocks, block_bytes), inner = b.shape, len(groups)
+    block_size = block_bytes * 8 // bits
+    if (outside := groups[(groups < 0) | (groups >= blocks)]).size:
+        node.fail(f"g_idx holds {outside[0]}, but there are {blocks} blocks")
+    members = [np.flatnonzero(groups == group) for group in range(blocks)]
+    terms = np.concatenate([np.pad(each, (0, -each.size % block_size), constant_values=inner) for each in members])
+    owners = Constant(groups[terms[::block_size]])
+    fields = unpack_bits(b, bits).reshape(columns, -1).take(terms, axis=1, mode="clip").reshape(-1, 8 // bits)
+    packed = functools.reduce(np.bitwise_or, (field << position * bits for position, field in enumerate(fields.T)))
+
+    def of_owners(parameter: Value) -> list[Value]:
+        return [ops.cast(gathered(unpacked(parameter, bits, blocks), owners, 1), scales.dtype)]
+
+    last = a.rank - 1
+    rows = gathered(ops.lengthen(a, last, inner + 1) if terms.size > inner else a, Constant(terms), last)
+    offsets = precomputed(of_owners, zero_points)[0] if zero_points else None
+    return rows, Constant(packed.reshape(columns, -1, block_bytes)), precomputed(of_owners, scales)[0], offsets
 
 
 _FP4 = [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]

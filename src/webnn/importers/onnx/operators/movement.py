@@ -6,6 +6,7 @@ from itertools import pairwise
 from webnn import ops
 from webnn.importers import checks, idioms, ranks, static
 from webnn.importers.onnx.containers import Item
+from webnn.importers.onnx.encodings import codes_of
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import iota_along
@@ -26,12 +27,12 @@ def identity(node: OnnxNode) -> Item:
 
 @converts("Shape")
 def shape(node: OnnxNode) -> Value:
-    return static.as_tensor(node[0].shape[node.attribute("start", 0) : node.attribute("end", None)])
+    return static.as_tensor(codes_of(node.stored(0)).shape[node.attribute("start", 0) : node.attribute("end", None)])
 
 
 @converts("Size")
 def size(node: OnnxNode) -> Value:
-    return static.as_scalar(node[0].type.size)
+    return static.as_scalar(codes_of(node.stored(0)).type.size)
 
 
 @converts("Reshape", since=5)
@@ -129,11 +130,26 @@ def slice_by_attributes(node: OnnxNode) -> Value:
 @converts("Slice", since=10)
 def slice_by_inputs(node: OnnxNode) -> Value:
     axes, steps = listed_axes(node, 3), node.ints(4) if node.has(4) else None
-    ends = static.elements_of(node[2])
+    count = len(axes or steps or ())
+    starts, ends = _slice_bounds(node, 1, count, 0), _slice_bounds(node, 2, count, static.FAR)
     if steps:
         checks.counted(ends, len(steps), "ends")
         ends = [_backward_end(end) if step < 0 else end for end, step in zip(ends, steps)]
-    return _sliced(node, static.bounds_of(node[1]), list(map(static.as_bound, ends)), axes, steps)
+    return _sliced(node, list(map(static.as_bound, starts)), list(map(static.as_bound, ends)), axes, steps)
+
+
+def _slice_bounds(node: OnnxNode, index: int, count: int, neutral: int) -> list[Dim | Value]:
+    """The starts or the ends. Data may decide how many there are, as in PyTorch's `EmbeddingBag`.
+
+    Then there must be `count`, or as many as of the other kind. If nothing says, each axis gets one that is `neutral`.
+    """
+    bounds, lengths = node[index], [node[each].type.size for each in (1, 2)]
+    if not static.depends_on_data(length := bounds.type.size):
+        return static.elements_of(bounds)
+    if count := count or next((each for each in lengths if isinstance(each, int)), 0):
+        return static.elements_of(ops.reshape(bounds, [count]))
+    node.require(lengths[0] - lengths[1], "there are {} starts and {} ends", *lengths)
+    return static.elements_of(ops.lengthen(ops.reshape(ops.cast(bounds, int64), [length]), 0, node[0].rank, neutral))
 
 
 def _backward_end(end: Dim | Value) -> Dim | Value:

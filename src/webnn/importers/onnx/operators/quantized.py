@@ -5,12 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn import ops
+from webnn.importers.onnx.encodings import E2M1, Encoded, Encoding, decoded, encoded
 from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.operators.casts import element_type
 from webnn.importers.onnx.operators.windows import window_options
 from webnn.importers.onnx.registry import MICROSOFT, converts
-from webnn.importers.shaping import filled
+from webnn.importers.shaping import filled, precomputed, widened
 from webnn.ir import Constant, DataType, Value
-from webnn.ir.types import float32, uint8
+from webnn.ir.types import float32, int4, int8, uint8
+from webnn.ops.quantization import per_element
 
 
 def _zero_points(scale: Value, dtype: DataType) -> Value:
@@ -34,25 +37,69 @@ def _laid_out(node: OnnxNode, input: Value, scale: Value, zero_point: Value) -> 
 
 @converts("QuantizeLinear")
 @converts("QuantizeLinear", domain=MICROSOFT)
-def quantize_linear(node: OnnxNode) -> Value:
-    input, scale = node[0], node[1]
-    zero_point = node.optional(2) or _zero_points(scale, node.data_type("output_dtype", uint8))
-    if node.data_type("output_dtype", zero_point.dtype) != zero_point.dtype:
-        node.fail(f"output_dtype differs from the zero point's type, {zero_point.dtype}")
+def quantize_linear(node: OnnxNode) -> Value | Encoded:
+    input, scale = node[0], decoded(node.stored(1))
+    given = node.stored(2) if node.has(2) else None
+    target = node.element_type("output_dtype", element_type(given) if given else uint8)
+    if given and element_type(given) != target:
+        node.fail(f"output_dtype differs from the zero point's type, {element_type(given)}")
+    held_in = target if isinstance(target, DataType) else DataType.of(target.numbers.dtype)
     precision = node.data_type("precision", scale.dtype if scale.dtype == input.dtype else float32)
     input, scale = ops.cast(input, precision), ops.cast(scale, precision)
+    zero_point = decoded(given) if given else _zero_points(scale, held_in)
     scale, zero_point, block_sizes = _laid_out(node, input, scale, zero_point)
-    return ops.quantize_linear(input, scale, zero_point, block_sizes=block_sizes)
+    if isinstance(target, Encoding) and target.is_float:
+        levels = widened(input) / per_element(widened(scale), input, block_sizes)
+        if not _is_zero(zero_point):
+            levels += per_element(zero_point, input, block_sizes)
+        return encoded(levels, target, saturate=node.flag("saturate", True))
+    levels = ops.quantize_linear(input, scale, zero_point, block_sizes=block_sizes)
+    return encoded(ops.between(levels, *target.limits), target) if isinstance(target, Encoding) else levels
 
 
 @converts("DequantizeLinear")
 @converts("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(node: OnnxNode) -> Value:
-    input, scale = node[0], node[1]
-    dtype = node.data_type("output_dtype", scale.dtype)
+    stored, scale = node.stored(0), decoded(node.stored(1))
+    if node.has(2) and element_type(node.stored(2)) != element_type(stored):
+        node.fail(f"the zero point is {element_type(node.stored(2))}, but the input is {element_type(stored)}")
+    input, dtype = decoded(stored), node.data_type("output_dtype", scale.dtype)
     scale = scale if scale.dtype == dtype else ops.cast(scale, float32)
-    scale, zero_point, block_sizes = _laid_out(node, input, scale, node.optional(2) or _zero_points(scale, input.dtype))
-    return ops.cast(ops.dequantize_linear(input, scale, zero_point, block_sizes=block_sizes), dtype)
+    zero_point = decoded(node.stored(2)) if node.has(2) else _zero_points(scale, input.dtype)
+    scale, zero_point, block_sizes = _laid_out(node, input, scale, zero_point)
+    if isinstance(stored, Encoded):
+        input, scale, zero_point = _as_integer_weights(stored.encoding, input, scale, zero_point)
+    if not isinstance(stored, Encoded) or input.dtype.is_integer:
+        return ops.cast(ops.dequantize_linear(input, scale, zero_point, block_sizes=block_sizes), dtype)
+    has_offset = not _is_zero(zero_point)
+
+    def numbers(input: Value, scale: Value, zero_point: Value) -> list[Value]:
+        steps = input - per_element(zero_point, input, block_sizes) if has_offset else input
+        return [ops.cast(steps * per_element(widened(scale), input, block_sizes), dtype)]
+
+    # No kernel multiplies by float8, so such weights are decoded once and not in every run.
+    return precomputed(numbers, input, scale, zero_point)[0]
+
+
+def _is_zero(value: Value) -> bool:
+    return isinstance(value, Constant) and not value.array.any()
+
+
+def _as_integer_weights(encoding: Encoding, input: Value, scale: Value, zero_point: Value) -> Sequence[Value]:
+    """The same numbers in integers that products can keep packed, if they are constant and the type allows it."""
+    if not (isinstance(input, Constant) and isinstance(scale, Constant) and isinstance(zero_point, Constant)):
+        return input, scale, zero_point
+    if not encoding.is_float:
+        return (
+            Constant(input.array.astype(int4.numpy), input.name),
+            scale,
+            Constant(zero_point.array.astype(int4.numpy)),
+        )
+    halved = np.asarray(scale.array / 2, scale.dtype.numpy)
+    if encoding != E2M1 or not np.array_equal(halved * 2, scale.array):
+        return input, scale, zero_point
+    levels, offsets = (Constant((2 * each.array).astype(int8.numpy), each.name) for each in (input, zero_point))
+    return levels, Constant(halved), offsets
 
 
 def quantized(input: Value, scale: Value, zero_point: Value | None, dtype: DataType = uint8) -> Value:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from webnn import ops
 from webnn.importers import static
 from webnn.importers.onnx.containers import FALSE, Item, Listed, Maybe, PackedSequence, TensorSequence
+from webnn.importers.onnx.encodings import Encoded
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.ir import Dim, Value, dims
@@ -16,7 +17,7 @@ MAX_LISTED = 1024
 
 def _sequence(node: OnnxNode) -> TensorSequence:
     content = Maybe.of(node.item(0)).get()
-    return node.fail("input 0 must be a sequence") if isinstance(content, Value) else content
+    return node.fail("input 0 must be a sequence") if isinstance(content, Value | Encoded) else content
 
 
 def _position(node: OnnxNode, index: int, last: Dim) -> Dim:
