@@ -14,7 +14,7 @@ from support.shared import SHARED, needs_traps
 import webnn
 
 TRAPS = SHARED / "traps"
-CASES = sorted([*TRAPS.glob("*.json"), *TRAPS.glob("wrong/*.json")])
+CASES = sorted([*TRAPS.glob("*.json"), *TRAPS.glob("wrong/*.json"), *TRAPS.glob("refused/*.json")])
 AS_ONNX_RUNTIME = {"slice-backward-to-int64-max": {"y": {"dtype": "float32", "shape": [3], "data": [3, 2, 1]}}}
 """The case expects the specification's empty slice, but ONNX Runtime and the files made for it reverse the axis."""
 
@@ -56,6 +56,8 @@ def run_script(path, backend):
 
 @needs_traps
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
-@pytest.mark.parametrize("file", sorted(TRAPS.glob("wrong/*.py")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", sorted([*TRAPS.glob("wrong/*.py"), *TRAPS.glob("refused/*.py")]), ids=lambda file: file.stem
+)
 def test_scripted_trap(file, backend):
     processes.run(run_script, str(file), backend)

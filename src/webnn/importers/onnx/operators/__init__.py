@@ -12,6 +12,7 @@ from webnn.importers.onnx.operators import (
     indexing,
     linear_algebra,
     microsoft_attention,
+    microsoft_experts,
     microsoft_fused,
     microsoft_quantized,
     movement,
