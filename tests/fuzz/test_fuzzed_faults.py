@@ -81,3 +81,24 @@ def test_a_quantised_pool_of_an_empty_axis_gives_zeros():
 
     executable = compiled(graph_of(pooled, x=("int8", [1, 1, "n"])))
     assert executable.run({"x": np.zeros((1, 1, 0), np.int8)})["0"].tolist() == [[[0]]]
+
+
+@pytest.mark.parametrize("instruction_set", [None, "portable"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("count", [3, 10])
+def test_unused_lanes_of_a_quotient_stay_out_of_its_sum(count, dtype, instruction_set):
+    graph = graph_of(lambda a, b: ops.reduce_sum(a / b), a=(dtype, [count]), b=(dtype, [count]))
+    x = np.arange(1, count + 1, dtype=dtype)
+    assert compiled(graph, instruction_set=instruction_set).run({"a": 2 * x, "b": x})["0"] == 2 * count
+
+
+@pytest.mark.parametrize(
+    ("reduction", "expected"), [("add", 0b0111), ("max", 0b0111), ("mul", 0b0001), ("min", 0b0001)]
+)
+def test_a_scatter_of_truth_values_is_logical(reduction, expected):
+    def scattered(x):
+        updates = Constant(np.array([False, True, False, True]))
+        return ops.scatter_elements(x, Constant(np.arange(4, dtype=np.int32)), updates, reduction=reduction)
+
+    result = compiled(graph_of(scattered, x=("bool", [4]))).run({"x": np.array([False, False, True, True])})["0"]
+    assert result.tolist() == [digit == "1" for digit in f"{expected:04b}"]

@@ -434,7 +434,11 @@ class Reg:
     def __truediv__(self, other: Number) -> Reg:
         """For integers this rounds toward zero, gives 0 for a divisor of 0, and never traps."""
         if self.dtype.is_float:
-            return self._binary(self, other, "", "fdiv")
+            quotient = self._binary(self, other, "", "fdiv")
+            if quotient.lanes == 1 or self.known or not isinstance(other, Reg) or other.known:
+                return quotient
+            # LLVM takes a lane that is 0 in both operands to be 0 in the quotient, and drops masks that hide its NaN.
+            return self.k.function("arithmetic.fence", quotient)
         k, (a, b) = self.k, self.k.alike(self, other)
         instruction = "sdiv" if a.dtype.is_signed else "udiv"
         if b.known is not None and b.known > 0:

@@ -18,7 +18,7 @@ from webnn.compiler.loops.expressions import Expr, Load, Reduce, Row, Store, com
 from webnn.compiler.loops.schedule import TILE_SIDE, Schedule, Scope
 from webnn.compiler.loops.vectors import Transposer, pieces
 from webnn.ir import Dim, dims
-from webnn.ir.types import float64
+from webnn.ir.types import boolean, float64
 
 Span = tuple[Index, Index]
 
@@ -213,7 +213,9 @@ class _Place(Evaluator):
     def write(self, store: Store) -> None:
         value, dtype = self.value(store.value), store.place.dtype
         if store.operation:
-            value = OPERATIONS[store.operation].emit(self.compute(store.place).to(computed_as(dtype)), value).to(dtype)
+            # The sum of two bits would wrap.
+            operation = "bitwise_or" if dtype is boolean and store.operation == "add" else store.operation
+            value = OPERATIONS[operation].emit(self.compute(store.place).to(computed_as(dtype)), value).to(dtype)
         self.store(store.place, value)
 
     def stage_tiles(self, spans: dict[Loop, Span]) -> None:
