@@ -15,7 +15,7 @@ import webnn
 from webnn.importers import read_model
 from webnn.reference import evaluate
 
-WEIGHTS = floats(512, 512)
+WEIGHTS = floats(1024, 1024)
 
 
 def weighted():

@@ -178,9 +178,9 @@ def test_there_is_one_warning_and_it_points_at_the_caller():
     assert "sin [wave4]: cpu, because device has no sin" in str(graph.explain())
 
 
-def test_without_fallback_the_error_lists_every_node():
+def test_without_fallback_the_error_counts_every_node():
     device = Device(ops.sin, fallback=False)
     with pytest.raises(webnn.NotSupportedError) as error:
         build_sines(device)
-    assert all(f"sin [wave{position}]: device has no sin" in str(error.value) for position in range(5))
+    assert "sin [wave0], sin [wave1] and 3 more: device has no sin" in str(error.value)
     assert not device.loaded
