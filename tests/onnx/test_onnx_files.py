@@ -15,7 +15,7 @@ import webnn
 from webnn.importers import read_model
 from webnn.reference import evaluate
 
-WEIGHTS = floats(1024, 1024)
+WEIGHTS = floats(512, 512)
 
 
 def weighted():

@@ -12,7 +12,7 @@ from typing import Any
 
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, note, print_table, printable, progress
-from webnn.importers import read_model
+from webnn.importers import Origin
 from webnn.tools.explain import EXPLAINED, explain
 
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Status:
     limits = _read_json(arguments.limits) if arguments.limits else None
     with progress("Placing the nodes"):
-        graph = read_model(arguments.model, dict(arguments.dim)).graph
+        graph = Origin(arguments.model).read(dict(arguments.dim)).graph
         explanation, absence = explain(graph, arguments.backend, options.backend_options(arguments), limits)
     if absence:
         note(f"This follows from the lowering table alone, and the runtime may move more: {absence}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from webnn.backends.exporting import Exported, export
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, printable, progress
-from webnn.importers import model_files, read_model
+from webnn.importers import Origin, model_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Status:
     with progress("Exporting the model"):
-        model = read_model(arguments.model, dict(arguments.dim))
+        model = Origin(arguments.model).read(dict(arguments.dim))
         written = export(Exported(model.graph, model.metadata), arguments.output, model_files(arguments.model))
     files = list(map(str, written))
     print(as_json({"files": files}) if arguments.json else "\n".join(map(printable, files)))

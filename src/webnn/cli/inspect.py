@@ -20,7 +20,7 @@ from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, note, print_table, progress, type_of
 from webnn.destinations import writing
 from webnn.errors import OperationError
-from webnn.importers import NeedsInputs, read_model
+from webnn.importers import NeedsInputs, Origin, read_model
 from webnn.importers.hidden import Hidden
 from webnn.ir import Constant, Graph, Signature, dims, format_graph
 from webnn.passes import optimize
@@ -131,7 +131,7 @@ def _placement_page(arguments: argparse.Namespace) -> str:
     from webnn.tools.page import render_page
 
     with progress("Placing the nodes"):
-        graph = read_model(arguments.model, dict(arguments.dim)).graph
+        graph = Origin(arguments.model).read(dict(arguments.dim)).graph
         explanation, absence = explain(graph, arguments.backend, options.backend_options(arguments))
     facts = {"Places": f"from the lowering table alone; the runtime may move more: {absence}"} if absence else {}
     return render_page(arguments.model, graph, explanation, facts=facts)

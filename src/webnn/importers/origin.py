@@ -24,8 +24,11 @@ ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryvie
 
 
 def read_model(source: ModelSource, sizes: Mapping[str, int] | None = None) -> ImportedModel:
-    """`sizes` pins named dimensions."""
-    return Origin(source).read(sizes)
+    """Reads a model for use at once: its constants lie in its files. `sizes` pins named dimensions."""
+    if not isinstance(source, str | os.PathLike):
+        return Origin(source).read(sizes)
+    file = file_at(source)
+    return _read(os.fspath(source), map_file(file.fetch()), lambda location: map_file(file.beside(location)), sizes)
 
 
 def model_files(source: str | os.PathLike[str]) -> list[Path]:
