@@ -1,8 +1,10 @@
-"""Top-k, as a filter in front of a stable sort. Elements become integer keys, of which the lowest are wanted."""
+"""Top-k, as a filter in front of a stable radix sort. Elements become integer keys, of which the lowest are wanted."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import or_
 
 from webnn.compiler.dsl import Emitter, Pointer, Reg, Routine
 from webnn.compiler.kernel import Kernel, KernelEmitter
@@ -15,7 +17,21 @@ from webnn.ir import DataType, Dim, dims
 from webnn.ir.types import int32, int64
 
 RUN = 64
-"""The length up to which counting lower keys, with vectors, beats merging."""
+"""The length up to which counting lower keys, with vectors, beats sorting by digits."""
+_DIGITS = 256
+
+
+def sort_keys(x: Reg, largest_first: bool) -> Reg:
+    """Signed integers whose ascending order is the one wanted. NaN counts as the largest."""
+    dtype = int64 if x.dtype.bits == 64 else int32
+    k, (lowest, highest) = x.k, map(int, dtype.limits)
+    if x.dtype.is_float:
+        real = x.to(computed_as(x.dtype)) + 0.0  # -0 equals 0
+        bits = real.bits_as(dtype)
+        keys = k.select(real.ne(real), highest, k.select(bits < 0, bits ^ highest, bits))
+    else:
+        keys = x.to(dtype) ^ (lowest if not x.dtype.is_signed and x.dtype.bits >= 32 else 0)
+    return ~keys if largest_first else keys
 
 
 @dataclass(frozen=True)
@@ -48,17 +64,6 @@ class TopK(Kernel):
     def scratch_bytes(self) -> Dim:
         return 4 * (self._room + RUN) * self._key_type.itemsize
 
-    def _keys(self, x: Reg) -> Reg:
-        dtype = int64 if x.dtype.bits == 64 else int32
-        k, (lowest, highest) = x.k, map(int, dtype.limits)
-        if x.dtype.is_float:
-            real = x.to(computed_as(x.dtype)) + 0.0  # -0 equals 0
-            bits = real.bits_as(dtype)
-            keys = k.select(real.ne(real), highest, k.select(bits < 0, bits ^ highest, bits))
-        else:
-            keys = x.to(dtype) ^ (lowest if not x.dtype.is_signed and x.dtype.bits >= 32 else 0)
-        return (~keys if self.largest else keys).to(self._key_type)
-
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         dtype, lanes = self._key_type, k.target.lanes(self._key_type)
         length, wanted, inner, room = map(
@@ -76,7 +81,7 @@ class TopK(Kernel):
             first, count = k.variable(0), k.variable(0)
             worst, has_worst = k.variable(k.constant(0, dtype)), k.variable(0)
             for position, mask in k.vector_loop(length, lanes):
-                keys = self._keys(access.load(column + position * inner, inner, lanes, mask))
+                keys = sort_keys(access.load(column + position * inner, inner, lanes, mask), self.largest).to(dtype)
                 better = (keys < worst.value) | has_worst.value.eq(0)
                 better = better if mask is None else better & mask
                 with k.when(k.any(better)):
@@ -103,22 +108,54 @@ class StableSort(Routine):
     def emit(self, k: Emitter, *arguments: Reg) -> None:
         address, start, count, half = arguments
         lists = k.pointer(address, self.dtype)
-        for low in k.loop(0, count, RUN):
-            self._sort_run(k, lists + (start + low), lists + (2 * half - start + low), k.min(count - low, RUN), half)
-        first, width = k.variable(2 * half - start), k.variable(RUN)
-        with k.forever():
-            k.leave_if(width.value >= count)
-            source, result, run = lists + first.value, lists + (2 * half - first.value), width.value
-            for low in k.loop(0, count, 2 * run):
-                middle, high = k.min(low + run, count), k.min(low + 2 * run, count)
-                left, right = k.variable(low), k.variable(middle)
-                for place in k.loop(low, high):
-                    a, b = left.value, right.value
-                    from_right = (a >= middle) | ((b < high) & (source[b] < source[a]))
-                    _move(source + k.select(from_right, b, a), result + place, half)
-                    left.value, right.value = a + (~from_right).to(int64), b + from_right.to(int64)
-            first.value, width.value = 2 * half - first.value, 2 * run
+        with k.when(count <= RUN):
+            self._sort_run(k, lists + start, lists + (2 * half - start), count, half)
+            k.ret(2 * half - start)
+        least, varying = self._spread(k, lists + start, count)
+        first = k.variable(start)
+        for shift in k.loop(0, self.dtype.bits, 8):
+            with k.when((varying >> shift & _DIGITS - 1).ne(0)):
+                source, result = lists + first.value, lists + (2 * half - first.value)
+                self._sort_by_digit(k, source, result, count, half, least, shift)
+                first.value = 2 * half - first.value
         k.ret(first.value)
+
+    def _spread(self, k: Emitter, keys: Pointer, count: Reg) -> tuple[Reg, Reg]:
+        """The least key, and the bits that any key has above it. Small or round numbers have few."""
+        lanes = k.target.lanes(self.dtype)
+
+        def vectors() -> Iterator[Reg]:
+            return (keys.load(k.min(at, count - lanes), lanes) for at in k.loop(0, count, lanes))
+
+        lowest, bits = k.variable(keys.load(0, lanes)), k.variable(k.constant(0, self.dtype, lanes))
+        for vector in vectors():
+            lowest.value = k.min(lowest.value, vector)
+        least = k.reduce(k.min, lowest.value)
+        for vector in vectors():
+            bits.value = bits.value | (vector - least)
+        return least.to(int64), k.reduce(or_, bits.value).to(int64)
+
+    def _sort_by_digit(
+        self, k: Emitter, source: Pointer, result: Pointer, count: Reg, half: Reg, least: Reg, shift: Reg
+    ) -> None:
+        lanes, places = k.target.lanes(self.dtype), k.stack(self.dtype, _DIGITS)
+
+        def place_of(element: Reg) -> Pointer:
+            return places + ((source[element].to(int64) - least) >> shift & _DIGITS - 1)
+
+        for digit in k.loop(0, _DIGITS, lanes):
+            places.store(k.constant(0, self.dtype, lanes), digit)
+        for element in k.loop(count):
+            tally = place_of(element)
+            tally[0] += 1
+        total = k.variable(k.constant(0, self.dtype))
+        for digit in k.loop(_DIGITS):
+            places[digit], total.value = total.value, total.value + places[digit]
+        for element in k.loop(count):
+            place = place_of(element)
+            free = place[0]
+            place[0] = free + 1
+            _move(source + element, result + free, half)
 
     def _sort_run(self, k: Emitter, source: Pointer, result: Pointer, count: Reg, half: Reg) -> None:
         """An element's place is the number of those that come before it."""

@@ -145,9 +145,13 @@ def unique(node: OnnxNode) -> list[Value]:
         column = gathered(rows, static.as_scalar(width - 1) - step, 1)
         return [gathered(order, _ascending(gathered(column, order)))]
 
-    (order,) = count_through(width, [ops.iota(count)], sort_by)
-    ordered = gathered(rows, order)
-    previous = gathered(ordered, ops.relu(ops.iota(count) - 1))
+    if width == 1:
+        ordered, order = ops.top_k(rows, count, axis=0, largest=False)
+        order = ops.reshape(order, [count])
+    else:
+        (order,) = count_through(width, [ops.iota(count)], sort_by)
+        ordered = gathered(rows, order)
+    previous = ops.slice_axis(ops.pad(ordered, [1, 0], [0, 0]), 0, 0, count)
     same = ordered.equals(previous) | (~ordered.equals(ordered) & ~previous.equals(previous))
     begins = ops.max(ops.reduce_max(ops.cast(~same, int64), axes=[1]), ops.cast(ops.iota(count).equals(0), int64))
     starts = ops.non_zero(begins)
