@@ -32,6 +32,7 @@ _EXACT = {
     ops.relu, ops.clamp, ops.reduce_max, ops.reduce_min, ops.arg_max, ops.arg_min, ops.top_k, ops.non_zero,
     ops.max_pool2d, ops.identity, ops.equal, ops.not_equal, ops.greater, ops.greater_or_equal, ops.lesser,
     ops.lesser_or_equal, ops.is_nan, ops.is_infinite, ops.logical_not, ops.logical_and, ops.logical_or,
+    ops.non_max_suppression,
 }  # fmt: skip
 _TELLING = {ops.top_k, ops.floor, ops.ceil, ops.round_even, ops.bit_cast}
 """These must see a float as its type holds it, as must any exact operator whose result is not a float."""

@@ -346,3 +346,39 @@ def needless_work(d):
         ops.transpose(ops.reshape(ops.transpose(x), [dims.product(x.shape[1:]), x.shape[0]])),
         ops.cast(ops.dimensions(x.shape, [x.rank]) * 3 + 1, d.pick(int32, int64, float32)),
     )
+
+
+@motif
+def one_token_of_a_layer(d):
+    batch, length, width = d.pick(1, 2, dims.named("n")), d.pick(5, 12, dims.named("m")), d.pick(8, 24)
+    x = d.input(float32, [batch, length, width])
+    heads = ops.transpose(
+        ops.reshape(x @ d.weights(float32, [width, width]), (batch, length, 2, width // 2)), permutation=(0, 2, 1, 3)
+    )
+    cache = d.input(float32, heads.shape)
+    mixed = ops.transpose(ops.attention(heads, cache, cache, causal=d.chance(0.5)), permutation=(0, 2, 1, 3))
+    y = ops.layer_normalization(
+        _epilogue(d, ops.reshape(mixed, x.shape) @ d.weights(float32, [width, width])) + x, axes=[2]
+    )
+    return d.pick(
+        ops.slice_axis(y, 1, dims.maximum(length - 1, 0), dims.minimum(length, 1)),
+        ops.gather(y, d.input(int32, d.pick([], [2])), axis=1),
+        ops.gather(ops.reshape(y, (batch * length, width)), d.input(int32, [batch])),
+        ops.gather_nd(y, d.input(int32, [batch, 2])),
+    )
+
+
+@motif
+def recurrent_layer(d):
+    operator, gates = d.pick((ops.rnn, 1), (ops.gru, 3), (ops.lstm, 4))
+    units, direction = d.pick(d.randint(1, 40), 33), d.pick("forward", "backward", "both")
+    x = d.input(float32, [d.pick(1, 3, dims.named("n")), d.pick(1, 7, dims.named("m")), 4])
+    shape = [2 if direction == "both" else 1, gates * units]
+    weights = [d.weights(float32, [*shape, terms]) * 0.25 for terms in (4, units)]
+    options = {"reset_after": d.chance(0.5)} if operator is ops.gru else {}
+    bias = d.pick(None, d.weights(float32, shape))
+    return d.pick(
+        *operator(
+            x, *weights, x.shape[0], units, recurrent_bias=bias, direction=direction, return_sequence=True, **options
+        )
+    )

@@ -290,6 +290,19 @@ def _extend_cache(d, past, given):
     return {"new": new, "starts": starts, "length": past.shape[2] + new.shape[2]}
 
 
+@recipe("non_max_suppression")
+def _non_max_suppression(d, _, given):
+    batch, classes, boxes = d.pick(1, 2), d.size(), d.size()
+    scores = d.input(float32, [batch, classes, boxes])
+    return {
+        "edges": d.input(float32, [batch, 4, boxes]),
+        "scores": scores,
+        "candidates": scores > d.pick(-9, 0),
+        "limit": Constant.of(d.pick(0, 2, 1000), int64),
+        "overlap": Constant.of(d.pick(0, 0.3), float32),
+    }
+
+
 recipe("iota")(lambda d, _, given: {"size": d.size()})
 recipe("dimensions")(lambda d, _, given: {"values": d.shape(2), "shape": [2]})
 recipe("require")(lambda d, _, given: {"zero": d.size() // 1000, "message": "a size is too large", "shown": []})

@@ -34,6 +34,11 @@ class Word:
     def __init__(self, value: Dim | Buffer) -> None:
         self.value = value
 
+    @property
+    def size(self) -> Dim:
+        assert not isinstance(self.value, Buffer)
+        return self.value
+
 
 Parameter = Buffer | IndexSite | Word
 

@@ -1,7 +1,7 @@
 """The operators that exist only inside the compiler. Rewrites make them, and kernels or loop nests compute them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from webnn import ops
 from webnn.ir import Checker, DataType, Dim, TensorType, Value, operator
@@ -9,6 +9,7 @@ from webnn.ir.types import ANY, float32, float64, int32
 from webnn.ops.axiswise import with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import unary
+from webnn.ops.recurrent import Direction
 from webnn.ops.windows import Padding, convolved_type
 from webnn.reference import activations
 from webnn.reference.registry import implements
@@ -89,6 +90,35 @@ def planar_convolution(check: Checker, input: Value, filter: Value, *, dilations
 def extend_in_place(check: Checker, past: Value, new: Value, starts: Value, *, length: Dim) -> TensorType:
     """`extend_cache`, but it overwrites `past`, an input that has room for `length` rows and no other reader."""
     return TensorType(past.dtype, with_size(new.shape, 2, length))
+
+
+Cell = Literal["rnn", "gru", "gru_reset_before", "lstm"]
+
+
+@operator(
+    projected=ANY, recurrent_weight=ANY, recurrent_bias=ANY, hidden_state=ANY, cell_state=ANY, sequence_lengths=ANY
+)
+def recurrence(
+    check: Checker,
+    projected: Value,
+    recurrent_weight: Value,
+    recurrent_bias: Value | None,
+    hidden_state: Value,
+    cell_state: Value | None,
+    sequence_lengths: Value | None,
+    *,
+    cell: Cell,
+    layout: str,
+    activations: Sequence[str],
+    direction: Direction,
+) -> TensorType:
+    """A recurrent layer, from its input's projection of [step, sample, direction, gate × unit].
+
+    The result is [row, direction, sample, unit]. Row t + 1 has the hidden state after the input's step t, which stands
+    still beyond a sample's length. The row before a direction's first step has `hidden_state`. The two rows from
+    steps + 2 on are for the cell's own use, and an LSTM leaves its cell state in the first.
+    """
+    return TensorType(float32, (projected.shape[0] + 4, *hidden_state.shape))
 
 
 normal_cdf = unary("normal_cdf", frozenset({float32, float64}), "(1 + erf(x / sqrt(2))) / 2.")

@@ -16,6 +16,7 @@ from webnn.compiler.rewrites.in_place import grow_in_place
 from webnn.compiler.rewrites.layout import CHANNELS_LAST
 from webnn.compiler.rewrites.narrow import bfloat16_rules, integer_rules
 from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
+from webnn.compiler.rewrites.recurrent import project_then_recur
 from webnn.compiler.rewrites.transposed import convolve_by_phase
 from webnn.compiler.rewrites.widening import WIDENING
 from webnn.compiler.rewrites.windows import few_features_in_planes, pool_axis_by_axis
@@ -73,6 +74,7 @@ def _rules(plan: Plan) -> list[Rule]:
         pool_axis_by_axis,
         convolve_by_phase,
         split_long_sum,
+        project_then_recur(plan),
         # The rules above know `matmul` and `convolution` but not their narrow forms, so these come last.
         *(bfloat16_rules(plan) if plan.in_bfloat16 else []),
     ]

@@ -24,5 +24,6 @@ from webnn.ops.resampling import *
 from webnn.ops.resize_coordinates import ResizeCoordinates as ResizeCoordinates
 from webnn.ops.sizes import *
 from webnn.ops.statistics import *
+from webnn.ops.suppression import *
 from webnn.ops.transformer import *
 from webnn.ops.windows import *

@@ -15,6 +15,7 @@ from webnn.reference import (
     recurrent,
     reduction,
     statistics,
+    suppression,
     transformer,
     windows,
 )

@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 from webnn import ops
 from webnn.compiler import operators
-from webnn.compiler.kernels import attention, blocked, cache_rows, convolution, matmul, planar, ranges
+from webnn.compiler.kernels import (
+    attention,
+    blocked,
+    cache_rows,
+    convolution,
+    matmul,
+    planar,
+    ranges,
+    recurrent,
+    suppression,
+)
 from webnn.compiler.kernels.site import Site
 from webnn.ir import Node
 
@@ -31,6 +41,8 @@ TUNED_KERNELS: dict[object, TunedKernel] = {
     operators.quantization_parameters: TunedKernel(_never, ranges.lower, has_epilogue=False),
     ops.extend_cache: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
     operators.extend_in_place: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
+    operators.recurrence: TunedKernel(_never, recurrent.lower, has_epilogue=False),
+    ops.non_max_suppression: TunedKernel(_never, suppression.lower, has_epilogue=False),
     ops.attention: TunedKernel(attention.declines, attention.lower, has_epilogue=False),
 }
 

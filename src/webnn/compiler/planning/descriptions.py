@@ -102,6 +102,8 @@ def _adds_constants(node: Node) -> bool:
 def _name(node: Node) -> str:
     if node.operator is ops.pool:
         return f"{node['kind']} pool {_times(node['window'])}"
+    if node.operator is operators.recurrence:
+        return f"{node['cell'].partition('_')[0]} of {node.output.shape[-1]} units"
     if node.operator is operators.extend_in_place:
         return "extend cache in place"
     return node.operator.name.replace("normalization", "norm").replace("_", " ")

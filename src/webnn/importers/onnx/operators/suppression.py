@@ -1,10 +1,9 @@
 """NonMaxSuppression."""
 
-from webnn import ops
 from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.static import as_scalar, scalar
-from webnn.importers.suppression import surviving_boxes
+from webnn.importers.suppression import survivors
 from webnn.ir import Constant, Value
 from webnn.ir.types import float32
 
@@ -15,5 +14,4 @@ def non_max_suppression(node: OnnxNode) -> Value:
     scores = node[1]
     candidates = scores > least if least else scores.equals(scores)
     limit, overlap = limit or as_scalar(0), overlap or Constant.of(0, float32)
-    columns = surviving_boxes(node[0], scores, candidates, limit, overlap, node.flag("center_point_box"))
-    return ops.concat([ops.along(column, 0, 2) for column in columns], 1)
+    return survivors(node[0], scores, candidates, limit, overlap, node.flag("center_point_box"))
