@@ -27,6 +27,7 @@ class Caches:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._presents = {past: present for past in signature.inputs if (present := _present_for(past, signature))}
+        self.outputs = frozenset(self._presents.values())
         self._switch = signature.inputs.get(_USES_CACHE) if self._presents else None
 
     def complete(self, feeds: Mapping[str, Any], held: Mapping[str, Array]) -> dict[str, Any]:

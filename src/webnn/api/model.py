@@ -117,6 +117,7 @@ class Model(Compiled):
         """Run on NumPy arrays or DLPack objects. Gives the `outputs` named; by default, all, in the model's order.
 
         A sequence is a list of arrays, and an empty optional is None, as an input and as an output.
+        On the CPU, it skips the work that only the other outputs need.
         With a `state`, the run goes on from the last one that had it, and `feeds` leave out what it holds.
         A run that is still going after `timeout` seconds is stopped, with a `TimeoutError`.
         """
@@ -129,7 +130,13 @@ class Model(Compiled):
         for name in (names := list(outputs)):
             if name not in self.signature.outputs:
                 raise TypeError(f'there is no output named "{name}"; the outputs are {", ".join(self.outputs)}')
-        results = self.run(feeds, state=state)
+        unwanted = frozenset(self.signature.outputs).difference(names)
+        if state is not None:
+            results = self._run_with(state, feeds, unwanted)
+        elif unwanted:
+            results = self._chooser.run(_spelled(self.input_ports, feeds), None, unwanted)
+        else:
+            results = self._run(feeds)
         return {name: results[name] for name in names}
 
     async def run_async(
@@ -143,7 +150,9 @@ class Model(Compiled):
         """Like `run`, on another thread. Cancelling the task stops the run."""
         return await stopping.run_async(partial(self.run, feeds, outputs, state=state), timeout)
 
-    def _run_with(self, state: State, feeds: Mapping[str, Feed]) -> dict[str, Array]:
+    def _run_with(
+        self, state: State, feeds: Mapping[str, Feed], unwanted: frozenset[str] = frozenset()
+    ) -> dict[str, Array]:
         chooser = self._chooser
         if not isinstance(state, State):
             raise TypeError(f"state must come from new_state(), but is {state!r:.80}")
@@ -152,7 +161,7 @@ class Model(Compiled):
         feeds = _spelled(self.input_ports, feeds)
         with state._turn() as held:
             inputs = self._caches.complete(feeds, held)
-            results = chooser.run(inputs, held)
+            results = chooser.run(inputs, held, unwanted - self._caches.outputs)
             following = self._caches.following(inputs, results)
             for name in following.keys() & self.input_ports:  # A cache of float8 is held as its bytes.
                 following[name] = following[name].view(self.signature.inputs[name].dtype.numpy)

@@ -11,7 +11,7 @@ from webnn.api.graph import check_conditions, without
 from webnn.api.source import Source, Summary
 from webnn.api.state import State
 from webnn.backends import Executable
-from webnn.backends.base import Declining
+from webnn.backends.base import Declining, Skipping
 from webnn.concurrency import COMPILING
 from webnn.errors import BadFeedError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers import NeedsInputs
@@ -31,10 +31,17 @@ class _Started(NamedTuple):
     executable: Executable
     hidden: Hidden
 
-    def run(self, feeds: Feeds, held: dict[str, Array]) -> dict[str, Array]:
-        results = self.executable.run({**self.hidden.feeds(held), **feeds})
+    def run(self, feeds: Feeds, held: dict[str, Array], unwanted: frozenset[str]) -> dict[str, Array]:
+        unwanted = unwanted.difference(self.hidden.dropped_axes, self.hidden.ports)  # `take` reads these.
+        results = _run_without(self.executable, {**self.hidden.feeds(held), **feeds}, unwanted)
         held.update(self.hidden.take(results))
         return results
+
+
+def _run_without(executable: Executable, feeds: Feeds, unwanted: frozenset[str]) -> dict[str, Array]:
+    if unwanted and isinstance(executable, Skipping):
+        return executable.run_without(feeds, unwanted)
+    return executable.run(feeds)
 
 
 class Chooser:
@@ -66,16 +73,18 @@ class Chooser:
             return self.usual.runner(otherwise=self.run)
         return self.run
 
-    def run(self, feeds: Feeds, held: dict[str, Array] | None = None) -> dict[str, Array]:
-        """Reads and replaces the variables in `held`, or else the model's own."""
+    def run(
+        self, feeds: Feeds, held: dict[str, Array] | None = None, unwanted: frozenset[str] = frozenset()
+    ) -> dict[str, Array]:
+        """Reads and replaces the variables in `held`, or else the model's own. `unwanted` outputs may be None."""
         try:
             started = self._find(used := self._checked(feeds))
             if not started.hidden:
-                return started.executable.run(used)
+                return _run_without(started.executable, used, unwanted)
             if held is not None or not started.hidden.initial:
-                return started.run(used, {} if held is None else held)
+                return started.run(used, {} if held is None else held, unwanted)
             with self.state._turn() as own:
-                return started.run(used, own)
+                return started.run(used, own, unwanted)
         except _MISFITS as cause:
             # Files often give one name to sizes that may differ. If they may not, the name best explains why.
             if not isinstance(cause, FileChangedError) and (clash := self._clash(feeds)):

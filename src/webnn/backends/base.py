@@ -27,6 +27,14 @@ class Declining(Protocol):
         """Like `run`, but leaves to `otherwise` any feeds that do not fit as they are."""
 
 
+@runtime_checkable
+class Skipping(Protocol):
+    """An executable that can leave out the work that only some outputs need."""
+
+    def run_without(self, feeds: Mapping[str, Any], unwanted: frozenset[str]) -> dict[str, Array]:
+        """Like `run`, but the results may hold None for the `unwanted` outputs."""
+
+
 class Backend(Protocol):
     """A package under `webnn.backends` gives one from `create(options)`."""
 

@@ -27,6 +27,8 @@ class Launch:
     names_its_nodes: bool
     """Whether it said that it computes `nodes`, rather than being launched while they were planned."""
     description: str = ""
+    result: Buffer | None = None
+    """For a tuned kernel, the only buffer from earlier steps that it may write."""
 
     @property
     def labels(self) -> tuple[str, ...]:

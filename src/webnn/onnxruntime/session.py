@@ -101,22 +101,21 @@ class InferenceSession:
         """Gives the outputs named, or all of them, in order."""
         if isinstance(output_names, str):
             raise TypeError(f'output_names must be a list, such as ["{output_names}"]')
+        wanted = None
+        if output_names and output_names != self._output_names:
+            wanted = self._known(output_names)
         try:
             if run_options is None and self._keeps_memory:
-                results = self._run(input_feed)
+                results = self._run(input_feed, wanted)
             else:
-                results = self._run_with_options(input_feed, run_options or RunOptions())
+                results = self._run_with_options(input_feed, wanted, run_options or RunOptions())
         except NotSupportedError as error:
             raise errors.NotImplemented.because(error) from error
         except BadIndexError as error:
             raise errors.InvalidArgument.because(error) from error
         except OperationError as error:
             raise errors.Fail.because(error) from error
-        try:
-            return [results[name] for name in output_names or self._output_names]
-        except KeyError as error:
-            advice = f"the outputs are {', '.join(results)}"
-            raise errors.InvalidArgument.because(f"there is no output named {error}; {advice}") from None
+        return [results[name] for name in wanted or self._output_names]
 
     def run_with_ort_values(
         self,
@@ -179,10 +178,19 @@ class InferenceSession:
             cache.store(key, description := describe(self.model.origin.content(), self.model.signature, self._pinned))
         return description
 
-    def _run_with_options(self, feeds: Mapping[str, Any], options: RunOptions) -> dict[str, Array]:
+    def _known(self, output_names: Sequence[str]) -> list[str]:
+        for name in (names := list(output_names)):
+            if name not in self.model.signature.outputs:
+                advice = f"the outputs are {', '.join(self.model.signature.outputs)}"
+                raise errors.InvalidArgument.because(f"there is no output named {name!r}; {advice}")
+        return names
+
+    def _run_with_options(
+        self, feeds: Mapping[str, Any], wanted: list[str] | None, options: RunOptions
+    ) -> dict[str, Array]:
         gives_back = options._shrinks_arena() or not self._keeps_memory
         try:
-            return Stop(is_requested=lambda: options.terminate).run(partial(self._run, feeds))
+            return Stop(is_requested=lambda: options.terminate).run(partial(self._run, feeds, wanted))
         except Stopped:
             raise errors.Fail.because("Exiting due to terminate flag being set to true.") from None
         finally:
@@ -191,13 +199,13 @@ class InferenceSession:
                     assert isinstance(executable, CpuExecutable)
                     executable.release_memory()
 
-    def _run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def _run(self, feeds: Mapping[str, Any], wanted: list[str] | None) -> dict[str, Array]:
         try:
-            return self.model.run(feeds)
+            return self.model.run(feeds, wanted)
         except TypeError:
-            return self._run_leniently(feeds)
+            return self._run_leniently(feeds, wanted)
 
-    def _run_leniently(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def _run_leniently(self, given: Mapping[str, Any], wanted: list[str] | None) -> dict[str, Array]:
         """For inputs that the model refused: ONNX Runtime checks less, and programs have come to rely on that."""
         feeds = {name: _unwrapped(value) for name, value in given.items() if value is not None}
         if missing := [name for name in self.model.signature.inputs if name not in feeds]:
@@ -206,7 +214,7 @@ class InferenceSession:
             if type.rank == 0 and isinstance(feeds[name], np.ndarray) and feeds[name].size == 1:
                 feeds[name] = feeds[name].reshape(())
         try:
-            return self.model.run(feeds)
+            return self.model.run(feeds, wanted)
         except BadFeedError as error:
             raise errors.InvalidArgument.because(error) from None
         except TypeError as error:

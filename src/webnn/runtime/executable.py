@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from webnn.runtime.workspace import Workspace
 
 Run = Callable[[Mapping[str, Any]], dict[str, Array]]
 
+_KEPT_TABLES = 32
 _MOST_TRACED = 1 << 18
 _SECONDS_TO_CALIBRATE = 0.02
 
@@ -49,6 +51,7 @@ class CpuExecutable:
         registers[list(offsets)] = np.array(list(offsets.values()), np.int64) + program.constants.ctypes.data
         for register, blob in program.blobs.items():
             registers[register] = program.contents[blob].ctypes.data
+        self._instructions_without = lru_cache(_KEPT_TABLES)(program.instructions_without)
         self._workspaces = Workspaces()
         self._idle = self._workspaces.idle
 
@@ -87,19 +90,28 @@ class CpuExecutable:
     def runner(self, otherwise: Run) -> Run:
         return lambda feeds: self.run(feeds, otherwise)
 
-    def run(self, feeds: Mapping[str, Any], otherwise: Run | None = None) -> dict[str, Array]:
+    def run_without(self, feeds: Mapping[str, Any], unwanted: frozenset[str]) -> dict[str, Array]:
+        return self.run(feeds, None, self._instructions_without(unwanted))
+
+    def run(
+        self, feeds: Mapping[str, Any], otherwise: Run | None = None, instructions: Array | None = None
+    ) -> dict[str, Array]:
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self.workspace()
             self._workspaces.all.append(workspace)
         try:
+            if instructions is not None:
+                workspace.registers[Fixed.INSTRUCTIONS] = instructions.ctypes.data
             results: dict[str, Array] | None = workspace.dispatch(feeds)
             if results is not None:
                 return results
             if otherwise is None:
                 return workspace.convert_and_dispatch(feeds)
         finally:
+            if instructions is not None:
+                workspace.registers[Fixed.INSTRUCTIONS] = self._registers[Fixed.INSTRUCTIONS]
             if workspace.release_request is not None:
                 workspace.grant(workspace.release_request)
             self._idle.append(workspace)
@@ -112,7 +124,9 @@ class GrowingExecutable(CpuExecutable):
         assert program.growth
         self._caches = GrowingCaches(program.growth)
 
-    def run(self, feeds: Mapping[str, Any], otherwise: Run | None = None) -> dict[str, Array]:
+    def run(
+        self, feeds: Mapping[str, Any], otherwise: Run | None = None, instructions: Array | None = None
+    ) -> dict[str, Array]:
         if otherwise:  # The machine never sees the feeds as they are.
             return otherwise(feeds)
-        return self._caches.run(feeds, super().run)
+        return self._caches.run(feeds, partial(super().run, instructions=instructions))

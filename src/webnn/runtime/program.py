@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import Any
 
@@ -35,6 +36,7 @@ class Op(IntEnum):
     EXPECT = auto()  # a, b: the inputs do not fit unless these are equal
     OUTPUT = auto()  # name, dtype, address, allocator for large arrays, bytes, *shape
     FINISH = auto()
+    SKIP = auto()  # the operands of the instruction that it replaces
 
 
 class Fixed(IntEnum):
@@ -66,6 +68,7 @@ class Slot(IntEnum):
 
 
 EMPTY_SLOT = 0, -1, 0
+ALL_OUTPUTS = -1
 
 # Smaller outputs come from `numpy.empty`; larger ones are recycled, because fresh pages are slow.
 LARGE_OUTPUT_BYTES = 1 << 16
@@ -115,3 +118,17 @@ class Program:
     slots: list[int]
     growth: Growth | None = None
     choices: tuple[KernelChoice, ...] = ()
+    needs: dict[int, list[int]] = field(default_factory=dict)
+    """The positions of instructions, by the outputs that need them: a bit for each, in the signature's order."""
+
+    def instructions_without(self, unwanted: Container[str]) -> Array:
+        """A table that skips whatever only the `unwanted` outputs need."""
+        wanted = sum(1 << number for number, name in enumerate(self.signature.outputs) if name not in unwanted)
+        table = self.instructions.copy()
+        for position in (at for mask, positions in self.needs.items() if not mask & wanted for at in positions):
+            # Arithmetic on sizes is never skipped, so it must not meet those of an earlier run.
+            if table[position] in (Op.MOVE, Op.LOAD_INT64, Op.LOAD_BOOL):
+                table[position], table[position + 3] = Op.MOVE, Fixed.ZERO
+            else:
+                table[position] = Op.SKIP
+        return table

@@ -207,5 +207,8 @@ class _Machine:
         failed = self.host.allocate_output(self.tensor(5), self.read(4), self.read(3), self.register(2))
         self.leave_if(failed, Outcome.FAILED)
 
+    def skip(self) -> None:
+        pass
+
     def finish(self) -> None:
         self.leave_if(True, Outcome.DONE)

@@ -20,6 +20,7 @@ from webnn.compiler.dsl.linker import link
 from webnn.compiler.dsl.native import assembly, compile_object
 from webnn.compiler.kernel import SCRATCH_HEADER_BYTES, THREADS, KernelEmitter, Parameter, Word, fingerprint
 from webnn.compiler.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
+from webnn.compiler.planning.needs import outputs_needing
 from webnn.compiler.planning.slots import assign_slots
 from webnn.concurrency import together
 from webnn.ir import Array, Dim, Signature, Symbolic, dims
@@ -62,6 +63,9 @@ class _Assembler:
         self.blobs: dict[Buffer, tuple[Blob, Array]] = {}
         self.steps: list[KernelStep] = []
         self.most_arguments = 0
+        self.names_read: set[str] = set()
+        self.skippable: list[int] = []
+        """The instructions of the current step, but for those whose results later steps may share."""
         self.scratch = self.new_slot()
         self.output_names = {buffer: name for name, buffer in plan.outputs.items()}
         self.slots = assign_slots(plan.steps, self.buffers_of, set(self.output_names), share=not wants_guard_pages())
@@ -70,8 +74,7 @@ class _Assembler:
         self.bind_inputs()
         # What depends on the inputs' shapes alone goes first, while the machine still holds the GIL.
         input_names = set(self.names)
-        for step in sorted(self.plan.steps, key=lambda step: self.urgency(step, input_names)):
-            self.step(step)
+        needs = self.top_level(sorted(self.plan.steps, key=lambda step: self.urgency(step, input_names)))
         self.emit(Op.FINISH)
         source = self.module.source()
         if folder := os.environ.get("WEBNN_DUMP"):
@@ -102,7 +105,21 @@ class _Assembler:
             self.steps,
             self.most_arguments,
             [self.scratch, *self.slot_registers.values()],
+            needs=needs,
         )
+
+    def top_level(self, steps: Sequence[Step]) -> dict[int, list[int]]:
+        """Writes the instructions of `steps`, and gives `Program.needs`."""
+        names_read, positions = dict[int, set[str]](), dict[int, list[int]]()
+        for step in steps:
+            self.names_read, self.skippable = names_read[id(step)], positions[id(step)] = set(), []
+            self.step(step)
+        needs: dict[int, list[int]] = {}
+        self.skippable, outputs = [], list(self.signature.outputs)
+        if len(outputs) > 1:
+            for step_id, mask in outputs_needing(self.plan, outputs, names_read, self.buffers_of).items():
+                needs.setdefault(mask, []).extend(positions[step_id])
+        return needs
 
     def urgency(self, step: Step, input_names: set[str]) -> int:
         if isinstance(step, Require) and dims.names_in([step.condition.zero, *step.condition.shown]) <= input_names:
@@ -116,6 +133,8 @@ class _Assembler:
     def emit(self, op: Op, *operands: int) -> int:
         position = len(self.instructions)
         self.instructions += [op, 2 + len(operands), *operands]
+        if op > Op.BROADCAST and (op, operands[:1]) != (Op.RESERVE, (self.scratch,)):
+            self.skippable.append(position)
         return position
 
     def new_register(self, first_value: int = 0) -> int:
@@ -152,6 +171,7 @@ class _Assembler:
             if dim not in self.literals:
                 self.literals[dim] = self.new_register(min(max(dim, _INT64.min), _INT64.max))
             return self.literals[dim]
+        self.names_read |= dim.names
         if dim not in self.evaluated:
             self.evaluated[dim] = dims.fold(
                 dim,
@@ -264,8 +284,9 @@ class _Assembler:
             )
 
     def buffers_of(self, launch: Launch) -> list[Buffer]:
-        self.fingerprints[id(launch)] = _, parameters = fingerprint(launch.kernel)
-        return [parameter for parameter in parameters if isinstance(parameter, Buffer)]
+        if id(launch) not in self.fingerprints:
+            self.fingerprints[id(launch)] = fingerprint(launch.kernel)
+        return [parameter for parameter in self.fingerprints[id(launch)][1] if isinstance(parameter, Buffer)]
 
     def launch(self, launch: Launch) -> None:
         kernel, (key, parameters) = launch.kernel, self.fingerprints[id(launch)]

@@ -11,6 +11,7 @@ from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.kernels import streaming
 from webnn.compiler.kernels.site import Site
 from webnn.compiler.loops import Fuser
+from webnn.compiler.loops.nest import Nest
 from webnn.compiler.plan import Branch, Plan, Repeat, Reserve, Swap
 from webnn.compiler.planning.clusters import Cluster, find_clusters, find_streams
 from webnn.ir import Builder, Condition, Dim, Graph, Node, Output, Symbolic, TensorType, Value, dims
@@ -77,11 +78,15 @@ class _Lowering:
             return  # A streamed product is launched with the convolution that reads it.
         result, site, before = node.output, self.site(cluster), self.streams.get(cluster)
         self.plan.nodes = before.nodes + cluster.nodes if before else cluster.nodes
+        first_launch = len(self.plan.launches)
         if before:
             streaming.lower(self.site(before), site)
         elif result.type.size != 0:
             kernels.lower(site)
         view = site.destination()
+        for launch in self.plan.launches[first_launch:]:
+            if launch.nodes is self.plan.nodes and not isinstance(launch.kernel, Nest):
+                launch.result = view.buffer
         self.fuser.bind(result, view if view.shape == result.shape else view.buffer.view(result.shape))
 
     def site(self, cluster: Cluster) -> Site:
