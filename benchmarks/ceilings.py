@@ -7,8 +7,8 @@ A workload takes at least its operations over the rate, and at least its weights
 
 import argparse
 
-from webnn.backends.cpu import usable_cores
 from webnn.compiler.isa import host_target
+from webnn.concurrency import usable_cores
 from webnn.tools import ceilings
 
 

@@ -29,8 +29,8 @@ def processor() -> str:
 
 def record(path: Path, rows: Rows, threads: int | None, instruction_set: str | None = None, **settings: Any) -> None:
     """`threads` is None where each engine chose for itself."""
-    from webnn.backends.cpu import usable_cores
     from webnn.compiler.isa import host_target
+    from webnn.concurrency import usable_cores
 
     engines = {engine for row in rows.values() for engine in row}
     conditions = {

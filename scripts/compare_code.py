@@ -53,11 +53,13 @@ def record(instruction_set, models, graphs):
     from support.random_graphs import random_case
 
     import webnn
+    from webnn.backends import cpu
     from webnn.ir import format_graph
 
     if instruction_set in emulation.TARGETS:
         emulation.stand_in_for_the_host(instruction_set)
         instruction_set = None
+    cpu._step_machine()  # Or its code might be the first to reach LLVM.
     llvmlite.binding.parse_assembly = capture
     context = webnn.create_context(threads=2, instruction_set=instruction_set)
     cases = {path: ("", code_of(functools.partial(webnn.load, path, context))) for path in models}
@@ -80,6 +82,7 @@ def checkout(commit, folder):
 def start_recording(tree, instruction_set, result):
     paths = os.pathsep.join(str(tree / part) for part in ("src", "tests"))
     settings = {"PYTHONPATH": paths, "PYTHONHASHSEED": "0", "WEBNN_CACHE": ""}
+    settings["WEBNN_DUMP"] = tempfile.mkdtemp(dir=result.parent)  # For its dump, LLVM is given all kernels at once.
     command = [sys.executable, __file__, *sys.argv[1:], "--record", instruction_set, result]
     return subprocess.Popen(command, env=os.environ | settings)
 

@@ -1,11 +1,18 @@
 """Threads and locks that are the system's own, whatever gevent or eventlet has patched, and that survive a fork."""
 
+import functools
+import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.machinery import BuiltinImporter, ModuleSpec
 from importlib.util import module_from_spec
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
+
+_LARGEST_CREW = 6
 
 # A green thread that enters native code never yields. Patches replace the members of the `_thread` that everyone
 # imports, so this is a second instance of that module, which nobody else can reach.
@@ -84,3 +91,80 @@ def together(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
         for task in tasks:
             task.wait()
     return [own, *(task.result() for task in tasks)]
+
+
+class Crew:
+    """Does jobs in order, on threads that last only while there are jobs. None is left after the `with` block."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._tasks: list[Task] = []
+        self._vacancies, self._lock = crew_size() - 1, new_lock()
+
+    def add(self, job: Callable[[], object]) -> None:
+        with self._lock:
+            self._jobs.append(job)
+            if self._vacancies:
+                with suppress(RuntimeError):  # A process that may start no more threads does the job itself.
+                    self._tasks.append(Task(self._serve))
+                    self._vacancies -= 1
+
+    def work(self, leaving: int = 0) -> None:
+        """Does jobs on the caller's thread, until no more than `leaving` wait."""
+        while True:
+            with self._lock:
+                if len(self._jobs) <= leaving:
+                    return
+                job = self._jobs.popleft()
+            job()
+
+    def finish(self) -> None:
+        """Raises what a job has raised."""
+        self.work()
+        for task in self._tasks:
+            task.result()
+
+    def _serve(self) -> None:
+        while True:
+            self.work()
+            with self._lock:
+                if not self._jobs:
+                    self._vacancies += 1
+                    return
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._jobs.clear()
+        for task in self._tasks:
+            task.wait()
+
+
+@functools.cache
+def crew_size() -> int:
+    """With the caller. Beyond a few, the one thread that runs Python cannot keep them busy."""
+    return min(usable_cores(), _LARGEST_CREW)
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The physical cores that this process may run on, within its container's quota."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    topology = [root / f"sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list" for number in allowed]
+    cores = len({file.read_text() if file.exists() else file for file in topology})
+    return max(1, math.floor(min([cores, *_quotas(root)])))
+
+
+def _quotas(root: Path) -> list[float]:
+    """In cores, from each control group that this process is in, and those above it."""
+    membership, mount = root / "proc/self/cgroup", root / "sys/fs/cgroup"
+    quotas = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
+            with suppress(OSError, ValueError):  # Most groups lack these files, and "max" is no number.
+                quota, period = " ".join((mount / controllers / group / file).read_text() for file in files).split()
+                quotas += [int(quota) / int(period)] if int(quota) > 0 else []
+    return quotas

@@ -15,8 +15,7 @@ from support.processes import rows, small_network
 
 import webnn
 from webnn import ops
-from webnn.backends.cpu import usable_cores
-from webnn.concurrency import COMPILING
+from webnn.concurrency import COMPILING, usable_cores
 from webnn.ir import dims
 from webnn.runtime.program import Fixed, Op
 

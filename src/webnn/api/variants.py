@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from webnn import progress
 from webnn.api.graph import check_conditions, without
 from webnn.api.source import Source, Summary
 from webnn.api.state import State
@@ -138,6 +139,7 @@ class Chooser:
         assert self.summary.selector
         return self.summary.selector
 
+    @progress.shown("Loading the model")
     def _compile_usual(self) -> tuple[Executable | None, Summary]:
         executable, reading = None, self.source.reading
         if not isinstance(reading, NeedsInputs):
@@ -154,6 +156,7 @@ class Chooser:
         executable, summary = self.source.recall(variant) or (None, self.summary)
         return self._keep(variant, _Started(executable, summary.hidden)) if executable else None
 
+    @progress.shown("Compiling the model for these inputs")
     def _compile_variant(self, feeds: Feeds) -> _Started:
         with COMPILING:
             if started := self._started.get(self._selector.select(feeds)):  # Another thread was first.

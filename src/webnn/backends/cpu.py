@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-import math
-import os
-from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from itertools import count
-from pathlib import Path
 from typing import Any
 
+from webnn import progress
 from webnn.backends.base import MAX_THREADS, Options
 from webnn.compiler.isa import host_target
-from webnn.concurrency import COMPILING
+from webnn.concurrency import COMPILING, usable_cores
 from webnn.ir import Graph
 from webnn.runtime import cache
 from webnn.runtime.binding import Machine
@@ -34,7 +32,8 @@ class CpuBackend:
         self.options = options
 
     def compile(self, graph: Graph) -> CpuExecutable:
-        with COMPILING:
+        with progress.shown("Compiling the graph"), COMPILING:
+            _step_machine()
             from webnn.compiler.pipeline import compile_program
 
             return start(compile_program(graph, self.target, self.options), self.threads)
@@ -88,31 +87,10 @@ def _step_machine() -> Machine:
         with COMPILING:
             from webnn.compiler.machine import compile_machine
 
-            cache.store(("machine", target), image := compile_machine(target))
+            image = compile_machine(target, meanwhile=lambda: import_module("webnn.compiler.pipeline"))
+            cache.store(("machine", target), image)
     return Machine(image)
 
 
 def create(options: Options) -> CpuBackend:
     return CpuBackend(options)
-
-
-def usable_cores(root: Path = Path("/")) -> int:
-    """The physical cores that this process may run on, within its container's quota."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    topology = [root / f"sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list" for number in allowed]
-    cores = len({file.read_text() if file.exists() else file for file in topology})
-    return max(1, math.floor(min([cores, *_quotas(root)])))
-
-
-def _quotas(root: Path) -> list[float]:
-    """In cores, from each control group that this process is in, and those above it."""
-    membership, mount = root / "proc/self/cgroup", root / "sys/fs/cgroup"
-    quotas = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
-            with suppress(OSError, ValueError):  # Most groups lack these files, and "max" is no number.
-                quota, period = " ".join((mount / controllers / group / file).read_text() for file in files).split()
-                quotas += [int(quota) / int(period)] if int(quota) > 0 else []
-    return quotas

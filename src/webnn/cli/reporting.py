@@ -3,8 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -13,6 +12,9 @@ import numpy as np
 from webnn.api.descriptor import MLOperandDescriptor
 from webnn.ir import Array, TensorType
 from webnn.ir.choices import ASCII_SIGNS
+from webnn.progress import shown
+
+progress = shown
 
 
 class Status(IntEnum):
@@ -28,18 +30,6 @@ class Status(IntEnum):
 
 def note(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-@contextmanager
-def progress(activity: str) -> Iterator[None]:
-    """Shows `activity` on a terminal for as long as it lasts."""
-    line = f"{activity}..." if sys.stderr.isatty() else ""
-    print(line, end="", file=sys.stderr, flush=True)
-    try:
-        yield
-    finally:
-        if line:
-            print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
 
 
 def type_of(given: Array | list[Array]) -> MLOperandDescriptor:

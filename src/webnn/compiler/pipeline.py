@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from webnn import passes
+from webnn import passes, progress
 from webnn.compiler import kernels
 from webnn.compiler.isa import Target
 from webnn.compiler.operators import MARKERS
@@ -30,6 +30,7 @@ from webnn.runtime.program import Program
 
 def compile_program(graph: Graph, target: Target, options: Options) -> Program:
     plan = Plan(target, options.precision == "bfloat16" and target.bfloat_dot is not None)
+    progress.report("optimising")
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
     graph = _arrange(graph, plan)

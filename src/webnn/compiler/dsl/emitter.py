@@ -41,11 +41,11 @@ class BaseModule(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: dict[str, str] = {}
-        self.functions: list[str] = []
+        self.functions: dict[str, str] = {}
         self.routines: dict[Routine, str] = {}
 
     def source(self) -> str:
-        return "\n".join([*self.declarations.values(), *self.functions, ""])
+        return "\n".join([*self.declarations.values(), *self.functions.values(), ""])
 
     @abstractmethod
     def cast(self, x: Reg, dtype: DataType, /) -> Reg: ...
@@ -87,7 +87,7 @@ class Emitter:
     """One function, whose parameters and result are int64. `close` adds it to the module."""
 
     def __init__(self, module: BaseModule, name: str, parameters: int, is_routine: bool = False) -> None:
-        self.module, self.target = module, module.target
+        self.module, self.target, self._name = module, module.target, name
         self.parameters = [Reg(self, f"%p{number}", int64, 1, 0) for number in range(parameters)]
         linkage = "internal" if is_routine else f"dso_local {self.target.convention}"
         self._header = f"define {linkage} i64 @{name}({', '.join(map(str, self.parameters))}) #0 {{"
@@ -96,7 +96,7 @@ class Emitter:
         self._count = 0
 
     def close(self) -> None:
-        self.module.functions.append("\n".join([self._header, *self._scopes[0].lines, "ret i64 0", "}"]))
+        self.module.functions[self._name] = "\n".join([self._header, *self._scopes[0].lines, "ret i64 0", "}"])
 
     # Instructions
 
@@ -214,9 +214,11 @@ class Emitter:
     def table(self, values: Sequence[float], dtype: DataType) -> Pointer:
         """Constants in the library itself, to read only."""
         elements = ", ".join(f"{type_name(dtype)} {literal(value, dtype)}" for value in values)
-        name = f"@table{xxhash.xxh3_128_hexdigest(elements.encode())}"
-        self.module.declarations[name] = f"{name} = internal constant [{len(values)} x {type_name(dtype)}] [{elements}]"
-        return Pointer(self, name, dtype, 0)
+        name = f"table{xxhash.xxh3_128_hexdigest(elements.encode())}"
+        self.module.declarations[name] = (
+            f"@{name} = internal constant [{len(values)} x {type_name(dtype)}] [{elements}]"
+        )
+        return Pointer(self, f"@{name}", dtype, 0)
 
     def exported_words(self, name: str, count: int) -> Pointer:
         """Words in the library itself, which `Image.filled` sets before it is loaded."""

@@ -1,4 +1,4 @@
-"""Links one ELF object into an image that runs at any page boundary, on every system.
+"""Links ELF objects into an image that runs at any page boundary, on every system.
 
 Generated code refers to nothing outside itself, so this is all the linking that it needs, and a process that finds its
 code in the cache never loads LLVM.
@@ -7,6 +7,7 @@ code in the cache never loads LLVM.
 from __future__ import annotations
 
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from webnn.runtime.library import Image
@@ -32,13 +33,19 @@ class _Section(NamedTuple):
 
 
 def link(elf: bytes) -> Image:
+    exported = append_object(code := bytearray(), elf, {})
+    return Image(bytes(code), exported)
+
+
+def append_object(code: bytearray, elf: bytes, imports: Mapping[str, int]) -> dict[str, int]:
+    """`imports` are the places in `code` that the object refers to. Gives the places of what it exports."""
     (table,), (count,) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
     sections = [_Section(*struct.unpack_from("<4xIQ8xQQIIQ", elf, table + 64 * index)) for index in range(count)]
 
     def contents(section: _Section) -> bytes:
         return bytes(section.size) if section.kind == _NO_BITS else elf[section.start : section.start + section.size]
 
-    code, places = bytearray(), {}
+    places = {}
     for number, section in enumerate(sections):
         if section.flags & _IS_LOADED:
             code += bytes(-len(code) % max(section.alignment, 1))
@@ -49,10 +56,10 @@ def link(elf: bytes) -> Image:
     names, addresses, exported = contents(sections[symbols.link]), [], {}
     for start, binding, home, offset in struct.iter_unpack("<IBxHQ8x", contents(symbols)):
         name = names[start : names.index(0, start)].decode()
-        if name and not home:  # LLVM turns what a processor lacks into library calls.
+        if name and not home and name not in imports:  # LLVM turns what a processor lacks into library calls.
             raise AssertionError(f"generated code calls {name}, which nothing provides")
-        addresses.append(places.get(home, 0) + offset)
-        if binding >> 4 == _GLOBAL:
+        addresses.append(places.get(home, 0) + offset if home else imports.get(name, 0))
+        if home and binding >> 4 == _GLOBAL:
             exported[name] = addresses[-1]
 
     for section in sections:
@@ -61,7 +68,7 @@ def link(elf: bytes) -> Image:
                 place = places[section.info] + offset
                 (word,) = struct.unpack_from("<I", code, place)
                 struct.pack_into("<I", code, place, word | _field(kind, place, addresses[symbol] + addend))
-    return Image(bytes(code), exported)
+    return exported
 
 
 def _field(kind: int, place: int, address: int) -> int:

@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import os
-from bisect import bisect
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from webnn import progress
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Module
-from webnn.compiler.dsl.linker import link
-from webnn.compiler.dsl.native import assembly, compile_object
+from webnn.compiler.dsl.building import Build
+from webnn.compiler.dsl.native import assembly
 from webnn.compiler.kernel import SCRATCH_HEADER_BYTES, THREADS, KernelEmitter, Parameter, Word, fingerprint
 from webnn.compiler.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
 from webnn.compiler.planning.needs import outputs_needing
 from webnn.compiler.planning.slots import assign_slots
-from webnn.concurrency import together
+from webnn.concurrency import Crew
 from webnn.ir import Array, Dim, Signature, Symbolic, dims
 from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import boolean
 from webnn.runtime.blobs import LEAST_BYTES, Blob, digest_of, shared
-from webnn.runtime.library import Image
 from webnn.runtime.memory import CACHE_LINE, adjacent_bytes, aligned_bytes, wants_guard_pages
 from webnn.runtime.program import EMPTY_SLOT, Fixed, KernelStep, Op, OutputAllocator, Program
 
@@ -35,17 +33,19 @@ _ATOM_OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "broadcast":
 _INT64 = np.iinfo(np.int64)
 _TABLE_BYTES = 1 << 22
 _MOST_COPIED_BYTES = 1 << 31  # A larger table is external data, and is read where it lies.
-_LLVM_BYTES = 48 << 20
+_PACKERS = 2
 
 
 def assemble(plan: Plan, signature: Signature) -> Program:
-    return _Assembler(plan, signature).program()
+    with Crew() as crew:
+        return _Assembler(plan, signature, crew).program()
 
 
 class _Assembler:
-    def __init__(self, plan: Plan, signature: Signature) -> None:
-        self.plan, self.signature = plan, signature
+    def __init__(self, plan: Plan, signature: Signature, crew: Crew) -> None:
+        self.plan, self.signature, self.crew = plan, signature, crew
         self.module = Module(plan.target)
+        self.build, self.dump_folder = Build(self.module, crew), os.environ.get("WEBNN_DUMP")
         self.instructions: list[int] = []
         self.registers = [0] * Fixed.FIRST_FREE
         self.literals = {0: int(Fixed.ZERO)}
@@ -76,10 +76,9 @@ class _Assembler:
         input_names = set(self.names)
         needs = self.top_level(sorted(self.plan.steps, key=lambda step: self.urgency(step, input_names)))
         self.emit(Op.FINISH)
-        source = self.module.source()
-        if folder := os.environ.get("WEBNN_DUMP"):
-            Path(folder, "kernels.ll").write_text(source, "utf-8")
-            Path(folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
+        if self.dump_folder:
+            Path(self.dump_folder, "kernels.ll").write_text(source := self.module.source(), "utf-8")
+            Path(self.dump_folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
         used = [buffer for buffer in self.addresses if buffer in self.plan.constants]
         large = [buffer for buffer in used if _bytes_of(buffer) >= LEAST_BYTES]
         for buffer in filter(self.is_table, large):
@@ -88,7 +87,8 @@ class _Assembler:
         constants = _Block([buffer for buffer in used if _bytes_of(buffer) < LEAST_BYTES])
         copied = sorted((buffer for buffer in large if buffer not in self.blobs), key=lambda b: not self.is_table(b))
         rooms = dict(constants.rooms()) | dict(zip(copied, adjacent_bytes([_bytes_of(buffer) for buffer in copied])))
-        image = self.compile_and_pack(source, rooms)
+        self.pack(rooms)
+        image = self.build.image()
         return Program(
             self.signature,
             image,
@@ -297,6 +297,8 @@ class _Assembler:
             k = KernelEmitter(self.module, name, parameters)
             kernel.emit(k, k.parameters[1], k.parameters[2])
             k.close()
+            if not self.dump_folder:  # IR that LLVM refuses is dumped too.
+                self.build.catch_up()
             self.generated[key] = name, self.new_register(), k.sizes
         name, code, sizes = self.generated[key]
         self.reserve_scratch(kernel.scratch_bytes)
@@ -332,24 +334,22 @@ class _Assembler:
     def is_table(self, constant: Buffer) -> bool:
         return constant not in self.weights and _bytes_of(constant) >= _TABLE_BYTES
 
-    def compile_and_pack(self, source: str, rooms: dict[Buffer, Array]) -> Image:
-        """LLVM and NumPy both release the GIL. The last constants wait for LLVM, and take the memory that it had."""
-        buffers = list(rooms)
-        sizes = list(accumulate(map(_bytes_of, reversed(buffers))))
-        early = max(len(buffers) - bisect(sizes, _LLVM_BYTES) - 1, 0)
-        code, _ = together(lambda: compile_object(source, self.plan.target), lambda: self.pack(buffers[:early], rooms))
-        self.pack(buffers[early:], rooms)
-        return link(code)
+    def pack(self, rooms: dict[Buffer, Array]) -> None:
+        """The largest go first, and few at once: a source is resident while it is copied, and then least else is."""
+        waiting = iter(sorted(rooms, key=_bytes_of, reverse=True))
 
-    def pack(self, buffers: Sequence[Buffer], rooms: dict[Buffer, Array]) -> None:
-        """The largest go first: a source is resident while it is copied, and then least else is."""
-        for buffer in sorted(buffers, key=_bytes_of, reverse=True):
-            room = rooms.pop(buffer)  # If the process has these bytes already, their room is given back at once.
-            self.plan.constants[buffer](room.view(buffer.dtype.numpy))
-            if room.size >= LEAST_BYTES:
-                release_mapped_pages()
-                blob = Blob(digest_of(room), room.size, self.is_table(buffer))
-                self.blobs[buffer] = blob, shared(blob, room)
+        def pack_some() -> None:
+            for buffer in waiting:
+                progress.report(f"{len(rooms)} weights left to pack")
+                room = rooms.pop(buffer)  # If the process has these bytes already, their room is given back at once.
+                self.plan.constants[buffer](room.view(buffer.dtype.numpy))
+                if room.size >= LEAST_BYTES:
+                    release_mapped_pages()
+                    blob = Blob(digest_of(room), room.size, self.is_table(buffer))
+                    self.blobs[buffer] = blob, shared(blob, room)
+
+        for _ in range(min(_PACKERS, len(rooms))):
+            self.crew.add(pack_some)
 
 
 class _Block:
