@@ -10,6 +10,7 @@ import numpy as np
 from webnn.api.model import Model
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, print_table, progress, type_of
+from webnn.concurrency import usable_cores
 from webnn.errors import OperationError
 
 
@@ -76,8 +77,6 @@ def _time_onnx_runtime(
     ort: Any, model: Model, feeds: Mapping[str, Any], arguments: argparse.Namespace
 ) -> dict[str, float]:
     """On the file itself. The `onnxruntime` back end would run our rendering of it, which is slower."""
-    from webnn.backends.cpu import usable_cores
-
     settings = ort.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = arguments.threads or usable_cores(), 4
     for name, size in arguments.dim:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, TensorShapeProto, ValueInfoProto
 
+from webnn.importers.onnx.protos import ModelProto, TensorProto, TensorShapeProto, ValueInfoProto
+from webnn.importers.onnx.tensors import code_of
 from webnn.importers.onnx.wire import parse_model
 from webnn.importers.selection import UNKNOWN_RANK
 from webnn.ir import Array, Signature, TensorType
@@ -78,7 +78,7 @@ def _node_arg(value: ValueInfoProto, pinned: Mapping[str, int], inferred: Tensor
     if inferred and inferred.shape != UNKNOWN_RANK:
         hints = shape if len(shape) == inferred.rank else [None] * inferred.rank
         shape = [size if isinstance(size, int) else hint for size, hint in zip(inferred.shape, hints)]
-    element_type = onnx.helper.np_dtype_to_tensor_dtype(inferred.dtype.numpy) if inferred else tensor.elem_type
+    element_type = code_of(inferred.dtype) if inferred else tensor.elem_type
     return NodeArg(value.name, type_name(element_type), shape)
 
 

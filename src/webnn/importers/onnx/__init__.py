@@ -8,7 +8,6 @@ from functools import cache
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from webnn.errors import InvalidModelError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers.files import nothing_beside
@@ -17,6 +16,7 @@ from webnn.importers.onnx import operators, structure  # noqa: F401 (registers t
 from webnn.importers.onnx.boundary import declared_port, input_types, rank_dimension
 from webnn.importers.onnx.external import external_locations
 from webnn.importers.onnx.placeholders import loose_axes
+from webnn.importers.onnx.protos import GraphProto, ModelProto, ValueInfoProto
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.onnx.variants import OnnxVariants
 from webnn.importers.onnx.wire import parse_model

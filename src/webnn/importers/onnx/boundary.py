@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from onnx import ValueInfoProto
-
 from webnn import ops
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import static
 from webnn.importers.onnx.containers import FALSE, TRUE, Item, Listed, Maybe, PackedSequence, TensorSequence
 from webnn.importers.onnx.encodings import ENCODINGS, Encoded, with_encoding
 from webnn.importers.onnx.placeholders import LooseAxis
+from webnn.importers.onnx.protos import ValueInfoProto
 from webnn.importers.onnx.tensors import data_type_of
 from webnn.importers.ports import PRESENT, SHAPES, Port, PortName
 from webnn.importers.selection import UNKNOWN_RANK

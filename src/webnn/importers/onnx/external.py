@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
 
+from webnn.importers.onnx.protos import AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto
 from webnn.importers.onnx.tensors import OWN_FILE
 from webnn.importers.onnx.wire import parse_model
 from webnn.ir import Array

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
-
-import onnx
 
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers import checks, static
+from webnn.importers.onnx.attributes import value_of
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.encodings import ENCODINGS, Encoded, Encoding
+from webnn.importers.onnx.protos import AttributeProto, NodeProto, SparseTensorProto, TensorProto
 from webnn.importers.onnx.tensors import data_type_of
 from webnn.ir import Array, DataType, Dim, Value, dims
 
@@ -22,24 +21,16 @@ if TYPE_CHECKING:
 _REQUIRED: Any = object()
 
 
-@lru_cache(maxsize=1024)
-def _attribute_types(op_type: str, opset: int, domain: str) -> dict[str, int]:
-    known: Any = (
-        onnx.defs.get_schema(op_type, opset, domain).attributes if onnx.defs.has(op_type, opset, domain) else {}
-    )
-    return {name: attribute.type.value for name, attribute in known.items()}
-
-
 @dataclass(frozen=True)
 class OnnxNode:
     """`node[i]` is a tensor input. Errors that a converter raises get the node's name put before them."""
 
-    proto: onnx.NodeProto
+    proto: NodeProto
     opset: int
     """The version of the node's own domain."""
     label: str
     inputs: Sequence[Item | None]
-    attributes: Mapping[str, onnx.AttributeProto]
+    attributes: Mapping[str, AttributeProto]
     scope: Scope
 
     @property
@@ -113,19 +104,12 @@ class OnnxNode:
         """An attribute as an int, float, str, array or `GraphProto`, or a list of those."""
         if name not in self.attributes:
             return self.fail(f"the attribute {name} is missing") if default is _REQUIRED else default
-        given, wanted = (
-            self.attributes[name].type,
-            _attribute_types(self.op_type, self.opset, self.proto.domain).get(name),
-        )
-        if wanted not in (None, given):
-            spelled = onnx.AttributeProto.AttributeType.Name
-            self.fail(f"the attribute {name} has the type {spelled(given)}, but must have {spelled(wanted)}")
-        return self._decoded(onnx.helper.get_attribute_value(self.attributes[name]))
+        return self._decoded(value_of(self.attributes[name], name, self.op_type, self.opset, self.proto.domain))
 
     def _decoded(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._decoded(entry) for entry in value]
-        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+        if isinstance(value, TensorProto | SparseTensorProto):
             return self.scope.tensors.read(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 

@@ -9,11 +9,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnx import GraphProto
-
 from webnn import ops
 from webnn.importers import static
 from webnn.importers.onnx import structure
+from webnn.importers.onnx.protos import GraphProto
 from webnn.ir import Value
 from webnn.ir.operator import escaped
 

@@ -7,15 +7,21 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
-
 from webnn.errors import InvalidModelError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers.limits import STRAY, check_limits, converter_bug
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.containers import Item, Maybe
 from webnn.importers.onnx.encodings import Encoded, codes_of, constant_of
 from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+)
 from webnn.importers.onnx.regions import RanksDiffer, at_full_rank, choose
 from webnn.importers.onnx.registry import CONVERTERS, Converted
 from webnn.importers.onnx.tensors import TensorReader
@@ -224,6 +230,8 @@ def _checked(item: Item | AnyRank | None, position: int) -> Item | AnyRank:
 
 def _schema_complaint(node: OnnxNode) -> str | None:
     """What ONNX's own checker and shape inference hold against a node. They are slow, so they are asked last."""
+    import onnx
+
     # The checker would miss the names that a subgraph reads from outside.
     if not onnx.defs.has(node.op_type, node.opset, node.proto.domain) or any(structure.subgraphs(node.proto)):
         return None
@@ -247,6 +255,8 @@ def _call_of(node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> NodePr
 
 
 def _body_of(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProto]) -> FunctionProto:
+    import onnx
+
     def fitting(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= node.opset), default=min(versions))
 
@@ -268,6 +278,8 @@ def _body_of(schema: Any, node: OnnxNode, attributes: Mapping[str, AttributeProt
 
 
 def _type_proto(item: Item | None) -> TypeProto:
+    import onnx
+
     if item is None or (content := Maybe.of(item).content) is None:
         return TypeProto()
     element = content.encoding if isinstance(content, Encoded) else content.dtype

@@ -8,11 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import onnx
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
-
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.limits import expanded_length
+from webnn.importers.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 from webnn.importers.onnx.registry import CONVERTERS
 
 NEWEST_OPSET = 29
@@ -21,7 +19,7 @@ Opsets: TypeAlias = Mapping[str, int]
 FunctionKey: TypeAlias = tuple[str, str, str]
 
 
-def domain_of(proto: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
+def domain_of(proto: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
     return "" if proto.domain == "ai.onnx" else proto.domain
 
 
@@ -46,6 +44,8 @@ def label_of(node: NodeProto) -> str:
 
 def schema_with_body(node: NodeProto, opset: int) -> Any:
     """The node's `OpSchema`, if that has a function body. The type stubs of onnx leave bodies out."""
+    import onnx
+
     if not onnx.defs.has(node.op_type, opset, domain_of(node)):
         return None
     schema: Any = onnx.defs.get_schema(node.op_type, opset, domain_of(node))

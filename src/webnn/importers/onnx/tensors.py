@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
-import onnx
-from onnx import SparseTensorProto, TensorProto
 
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.importers.files import UnavailableError
 from webnn.importers.onnx.encodings import ENCODINGS
+from webnn.importers.onnx.protos import SparseTensorProto, TensorProto
 from webnn.ir import Array, DataType
 from webnn.ir.types import unpack_bits
 
@@ -20,11 +19,22 @@ OWN_FILE = ""
 MAX_SPARSE_BYTES = 1 << 30
 
 _RENAMED = {"FLOAT": "float32", "DOUBLE": "float64"}
-_DATA_TYPES = {
+_DATA_TYPES: dict[int, DataType] = {
     code: DataType(ours)
     for name, code in TensorProto.DataType.items()
     if (ours := _RENAMED.get(name, name.lower())) in set(DataType)
 }
+_LISTS: dict[DataType, tuple[str, type[np.generic]]] = {
+    DataType.float32: ("float_data", np.float32),
+    DataType.float64: ("double_data", np.float64),
+    DataType.int64: ("int64_data", np.int64),
+    DataType.uint32: ("uint64_data", np.uint64),
+    DataType.uint64: ("uint64_data", np.uint64),
+}
+
+
+def code_of(dtype: DataType) -> int:
+    return next(code for code, ours in _DATA_TYPES.items() if ours is dtype)
 
 
 def data_type_of(code: int) -> DataType:
@@ -44,6 +54,15 @@ def _blaming(tensor: TensorProto) -> Iterator[None]:
         yield
     except (IndexError, TypeError, ValueError) as error:
         raise InvalidModelError(f'the tensor "{tensor.name}" is malformed: {error}') from error
+
+
+def _listed_bytes(tensor: TensorProto, dtype: DataType) -> Array:
+    """What `raw_data` would hold. The lists have the bits of a 16-bit float as an integer."""
+    field, listed = _LISTS.get(dtype, ("int32_data", np.int32))
+    numbers: Array = np.array(getattr(tensor, field), listed)
+    if numbers.itemsize != dtype.itemsize:
+        numbers = numbers.astype(f"u{dtype.itemsize}")
+    return numbers.view(np.uint8)
 
 
 class TensorReader:
@@ -70,7 +89,11 @@ class TensorReader:
             data = np.frombuffer(tensor.raw_data, np.uint8)
         elif dtype.bits in (2, 4):
             data = np.array(tensor.int32_data).astype(np.uint8)
+        elif isinstance(dtype, DataType):
+            data = _listed_bytes(tensor, dtype)
         else:
+            import onnx
+
             with _blaming(tensor):
                 return onnx.numpy_helper.to_array(tensor)
         if data.size != length:

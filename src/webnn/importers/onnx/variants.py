@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from onnx import ModelProto
-
 from webnn.importers.entropy import with_keys
 from webnn.importers.onnx import structure
 from webnn.importers.onnx.boundary import entered, spelled_output
 from webnn.importers.onnx.placeholders import loose_axes, tied
+from webnn.importers.onnx.protos import ModelProto
 from webnn.importers.onnx.scope import Budget, Scope
 from webnn.importers.onnx.tensors import TensorReader
 from webnn.importers.ports import Port

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, StringStringEntryProto, TensorProto
 
+from webnn.importers.onnx.protos import ModelProto, StringStringEntryProto, TensorProto
 from webnn.importers.onnx.tensors import OWN_FILE
 
 _BIG = 4096

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import onnx
-
 from webnn import ops
 from webnn.importers import checks
 from webnn.importers.onnx.containers import Item
 from webnn.importers.onnx.node import OnnxNode
+from webnn.importers.onnx.protos import NodeProto
 from webnn.importers.onnx.registry import CONVERTERS, MICROSOFT, converts
 from webnn.importers.shaping import widened
 from webnn.ir import Value
@@ -19,7 +18,7 @@ def as_standard(node: OnnxNode, op_type: str, *inputs: Item | None, opset: int =
     """Converts a standard operator that has the attributes and outputs of `node`."""
     converter = CONVERTERS.find(op_type, version=opset)
     assert converter is not None
-    proto = onnx.NodeProto(op_type=op_type, output=node.proto.output)
+    proto = NodeProto(op_type=op_type, output=node.proto.output)
     results = converter(replace(node, proto=proto, opset=opset, inputs=inputs))
     return [each for each in (results if isinstance(results, Sequence) else [results]) if isinstance(each, Value)]
 
@@ -39,11 +38,13 @@ _LATER_DEFAULTS = {"ndim": 1, "state_window": 0, "channels_last": 0, "state_chan
 @converts("CausalConvWithState", "LinearAttention", domain=MICROSOFT)
 def by_standard_function(node: OnnxNode) -> Sequence[Item | None]:
     """Opset 29 took these over, without the options for other layouts and for rolling a state back."""
+    import onnx
+
     standard = onnx.defs.get_schema(node.op_type).attributes
     for name in node.attributes.keys() - standard.keys():
         if node.attribute(name) != _LATER_DEFAULTS.get(name):
             node.refuse(f"{name}={node.attribute(name)}")
-    proto = onnx.NodeProto(op_type=node.op_type, input=node.proto.input, output=node.proto.output)
+    proto = NodeProto(op_type=node.op_type, input=node.proto.input, output=node.proto.output)
     attributes = {name: attribute for name, attribute in node.attributes.items() if name in standard}
     return node.scope.expand(replace(node, proto=proto, opset=29, attributes=attributes))
 
