@@ -17,7 +17,7 @@ Observer = Callable[[Node, Sequence[Array]], None]
 def evaluate(graph: Graph, feeds: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Array]:
     """The outputs of `graph`, as arrays that nothing else holds. `observe` sees the results of each node."""
     arrays, sizes = Signature.of(graph).bind(feeds)
-    results = _Frame({}, sizes, observe).run(graph, [arrays[value.name] for value in graph.inputs])
+    results = _Environment({}, sizes, observe).run(graph, [arrays[value.name] for value in graph.inputs])
     return {name: np.array(result, order="C") for name, result in zip(graph.outputs, results)}
 
 
@@ -25,10 +25,10 @@ def evaluate_node(
     node: Node, values: Mapping[Value, Array] | None = None, sizes: Mapping[str, int] | None = None
 ) -> list[Array]:
     """The results of `node`, which may be views. `values` has an array for each input that is not a constant."""
-    return _Frame(values or {}, sizes or {}).compute(node)
+    return _Environment(values or {}, sizes or {}).compute(node)
 
 
-class _Frame:
+class _Environment:
     """The values and sizes that one run of a graph or region knows."""
 
     def __init__(self, values: Mapping[Value, Array], sizes: Mapping[str, int], observe: Observer | None = None):
@@ -54,7 +54,7 @@ class _Frame:
 
     def compute(self, node: Node) -> list[Array]:
         with np.errstate(all="ignore"):
-            results = _NEEDS_SCOPE.get(node.operator, _Frame._call)(self, node)
+            results = _NEEDS_SCOPE.get(node.operator, _Environment._call)(self, node)
             arrays = [
                 np.asarray(r).astype(v.dtype.numpy, copy=False) for v, r in zip(node.outputs, results, strict=True)
             ]
@@ -84,7 +84,7 @@ class _Frame:
         return [results] if node.operator.has_one_output else list(results)
 
     def _region(self, region: Graph, inputs: Sequence[Array] = ()) -> list[Array]:
-        scope = _Frame({value: self[value] for value in region.captures}, self.sizes, self.observe)
+        scope = _Environment({value: self[value] for value in region.captures}, self.sizes, self.observe)
         for value, array in zip(region.inputs, inputs):
             named = ((dims.name_of(dim), size) for dim, size in zip(value.shape, array.shape))
             scope.sizes.update((name, size) for name, size in named if name)
@@ -127,9 +127,9 @@ class _Frame:
         return np.stack(scan)
 
 
-_NEEDS_SCOPE: dict[Operator[..., Any], Callable[[_Frame, Node], Sequence[Array]]] = {
-    ops.require: _Frame._require,
-    ops.read_dimension: _Frame._read_dimension,
-    ops.if_else: _Frame._if_else,
-    ops.loop: _Frame._loop,
+_NEEDS_SCOPE: dict[Operator[..., Any], Callable[[_Environment, Node], Sequence[Array]]] = {
+    ops.require: _Environment._require,
+    ops.read_dimension: _Environment._read_dimension,
+    ops.if_else: _Environment._if_else,
+    ops.loop: _Environment._loop,
 }

@@ -18,7 +18,7 @@ _LARGEST_WORKING_SET = 256 << 20
 
 
 @dataclass(frozen=True)
-class Launch:
+class TimedLaunch:
     kernel: str
     """What it computes, in words."""
     function: str
@@ -42,7 +42,7 @@ class Total:
 class Profile:
     """The launches of one typical run."""
 
-    launches: tuple[Launch, ...]
+    launches: tuple[TimedLaunch, ...]
 
     @property
     def seconds(self) -> float:
@@ -59,7 +59,7 @@ class Profile:
         """A fused kernel's time goes to its first node, which is the heavy one where there is one."""
         return self._totals(lambda launch: launch.nodes[:1])
 
-    def _totals(self, names: Callable[[Launch], Iterable[str]]) -> list[Total]:
+    def _totals(self, names: Callable[[TimedLaunch], Iterable[str]]) -> list[Total]:
         groups = defaultdict(list)
         for launch in self.launches:
             for name in names(launch):
@@ -95,5 +95,5 @@ def profile(model: Compiled, feeds: Mapping[str, Any], runs: int = 15) -> Profil
     for step, start, end in trace:
         rate = ceilings.multiply_adds_a_second(*machine, step.arithmetic[0])
         floor = max(known(step.arithmetic[1]) / rate, step.weight_bytes / bandwidth)
-        launches.append(Launch(step.description, step.kernel, step.labels, start, end - start, floor))
+        launches.append(TimedLaunch(step.description, step.kernel, step.labels, start, end - start, floor))
     return Profile(tuple(launches))

@@ -14,7 +14,7 @@ _MINOR = (*operators_with(Trait.VIEW), ops.dimensions, ops.cast)
 
 
 @dataclass
-class Kernel:
+class ProfiledKernel:
     name: str
     nodes: list[Node]
     """The first is the heavy one, where there is one."""
@@ -30,12 +30,14 @@ class Attribution:
             if node.label and node.operator is not ops.require:
                 self._labelled[node.label].append(node)
 
-    def kernels(self, steps: Sequence[KernelStep], profile: Profile | None) -> list[Kernel]:
+    def kernels(self, steps: Sequence[KernelStep], profile: Profile | None) -> list[ProfiledKernel]:
         """In the program's order. The code of one kernel may serve many places in the graph, and each is listed."""
         kernels = {}
         for step in steps:
             nodes = dict.fromkeys(node for title in step.labels for node in self._origins(title))
-            kernels[step.kernel, step.description, step.labels] = Kernel(step.description, sorted(nodes, key=_is_minor))
+            kernels[step.kernel, step.description, step.labels] = ProfiledKernel(
+                step.description, sorted(nodes, key=_is_minor)
+            )
         for launch in profile.launches if profile else ():
             kernel = kernels[launch.function, launch.kernel, launch.nodes]
             kernel.launches += 1

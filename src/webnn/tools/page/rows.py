@@ -28,7 +28,7 @@ Subject: TypeAlias = Node | Input | Result
 
 
 @dataclass
-class Row:
+class TableRow:
     subject: Subject
     inside: tuple[str, ...]
     """The branches and loop bodies that hold it, outermost first."""
@@ -66,13 +66,15 @@ class Row:
         return operand | {"constant": text, "bytes": stored * value.dtype.bits // 8}
 
 
-def lay_out(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Row]:
+def lay_out(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[TableRow]:
     """Keeps each of `groups` together as far as it can."""
     inside = dict(_subjects(graph, ()))
     results = [Result(name, value) for name, value in graph.outputs.items()]
     numbers = _numbered([*inside, *results], groups)
     rows = [
-        Row(subject, inside.get(subject, ()), {v: numbers[maker] for _, v in _reads(subject) if (maker := _maker(v))})
+        TableRow(
+            subject, inside.get(subject, ()), {v: numbers[maker] for _, v in _reads(subject) if (maker := _maker(v))}
+        )
         for subject in numbers
     ]
     _assign_lanes(rows)
@@ -105,7 +107,7 @@ def _numbered(subjects: Sequence[Subject], groups: Sequence[Sequence[Node]]) -> 
     return numbers
 
 
-def _assign_lanes(rows: Sequence[Row]) -> None:
+def _assign_lanes(rows: Sequence[TableRow]) -> None:
     last_reader = {source: number for number, row in enumerate(rows) for source in row.sources.values()}
     free: list[int] = []
     unused = itertools.count()
