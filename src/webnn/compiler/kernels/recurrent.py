@@ -36,13 +36,8 @@ _CYCLES_A_LAUNCH = 16_000_000
 """A run can be stopped only between launches."""
 
 
-def _sigmoid(x: Reg) -> Reg:
-    small = maths.exp(-x.k.abs(x))
-    return x.k.select(x < 0, small, 1) / (small + 1)
-
-
 ACTIVATIONS: dict[str, Callable[[Reg], Reg]] = {
-    "sigmoid": _sigmoid,
+    "sigmoid": maths.logistic,
     "tanh": maths.tanh,
     "relu": lambda x: x.k.max(x, 0),
 }

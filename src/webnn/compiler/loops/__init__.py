@@ -4,10 +4,10 @@
 `schedule` choose its loops, and `nest` emits them. `fuser` decides which values reach memory.
 """
 
-from webnn.compiler.loops.evaluation import evaluate
+from webnn.compiler.loops.evaluation import evaluate, evaluate_together
 from webnn.compiler.loops.expressions import Expr, weight
 from webnn.compiler.loops.fuser import Fuser
 from webnn.compiler.loops.procedures import lower
 from webnn.compiler.loops.tracing import may_round
 
-__all__ = ["Expr", "Fuser", "evaluate", "lower", "may_round", "weight"]
+__all__ = ["Expr", "Fuser", "evaluate", "evaluate_together", "lower", "may_round", "weight"]

@@ -94,6 +94,7 @@ OPERATIONS: dict[str, Operation] = {
     "log1p": Operation(maths.log1p, 40),
     "tanh": Operation(maths.tanh, 24),
     "erf": Operation(maths.erf, 17),
+    "logistic": Operation(maths.logistic, 16),
     "normal_cdf": Operation(gaussian.normal_cdf, 19),
     "sin": Operation(trigonometry.sin, 24),
     "cos": Operation(trigonometry.cos, 24),

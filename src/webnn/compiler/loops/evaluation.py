@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import reduce
 from operator import and_
@@ -15,6 +15,7 @@ from webnn.compiler.loops import access
 from webnn.compiler.loops.algebra import index_type, stride_of
 from webnn.compiler.loops.arithmetic import OPERATIONS
 from webnn.compiler.loops.expressions import Apply, Expr, Given, Indexed, Literal, Load, Lookup, Size
+from webnn.compiler.loops.vectors import joined, pieces, power_of_two
 from webnn.ir import DataType, Dim, dims
 from webnn.ir.dims import Atom
 from webnn.ir.types import boolean, int64
@@ -31,6 +32,20 @@ def evaluate(
 ) -> Reg:
     """`expr` for `lanes` consecutive values of the counter `along`. Lanes outside `mask` touch no memory."""
     return Evaluator(k, bound, given).inside(along, bound.get(along, 0), lanes, mask).value(expr).spread(lanes)
+
+
+def evaluate_together(
+    k: KernelEmitter,
+    expr: Expr,
+    bounds: Sequence[Mapping[str, Index]],
+    along: str,
+    mask: Reg | None,
+    given: Sequence[Reg],
+) -> list[Reg]:
+    """`evaluate` at several places. They share one long vector, so that their instructions alternate."""
+    lanes = given[0].lanes
+    places = [Evaluator(k, at, x).inside(along, at[along], lanes, mask) for at, x in zip(bounds, given, strict=True)]
+    return pieces(_Together(places).value(expr).spread(lanes * power_of_two(len(places))), lanes)[: len(places)]
 
 
 class Evaluator:
@@ -191,3 +206,17 @@ class Evaluator:
         at, offsets = self._scattered(pointer, place.offset, names)
         for lane in range(self.lanes):
             at.store(value.lane(lane), offsets.lane(lane), None if mask is None else mask.lane(lane))
+
+
+class _Together(Evaluator):
+    """Joins the operands of several places end to end. LLVM drops the work on the copies that round up their number."""
+
+    def __init__(self, places: Sequence[Evaluator]) -> None:
+        super().__init__(places[0].k, {})
+        self.places = places
+
+    def compute(self, node: Expr) -> Reg:
+        if isinstance(node, Apply | Literal):
+            return super().compute(node)
+        parts = [place.value(node).spread(place.lanes) for place in self.places]
+        return joined(parts + parts[-1:] * (power_of_two(len(parts)) - len(parts)))

@@ -18,7 +18,7 @@ def normal_cdf(x: Reg) -> Reg:
     """Within 8 + 2x^2 ULP, or 16 + 2x^2 in float64. One ULP in x itself moves the result by about x^2."""
     k = x.k
     tail = _single_tail(k.abs(x)) if x.dtype is float32 else _double_tail(k.abs(x))
-    return k.select(x < 0, tail, 1 - tail)
+    return k.select(maths.bits_of(x) < 0, tail, 1 - tail)
 
 
 def _single_tail(x: Reg) -> Reg:

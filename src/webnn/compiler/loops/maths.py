@@ -62,6 +62,13 @@ def _two_to(bits: Reg, dtype: DataType) -> Reg:
     return ((bits + _exponent_bias(dtype)) << fraction_bits(dtype)).bits_as(dtype)
 
 
+def _nearest_power(x: Reg, unit: float, lift: int) -> tuple[Reg, Reg]:
+    """n = round(x / unit) and 2^(n + lift), which must be normal, in float32. The sum's low bits are its exponent."""
+    huge = 1.5 * 2 ** fraction_bits(float32) + _exponent_bias(float32) + lift
+    shifted = x + huge if unit == 1 else x.k.fma(x, 1 / unit, huge)
+    return shifted - huge, (bits_of(shifted) << fraction_bits(float32)).bits_as(float32)
+
+
 def _scaled(x: Reg, power: Reg, bits: Reg) -> Reg:
     """x * 2^power, which may overflow or be denormal."""
     k = x.k
@@ -88,7 +95,7 @@ def exp_of_negative(x: Reg) -> Reg:
 
 
 def exp2_of_negative(twos: Reg, *, denormals: bool) -> Reg:
-    """For float32 down to -250. Without `denormals`, for any that is not above 0, and tiny results may be 0."""
+    """For float32 down to -190. Without `denormals`, for any that is not above 0, and tiny results may be 0."""
     k = twos.k
     series = tuple(float(_LN2) ** n / math.factorial(n) for n in range(1, 14))
     if k.target.fraction:
@@ -96,10 +103,20 @@ def exp2_of_negative(twos: Reg, *, denormals: bool) -> Reg:
         return _scaled(k.fma(approximation(fraction, series, 0, 1, single=5, double=11), fraction, 1), twos, twos)
     if not denormals:
         twos = k.max(twos, -_exponent_bias(float32))  # The power of two is then 0.
-    power, bits = nearest_multiple(twos, 1)
-    fraction = twos - power
-    mantissa = k.fma(approximation(fraction, series, -0.5, 0.5, single=5, double=11), fraction, 1)
-    return _scaled(mantissa, power, bits) if denormals else mantissa * _two_to(bits, float32)
+    lift = 64 if denormals else 0  # The power stays normal, and the polynomial makes up for it.
+    count, power = _nearest_power(twos, 1, lift)
+    return horner(twos - count, [term * 2.0**-lift for term in (1, *economized(series, -0.5, 0.5, 5))]) * power
+
+
+def logistic(x: Reg) -> Reg:
+    """1 / (1 + exp(-x)) in float32, within 3e-7 of itself. Both sides are scaled down, or exp would overflow."""
+    k, lift = x.k, -32
+    x = k.min(k.max(x, -110), 20)  # Beyond these, the result rounds to 0 or 1.
+    count, power = _nearest_power(x, -float(_LN2), lift)
+    r = less_multiple(x, count, -_LN2, 2)
+    series = tuple((-1) ** n / math.factorial(n) for n in range(1, 14))
+    mantissa = k.fma(approximation(r, series, -_HALF_LN2, _HALF_LN2, single=5, double=11), r, 1)
+    return 2.0**lift / k.fma(mantissa, power, 2.0**lift)
 
 
 def _expm1_parts(x: Reg) -> tuple[Reg, Reg]:
