@@ -42,13 +42,14 @@ def convolved(x, *filter_shape, **options):
         ([1, 32, 12, 13], (32, 1, 7, 7), {"groups": 32, "stride": 2, "padding": (3, 3)}, "Depthwise"),
         ([1, 6, 7, 7], (18, 1, 3, 3), {"groups": 6}, "Depthwise"),
         ([1, 18, 7, 7], (24, 3, 3, 3), {"groups": 6}, "Depthwise"),
-        ([1, 21, 7, 7], (56, 3, 3, 3), {"groups": 7}, "Product"),
+        ([1, 21, 7, 7], (56, 3, 3, 3), {"groups": 7}, "Depthwise"),
+        ([1, 21, 7, 7], (119, 3, 3, 3), {"groups": 7}, "Product"),
         ([1, 5, 23], (5, 1, 4), {"groups": 5, "dilation": 3}, "Depthwise"),
     ],
 )
 def test_windows(instruction_set, shape, filter_shape, options, kernel):
     graph = graph_of(lambda x: ops.relu(convolved(-x, *filter_shape, **options)), x=shape)
-    if filter_shape[1] > 1 and not has_wide_vectors(instruction_set):
+    if filter_shape[0] > 4 * options.get("groups", 1) and not has_wide_vectors(instruction_set):
         kernel = "Product"
     assert_agrees(graph, uses=kernel, instruction_set=instruction_set)
 
@@ -58,6 +59,91 @@ def test_windows(instruction_set, shape, filter_shape, options, kernel):
 def test_winograd(instruction_set, shape, features):
     graph = graph_of(lambda x: convolved(x, features, shape[1], 3, 3), x=shape)
     assert_agrees(graph, tolerance=5e-6, uses="Winograd", instruction_set=instruction_set)
+
+
+@every_instruction_set
+def test_winograd_takes_wide_groups_and_a_heavy_epilogue(instruction_set):
+    x = normal(2, 60, 14, 19)
+    x[1, 25, 3, 4] = np.nan  # Its patch takes the direct method, in its group alone.
+    graph = graph_of(lambda x: ops.gelu(convolved(x, 72, 20, 3, 3, groups=3)), x=list(x.shape))
+    assert_agrees(graph, feeds={"x": x}, tolerance=5e-6, uses="Winograd", instruction_set=instruction_set)
+
+
+@pytest.mark.full
+@every_instruction_set
+@pytest.mark.parametrize("seed", range(12))
+def test_strips_of_any_window(instruction_set, seed):
+    random = np.random.default_rng(seed)
+    rank, (groups, channels, features) = seed % 3 + 1, [(19, 1, 1), (8, 2, 2), (3, 5, 4), (16, 1, 1)][seed % 4]
+    taps = [*random.integers(1, 4, rank - 1).tolist(), int(random.choice([3, 7, 17] if seed % 4 != 3 else [3]))]
+    options = {"stride": int(random.integers(1, 3)), "padding": (taps[-1] // 2 + 1, taps[-1]), "groups": groups}
+
+    def layer(x):
+        y = convolved(-x, groups * features, channels, *taps, **options)
+        return y * ops.sigmoid(y) if seed % 5 < 2 else y
+
+    graph = graph_of(layer, x=[2, groups * channels, *[3, "h", "w"][-rank:]])
+    sizes = [{"h": h, "w": w} for h, w in [(1, 1), (4, 14), (5, 61)]]
+    assert_agrees(graph, *sizes, uses="Depthwise", instruction_set=instruction_set)
+
+
+@pytest.mark.parametrize("weight", [np.inf, 2.0])
+def test_rows_of_padding_are_skipped_only_before_finite_weights(weight):
+    filter = normal(16, 1, 5, 5)
+    filter[3, 0, 0, 2] = weight
+    options = window(2, padding=(2, 2), groups=16)
+    assert_agrees(
+        graph_of(lambda x: ops.convolution(-x, Constant(filter), **options), x=[1, 16, 6, 7]), uses="Depthwise"
+    )
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "width", "kernels"),
+    [
+        (4, 7, 20, {"Depthwise"}),
+        (5, 7, 20, {"Nest", "Product"}),
+        (4, 8, 21, {"Nest", "Product"}),
+        (4, 7, 19, {"Nest", "Product"}),
+    ],
+)
+def test_a_first_convolution_reads_its_image_in_place(channels, taps, width, kernels):
+    graph = graph_of(
+        lambda x: ops.transpose(convolved(x, 21, channels, 3, taps), permutation=[0, 2, 3, 1]),
+        x=[2, channels, 5, width],
+    )
+    assert set(kernel_kinds(assert_agrees(graph))) == kernels
+
+
+@every_instruction_set
+def test_a_first_convolution_streams_into_a_depthwise_one(instruction_set):
+    graph = graph_of(
+        lambda x: convolved(ops.relu(convolved(x, 12, 3, 3, 3, stride=2)), 12, 1, 3, 3, groups=12), x=[2, 3, "h", "w"]
+    )
+    sizes = [{"h": 1, "w": 2}, {"h": 45, "w": 61}]
+    executable = assert_agrees(graph, *sizes, uses="Streamed", instruction_set=instruction_set)
+    assert not any("pad" in step.labels for step in executable.program.steps)
+
+
+@pytest.mark.parametrize(
+    ("taps", "stride", "padding", "is_tuned"),
+    [(3, 2, (1, 1), True), (3, 1, (2, 2), True), (9, 5, (0, 8), True), (3, 1, (3, 1), False), (3, 3, (1, 1), False)],
+)
+def test_max_pools_whose_windows_overlap_and_hold_a_pixel(taps, stride, padding, is_tuned):
+    options = {"window": [taps] * 2, "strides": [stride] * 2, "dilations": [1, 1], "padding": [padding] * 2}
+    x = normal(2, 3, 19, 41) - 9
+    x[0, 0, 3, 4], x[0, 1, 9, 40], x[1, 2, :4, :4] = np.nan, np.inf, -np.inf
+    graph = graph_of(lambda x: ops.pool(x, kind="max", **options) * 2, x=list(x.shape))
+    assert ("MaxPool" in kernel_kinds(assert_agrees(graph, feeds={"x": x}, tolerance=0))) == is_tuned
+
+
+@pytest.mark.parametrize(("first", "is_sparse"), [(ops.relu, True), (ops.abs, False)])
+def test_zeros_are_skipped_after_squeeze_and_excitation(first, is_sparse):
+    def block(x):
+        image = first(convolved(x, 64, 20, 1, 1, padding=(0, 0)))
+        scale = ops.relu(ops.reduce_mean(image, axes=[2, 3], keep_dimensions=True))
+        return convolved(scale * image, 128, 64, 1, 1, padding=(0, 0))
+
+    assert ("SparseProduct" in kernel_kinds(assert_agrees(graph_of(block, x=[2, 20, 5, 6])))) == is_sparse
 
 
 @every_instruction_set
@@ -98,7 +184,7 @@ def test_only_a_product_without_other_readers_is_streamed(reader):
     assert ("Streamed" in kernel_kinds(executable)) == (reader == "nothing")
 
 
-def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
+def test_a_network_with_named_sizes_changes_layout_only_at_its_end():
     def network(x):
         x = ops.relu(convolved(x, 32, 3, 3, 3, stride=2))
         x = x + convolved(x, 32, 32, 3, 3)
@@ -106,7 +192,7 @@ def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
 
     sizes = [{"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 19, "w": 30}, {"n": 0, "h": 4, "w": 4}]
     executable = assert_agrees(graph_of(network, x=["n", 3, "h", "w"]), *sizes, tolerance=5e-6)
-    assert sum(step.kernel.startswith("Nest") for step in executable.program.steps) == 2
+    assert sum(step.kernel.startswith("Nest") for step in executable.program.steps) == 1
 
 
 @pytest.mark.parametrize(("filter_shape", "groups"), [([6, 4, 3, 3], 2), ([8, 1, 3, 3], 8)])

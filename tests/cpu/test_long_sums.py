@@ -34,6 +34,12 @@ def test_run_time_weights(length, rows):
     assert_sums(graph, TERMS, a=np.full((rows, TERMS), TERM), b=np.ones((TERMS, 3), np.float32))
 
 
+@pytest.mark.parametrize("terms", [4096, 4097])
+def test_the_longest_sum_whose_chains_are_added_in_float32(terms):
+    graph = graph_of(lambda x: x @ Constant(np.ones((terms, 3), np.float32)), x=[2, terms])
+    assert_sums(graph, terms, x=np.full((2, terms), TERM))
+
+
 def test_after_a_relu():
     graph = graph_of(lambda x: ops.relu(x) @ Constant(np.ones((9000, 128), np.float32)), x=[2, 9000])
     assert_sums(graph, 9000, "SparseProduct", x=np.full((2, 9000), TERM))

@@ -202,13 +202,14 @@ def test_counts_are_exact():
 def test_narrow_groups_keep_to_themselves(instruction_set, groups, channels, features, options):
     shape, filter = [2, groups * channels, 6, 11], normal(groups * features, channels, 3, 3)
     layer = Layer(shape, filter, groups=groups, compiler={"instruction_set": instruction_set}, **options)
-    is_narrow = max(channels, features) < 4 or has_wide_vectors(instruction_set)
-    assert ("Depthwise" if is_narrow else "Product") in layer.kernels
+    assert "Depthwise" in layer.kernels
     for x in spoilt(shape):
         layer.check(x)
 
 
-@pytest.mark.parametrize(("channels", "taps", "kernel"), [(4, 63, "Depthwise"), (4, 65, "Product"), (17, 3, "Product")])
+@pytest.mark.parametrize(
+    ("channels", "taps", "kernel"), [(4, 63, "Depthwise"), (12, 64, "Depthwise"), (12, 65, "Product")]
+)
 def test_groups_with_many_terms_are_products(channels, taps, kernel):
     layer = Layer([1, 2 * channels, 70], normal(2, channels, taps), groups=2)
     assert kernel in layer.kernels

@@ -105,6 +105,26 @@ def expansion_then_depthwise(d):
 
 
 @motif
+def first_convolution_or_max_pool(d):
+    x = d.input(float32, [d.pick(1, 2), d.randint(1, 5), d.randint(7, 12), d.pick(17, 40, dims.named("wide"))])
+    side, stride, features = d.pick(2, 3, 5), d.pick(1, 2), d.pick(8, 16, 27)
+    options = {"strides": [stride] * 2, "dilations": [1, 1], "padding": [(d.pick(0, 1, 3), side - 1)] * 2}
+    if d.chance(0.4):
+        return ops.pool(x, kind="max", window=[side, side], **options)
+    y = _epilogue(d, ops.convolution(x, d.weights(float32, [features, x.shape[1], side, side]), **options))
+    return d.pick(y, ops.conv2d(y, d.weights(y.dtype, [features, 1, 3, 3]), padding=[1] * 4, groups=features))
+
+
+@motif
+def wide_groups_then_excitation(d):
+    groups, each = d.pick(2, 3), d.pick(8, 16, 24)
+    x = d.input(float32, [d.pick(1, 2), groups * each, d.pick(7, 12), d.pick(16, dims.named("wide"))])
+    y = ops.relu(ops.conv2d(x, d.weights(float32, [groups * each, each, 3, 3]), padding=[1] * 4, groups=groups))
+    scale = ops.sigmoid(ops.reduce_mean(y, axes=[2, 3], keep_dimensions=True))
+    return ops.conv2d(y * scale, d.weights(float32, [d.pick(24, 128), groups * each, 1, 1]))
+
+
+@motif
 def large_pool_or_group_norm(d):
     x = d.input(d.pick(float32, float32, float16), [d.pick(1, 2), 4, 9, d.pick(7, dims.named("wide"))])
     x, groups, side = ops.conv2d(x, d.weights(x.dtype, [24, 4, 1, 1])), d.pick(1, 3, 8), d.pick(5, 7, 9)

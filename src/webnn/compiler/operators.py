@@ -10,7 +10,7 @@ from webnn.ops.axiswise import with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import unary
 from webnn.ops.recurrent import Direction
-from webnn.ops.windows import Padding, convolved_type
+from webnn.ops.windows import Padding, convolved_type, window_counts
 from webnn.reference import activations
 from webnn.reference.registry import implements
 
@@ -86,6 +86,15 @@ def planar_convolution(check: Checker, input: Value, filter: Value, *, dilations
     return convolved_type(check, input, filter.shape, None, [1] * count, dilations, [(0, 0)] * count, 1, False)
 
 
+@operator(input=frozenset({float32}))
+def planar_max_pool(
+    check: Checker, input: Value, *, window: Sequence[int], strides: Sequence[int], padding: Padding
+) -> TensorType:
+    """Of channels-first images, without dilations. Every window holds a pixel."""
+    counts = window_counts(check, input.shape[2:], window, strides, (1, 1), padding)
+    return TensorType(float32, (*input.shape[:2], *counts))
+
+
 @operator(past=ANY, new=ANY, starts=ANY, effect=True)
 def extend_in_place(check: Checker, past: Value, new: Value, starts: Value, *, length: Dim) -> TensorType:
     """`extend_cache`, but it overwrites `past`, an input that has room for `length` rows and no other reader."""
@@ -123,6 +132,9 @@ def recurrence(
 
 normal_cdf = unary("normal_cdf", frozenset({float32, float64}), "(1 + erf(x / sqrt(2))) / 2.")
 implements(normal_cdf)(activations.normal_cdf)
+
+logistic = unary("logistic", frozenset({float32}), "`sigmoid` as one function.")
+implements(logistic)(activations.sigmoid)
 
 
 MARKERS = (channels_first, narrowed, whole_numbers)

@@ -11,7 +11,7 @@ from webnn.compiler.planning.assembler import assemble
 from webnn.compiler.planning.descriptions import describe_launches, noting_origins
 from webnn.compiler.planning.lowering import lower
 from webnn.compiler.planning.prefetching import chain_prefetches
-from webnn.compiler.rewrites.activations import gelu_without_cancelling
+from webnn.compiler.rewrites.activations import activate_by_one_function
 from webnn.compiler.rewrites.in_place import grow_in_place
 from webnn.compiler.rewrites.layout import CHANNELS_LAST
 from webnn.compiler.rewrites.narrow import bfloat16_rules, integer_rules
@@ -19,7 +19,12 @@ from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
 from webnn.compiler.rewrites.recurrent import project_then_recur
 from webnn.compiler.rewrites.transposed import convolve_by_phase
 from webnn.compiler.rewrites.widening import WIDENING
-from webnn.compiler.rewrites.windows import few_features_in_planes, pool_axis_by_axis
+from webnn.compiler.rewrites.windows import (
+    few_channels_padded,
+    few_features_in_planes,
+    max_pool_in_planes,
+    pool_axis_by_axis,
+)
 from webnn.ir import Builder, Graph, Node, Replay, Rule, Signature, rewrite
 from webnn.ir.rewrite import checkpoint
 from webnn.options import Options
@@ -67,10 +72,13 @@ def _rules(plan: Plan) -> list[Rule]:
         # The planar kernel wants channels first, so it chooses before the layout changes.
         few_features_in_planes(plan.target),
         *CHANNELS_LAST,
-        # A convolution that gets this far is channels-last, as the narrow operators require.
+        # A convolution that gets this far is channels-last, as these rules require.
+        few_channels_padded(plan.target),
         *integer_rules(plan),
+        # This takes the small pools that stay channels-first, before the next rule for pools splits them.
+        max_pool_in_planes,
         # Each of these has an operator to itself, so their order among themselves does not matter.
-        gelu_without_cancelling,
+        activate_by_one_function,
         fill_last_block,
         pool_axis_by_axis,
         convolve_by_phase,

@@ -33,8 +33,10 @@ class Tuning(NamedTuple):
     # Convolutions and attention
     most_unrolled_taps: int = 9
     """A larger depthwise window loops over its rows."""
-    longest_epilogue: int = 20
-    """A heavier one needs half of the registers that a depthwise kernel keeps its sums in."""
+    most_strided_strip_features: int = 16
+    """With strides, strips share few loads. Short ones beat a product only if its tiles would be narrow."""
+    vectors_at_once: int = 6
+    """How many go through a heavy epilogue side by side."""
     few_queries: int = 3
     """For so few, a query in each lane would leave most lanes idle."""
     keys_ahead: int = 16

@@ -58,6 +58,7 @@ class Avx512(Avx2):
     optional_features = Avx2.optional_features | {"avx512vnni", "avx512bf16", "avx512vbmi", "gfni"}
     vector_bytes = 64
     registers = 32
+    tuning = Avx2.tuning._replace(most_strided_strip_features=128)
     masked_itemsizes = (1, 2, 4, 8)
     has_mask_registers = has_fast_gather = widens_masked_stores = True
     scale: ClassVar[Mapping[DataType, Intrinsic]] = {

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from webnn.compiler.buffers import Buffer
-from webnn.compiler.dsl import Emitter, Pointer, Reg, Routine, Variable
+from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, narrowest_format
@@ -267,13 +267,15 @@ class RoundedProduct(Product):
             k.call(Unpack(self.tile), item.panel, room, k.size(self.steps))
             Product.multiply(replace(self, tile=self.tile.unpacked), k, item._replace(panel=room))
 
-    def finish_row(self, k: KernelEmitter, item: Item, row: Reg, sums: Pointer) -> None:
-        with k.when(~(k.abs(sums[0]) < math.inf)):  # A scale that is not finite reaches every column.
-            table = k.stack(int64, 1)
-            table[0] = (k.buffer(self.source) + k.size(self.offset, {ROW: row})).address
-            panel = self.right.panel(k, item.batch, item.number, k.scratch)
-            self.floats.run(k, 1, [1], table, 0, 1, k.size(self.steps), panel, sums, 0, panel, 0)
-        super().finish_row(k, item, row, sums)
+    def finish(self, k: KernelEmitter, item: Item, top: Reg, height: Index, sums: Pointer) -> None:
+        for row in k.loop(height):
+            own = sums + row * self.tile.width
+            with k.when(~(k.abs(own[0]) < math.inf)):  # A scale that is not finite reaches every column.
+                table = k.stack(int64, 1)
+                table[0] = (k.buffer(self.source) + k.size(self.offset, {ROW: top + row})).address
+                panel = self.right.panel(k, item.batch, item.number, k.scratch)
+                self.floats.run(k, 1, [1], table, 0, 1, k.size(self.steps), panel, own, 0, panel, 0)
+        super().finish(k, item, top, height, sums)
 
 
 def _stacked(node: Node, name: str) -> Stacked:

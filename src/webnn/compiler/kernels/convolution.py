@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from webnn.compiler.buffers import Buffer, View
+from webnn.compiler.isa import Target
 from webnn.compiler.kernels import depthwise, winograd
+from webnn.compiler.kernels.chains import LONGEST_UNCUT
 from webnn.compiler.kernels.formats import Format, format_for
 from webnn.compiler.kernels.product import RUN, STEP, Prepacked, Product, Rows, Staged, Weights, counters
-from webnn.compiler.kernels.site import FLOATS, Site, known_array, unflatten
+from webnn.compiler.kernels.site import FLOATS, Site, known_array, typical_extent, unflatten
 from webnn.compiler.kernels.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.compiler.kernels.tile import Tile
 from webnn.compiler.kernels.tiles import choose_tile
@@ -21,6 +24,10 @@ from webnn.ir.types import float32
 
 _FEW_CHANNELS = 12
 _FEW_TAPS = 16
+_MOST_COLOURS = 4
+_WIDEST_FIRST_WINDOW = 7  # Its weights fit beside the sums, even in 16 registers.
+_LEAST_FIRST_WIDTH = 16
+_STRIP_COST = 0.6  # Beside that of a tile that is one vector wide.
 _WIDEST_ROW = 256  # The depthwise kernel unrolls a row of its window, and keeps as long a row of zeros.
 
 
@@ -58,6 +65,28 @@ def groups_a_vector(node: Node, lanes: int) -> int:
     return max((count for count in range(1, most + 1) if groups % count == 0), default=1)
 
 
+def _suits_strips(node: Node) -> bool:
+    """Whether neighbouring windows overlap, and so share loads, and each sum is one chain."""
+    _, *terms = node["filter"].shape
+    overlaps = node["dilations"][-1] == 1 and terms[-1] > node["strides"][-1] and _has_short_rows(node)
+    return node["input"].dtype is float32 and overlaps and math.prod(terms) <= LONGEST_UNCUT
+
+
+def _group_fills_a_vector(node: Node, lanes: int) -> bool:
+    """A tile that is one vector wide would need a load for each multiply-add."""
+    return node["groups"] > 1 and node["filter"].shape[0] // node["groups"] <= lanes and _suits_strips(node)
+
+
+def reads_colours(node: Node, target: Target) -> bool:
+    """Whether it is like a network's first. Strips read its image where it lies, in any layout and without padding."""
+    features, channels, *window = node["filter"].shape
+    if node["groups"] > 1 or channels > _MOST_COLOURS or len(window) != 2 or window[-1] > _WIDEST_FIRST_WINDOW:
+        return False
+    if node["strides"][-1] > 1 and features > target.tuning.most_strided_strip_features:
+        return False
+    return typical_extent(node.output.shape[-2]) >= _LEAST_FIRST_WIDTH and _suits_strips(node)
+
+
 def _windows(node: Node, input: View, group: Dim, padding: Buffer, depth: int, index: list[Dim], line: Dim) -> Rows:
     """Each output position as a row, whose runs are the taps of its window."""
     _, channels, *window = node["filter"].shape
@@ -88,10 +117,6 @@ class Method(NamedTuple):
     sparse_tile: Tile | None = None
     format: Format = Format()
 
-    @property
-    def is_product(self) -> bool:
-        return self.groups_a_vector is None and self.winograd_patches is None
-
 
 def choose_method(plan: Plan, node: Node) -> Method:
     if (side_by_side := groups_a_vector(node, plan.target.lanes(float32))) > 1:
@@ -100,10 +125,13 @@ def choose_method(plan: Plan, node: Node) -> Method:
     features, channels, *window = node["filter"].shape
     format = format_for(plan.target, input.dtype, array, dims.product(node.output.shape[:-1]))
     skipping = sparse_tile(plan.target, format, input, array, channels, features // node["groups"])
+    fills_a_vector = _group_fills_a_vector(node, plan.target.lanes(float32))
     if window == [3, 3] and input.dtype is float32:
-        outcome = winograd.choose_patches(node, plan.target, TYPICAL_COST if isinstance(skipping, Tile) else 1)
-        if patches := plan.unless_declined(node, "Winograd", outcome):
+        direct_cost = _STRIP_COST if fills_a_vector else TYPICAL_COST if isinstance(skipping, Tile) else 1
+        if patches := plan.unless_declined(node, "Winograd", winograd.choose_patches(node, plan.target, direct_cost)):
             return Method(winograd_patches=patches)
+    if fills_a_vector or reads_colours(node, plan.target):
+        return Method(groups_a_vector=1)
     return Method(sparse_tile=plan.unless_declined(node, "sparse", skipping), format=format)
 
 

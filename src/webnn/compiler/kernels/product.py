@@ -11,7 +11,7 @@ from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter, Word
-from webnn.compiler.kernels.site import COLUMN, Epilogue, unflatten
+from webnn.compiler.kernels.site import COLUMN, Epilogue, Results, unflatten
 from webnn.compiler.kernels.tile import Tile, even_split
 from webnn.compiler.plan import Plan
 from webnn.ir import Array, Dim, Shape, Symbolic, dims
@@ -246,13 +246,22 @@ class Product(Kernel):
                     k, {BATCH: item.batch, ROW: top + row, COLUMN: item.number * tile.width}, tile.width
                 )
             tile.run(k, height, tile.heights_for(self.rows), *runs, item.panel, sums, tile.width, *prefetch)
-            for row in k.loop(height):
-                self.finish_row(k, item, top + row, sums + row * tile.width)
+            self.finish(k, item, top, height, sums)
 
-    def finish_row(self, k: KernelEmitter, item: Item, row: Reg, sums: Pointer) -> None:
-        for at, mask in panel_vectors(k, self.tile, self.columns, item.number, not self.epilogue.is_heavy):
-            bound = {BATCH: item.batch, ROW: row, COLUMN: item.number * self.tile.width + at}
-            self.epilogue.finish(k, bound, sums.load(at, self.tile.lanes), mask)
+    def finish(self, k: KernelEmitter, item: Item, top: Reg, height: Index, sums: Pointer) -> None:
+        """Takes the sums of `height` rows through the epilogue."""
+        tile, epilogue, left = self.tile, self.epilogue, item.number * self.tile.width
+        most = height if isinstance(height, int) else min(tile.height, dims.high(self.rows))
+        if epilogue.is_heavy and most > 1:
+            for at, mask in panel_vectors(k, tile, self.columns, item.number, unroll=False):
+                first = {BATCH: item.batch, ROW: top, COLUMN: left + at}
+                results = Results(sums + at, tile.width, tile.lanes)
+                epilogue.finish_along(k, first, ROW, height, most, results, mask)
+            return
+        for row in k.loop(height):
+            for at, mask in panel_vectors(k, tile, self.columns, item.number, not epilogue.is_heavy):
+                bound = {BATCH: item.batch, ROW: top + row, COLUMN: left + at}
+                epilogue.finish(k, bound, (sums + row * tile.width).load(at, tile.lanes), mask)
 
     def _next_panel(self, k: KernelEmitter, item: Reg, panel: Pointer) -> Pointer:
         """The one that this thread will most likely need next, which may belong to another kernel."""

@@ -77,6 +77,17 @@ def known_stack(value: Value, steps: int = 8) -> Stacked | None:
     return Stacked(inner.stack.reshape(len(inner.stack), *node["new_shape"]), inner.position)
 
 
+class Results(NamedTuple):
+    """Evenly spaced vectors of sums that await the epilogue."""
+
+    first: Pointer
+    stride: int
+    lanes: int
+
+    def load(self, number: Index) -> Reg:
+        return self.first.load(number * self.stride, self.lanes)
+
+
 @dataclass(frozen=True)
 class Epilogue:
     """The element-wise nodes after a tuned kernel, and the place of their result."""
@@ -100,8 +111,32 @@ class Epilogue:
             (k.buffer(self.buffer) + k.size(self.offset, bound)).prefetch(column, to_write=True)
 
     def finish(self, k: KernelEmitter, bound: Mapping[str, Index], result: Reg, mask: Reg | None = None) -> None:
-        value = loops.evaluate(k, self.expression, bound, COLUMN, result.lanes, mask, result)
-        k.buffer(self.buffer).store(value.to(self.buffer.dtype).spread(result.lanes), k.size(self.offset, bound), mask)
+        self._store(k, bound, loops.evaluate(k, self.expression, bound, COLUMN, result.lanes, mask, result), mask)
+
+    def finish_along(
+        self,
+        k: KernelEmitter,
+        first: Mapping[str, Index],
+        counter: str,
+        count: Index,
+        most: int,
+        results: Results,
+        mask: Reg | None,
+    ) -> None:
+        """Finishes a vector at each of `count` values of `counter`, which is at least 1 and at most `most`.
+
+        A function is a long chain of instructions that wait for each other, so several vectors take it at once.
+        """
+        at_once = dims.ceildiv(most, dims.ceildiv(most, k.target.tuning.vectors_at_once))
+        for start in k.loop(0, count, at_once):
+            numbers = [start, *(k.min(start + number, count - 1) for number in range(1, at_once))]
+            bounds = [{**first, counter: first[counter] + number} for number in numbers]
+            values = loops.evaluate_together(k, self.expression, bounds, COLUMN, mask, list(map(results.load, numbers)))
+            for bound, value in zip(bounds, values):
+                self._store(k, bound, value, mask)
+
+    def _store(self, k: KernelEmitter, bound: Mapping[str, Index], value: Reg, mask: Reg | None) -> None:
+        k.buffer(self.buffer).store(value.to(self.buffer.dtype), k.size(self.offset, bound), mask)
 
 
 @dataclass

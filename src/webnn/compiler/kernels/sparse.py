@@ -15,7 +15,6 @@ from webnn import ops
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import KernelEmitter
-from webnn.compiler.kernels.chains import AddChain
 from webnn.compiler.kernels.formats import Format
 from webnn.compiler.kernels.product import Item, Product
 from webnn.compiler.kernels.tile import Sums, Tile
@@ -31,15 +30,16 @@ _LEAST_TERMS = 32
 _MOST_STEPS_BACK = 8
 
 
-def is_rectified(value: Value) -> bool:
-    for _ in range(_MOST_STEPS_BACK):
-        node = value.made_by(ops.reshape, ops.transpose, ops.max, ops.min)
-        if node is None or not all(isinstance(bound, Constant) for bound in node.operands[1:]):
-            break
-        if node.operator is ops.max:
-            return not node["b"].array.any()
-        value = node.operands[0]
-    return False
+def is_rectified(value: Value, steps_back: int = _MOST_STEPS_BACK) -> bool:
+    """A guess, on which only speed depends. Zeros stay zeros when they are scaled, as by squeeze-and-excitation."""
+    node = value.made_by(ops.reshape, ops.transpose, ops.max, ops.min, ops.mul)
+    if node is None or not steps_back:
+        return False
+    if node.operator is ops.mul:
+        return any(x.shape == value.shape and is_rectified(x, steps_back // 2) for x in node.operands)
+    if not all(isinstance(bound, Constant) for bound in node.operands[1:]):
+        return False
+    return not node["b"].array.any() if node.operator is ops.max else is_rectified(node.operands[0], steps_back - 1)
 
 
 def sparse_tile(
@@ -152,9 +152,9 @@ class SparseProduct(Product):
                 if self._is_long:
                     with k.when(ends_chain):
                         totals = (all_sums + self._sums_count).of(float64) + row * tile.width
-                        k.call(AddChain(tile.width), kept, 0, 1, totals, in_first_chain, is_last)
+                        k.call(tile.chain_adder(k.size(self.steps)), kept, 0, 1, totals, in_first_chain, is_last)
                 with k.when(is_last):
-                    self.finish_row(k, item, first_row + row, kept)
+                    self.finish(k, item, first_row + row, 1, kept)
 
 
 def _non_zero(k: Emitter, terms: Pointer, depth: int, count: Index) -> Reg:

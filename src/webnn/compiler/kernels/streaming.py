@@ -20,23 +20,25 @@ from webnn.ir.types import float32, int64
 
 _LEAST_WIDTH = 28  # Narrower lines make poor tiles, and small images stay in the cache anyway.
 _STATE_BYTES = 64
+_NO_BLOCK = 2**62  # Marks the scratch as in use, with a key that no product has.
 _CONVOLUTIONS = (ops.convolution, operators.narrow_convolution)
 PRODUCERS = (*_CONVOLUTIONS, ops.matmul, operators.narrow_matmul, ops.matmul_n_bits)
 
 
 @dataclass(frozen=True)
 class Streamed(Kernel):
-    """An item is a line of the result. Each thread keeps the product's latest lines in a ring, in its scratch."""
+    """An item is a band of the result. Each thread keeps the product's latest lines in a ring, in its scratch."""
 
     method = "streamed"
 
-    product: Product
-    """Each line is a batch of its own."""
+    product: Product | Depthwise
+    items_a_line: Dim
+    """Of `product`, whose items go line by line."""
     depthwise: Depthwise
 
     @property
     def items(self) -> Dim:
-        return dims.product(self.depthwise.output_shape[:2])
+        return self.depthwise.output_shape[0] * self.depthwise.bands
 
     @property
     def cost(self) -> Dim:
@@ -58,13 +60,13 @@ class Streamed(Kernel):
         product, depthwise = self.product, self.depthwise
         k.keep_in_scratch(depthwise.input.buffer, k.size(self._ring_start))
         produced = (k.scratch + k.size(self._ring_start - _STATE_BYTES)).of(int64)  # The lines in the ring: from, to.
-        with k.when(k.has_prepared_nothing()):
+        with k.when(k.has_prepared_nothing()), k.unless_prepared(_NO_BLOCK):
             produced[0] = produced[1] = 0
-        height, lines = k.size(depthwise.input.shape[1]), k.size(depthwise.output_shape[1])
-        a_line, pieces = k.size(product.blocks * product.panels), k.size(depthwise.pieces)
+        height, bands = k.size(depthwise.input.shape[1]), k.size(depthwise.bands)
+        a_line, pieces = k.size(self.items_a_line), k.size(depthwise.pieces)
         for item in k.loop(begin, end):
-            top = item % lines * depthwise.strides[0] - k.size(depthwise.padding[0][0])
-            first, last = (item // lines * height + k.min(k.max(y, 0), height) for y in (top, top + depthwise.ring))
+            top = item % bands * depthwise.lines * depthwise.strides[0] - k.size(depthwise.padding[0][0])
+            first, last = (item // bands * height + k.min(k.max(y, 0), height) for y in (top, top + depthwise.ring))
             goes_on = (first >= produced[0]) & (first <= produced[1]) & (last >= produced[1])
             product.emit(k, k.select(goes_on, produced[1], first) * a_line, last * a_line)
             produced[0], produced[1] = first, last
@@ -83,7 +85,9 @@ def declines(plan: Plan, first: Node, second: Node) -> str | None:
     if known_array(weights) is None:
         return "the weights before it are not constant"
     if is_convolution:
-        is_one_matrix = first["groups"] == 1 and convolution.choose_method(plan, first).is_product
+        method = convolution.choose_method(plan, first)
+        keeps_lines = not method.groups_a_vector or first.output.shape == shape
+        is_one_matrix = first["groups"] == 1 and not method.winograd_patches and keeps_lines
     else:
         is_one_matrix = first.operator is ops.matmul_n_bits or dims.product(weights.shape[:-2]) == 1
     if not is_one_matrix or first.output.shape[-1] != shape[-1]:
@@ -96,18 +100,29 @@ def lower(first: Site, second: Site) -> None:
     between = second.node["input"]
     whole = Buffer(between.dtype, between.type.size)
     first.stored = whole.view(first.result.shape)
-    if first.node.operator in _CONVOLUTIONS:
-        product = convolution.product(first, convolution.choose_method(first.plan, first.node))
-    else:
-        product = blocked.product(first) if first.node.operator is ops.matmul_n_bits else matmul.product(first)
+    product = _producer(first)
     second.fuser.bind(between, whole.view(between.shape))
-    side_by_side = convolution.groups_a_vector(second.node, second.plan.target.lanes(float32))
-    second.plan.launch(_streamed(product, depthwise.kernel(second, side_by_side)))
+    reader = depthwise.kernel(second, convolution.groups_a_vector(second.node, second.plan.target.lanes(float32)))
+    span = reader.reach_down
+    ring = Buffer(float32, span * dims.product(between.shape[2:]))
+    reader = replace(reader, input=replace(reader.input, buffer=ring), ring=span)
+    if isinstance(product, Depthwise):
+        second.plan.launch(Streamed(product.into_ring(ring, span), product.pieces, reader))
+    else:
+        by_lines = _by_lines(product, reader)
+        second.plan.launch(Streamed(by_lines, by_lines.blocks * by_lines.panels, reader))
 
 
-def _streamed(product: Product, reader: Depthwise) -> Streamed:
-    input, left, span = reader.input, product.left, reader.reach_down
-    samples, height, width, channels = input.shape
+def _producer(site: Site) -> Product | Depthwise:
+    if site.node.operator not in _CONVOLUTIONS:
+        return blocked.product(site) if site.node.operator is ops.matmul_n_bits else matmul.product(site)
+    method = convolution.choose_method(site.plan, site.node)
+    return depthwise.kernel(site, 1) if method.groups_a_vector else convolution.product(site, method)
+
+
+def _by_lines(product: Product, reader: Depthwise) -> Product:
+    """Each line is a batch of its own, and goes to the reader's ring."""
+    left, (samples, height, width, channels) = product.left, reader.input.shape
     line, x = dims.counter(BATCH, samples * height), dims.counter(ROW, width)
     row = line * width + x
     whole_rows = Renaming({ROW: row}, {})
@@ -118,8 +133,6 @@ def _streamed(product: Product, reader: Depthwise) -> Streamed:
     else:
         left_rows = Renaming({LINE: row // left.line, ROW: row % left.line}, {})
     left = replace(left, offset=left_rows(left.offset), limits=left_rows(left.limits), line=width)
-    ring = Buffer(float32, span * width * channels)
-    offset = (line % height % span * width + x) * channels + dims.counter(COLUMN, channels)
-    epilogue = Epilogue(whole_rows(product.epilogue.expression), ring, offset)
-    by_lines = replace(product, batches=samples * height, rows=width, left=left, epilogue=epilogue, threads=1)
-    return Streamed(by_lines, replace(reader, input=replace(input, buffer=ring), ring=span))
+    offset = (line % height % reader.ring * width + x) * channels + dims.counter(COLUMN, channels)
+    epilogue = Epilogue(whole_rows(product.epilogue.expression), reader.input.buffer, offset)
+    return replace(product, batches=samples * height, rows=width, left=left, epilogue=epilogue, threads=1)

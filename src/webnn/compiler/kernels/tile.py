@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine
 from webnn.compiler.isa import Target
-from webnn.compiler.kernels.chains import CHAIN, LONGEST_UNCUT, AddChain
+from webnn.compiler.kernels.chains import CHAIN, LONGEST_IN_FLOAT32, LONGEST_UNCUT, AddChain
 from webnn.compiler.kernels.formats import Format
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, float64, int64, uint8
@@ -37,12 +37,16 @@ class Tile(Routine):
             Tile(format, min((target.registers - vectors - 2) // vectors, tallest), vectors, lanes)
             for vectors in range(1, widest + 1)
         ]
+        if widest < 3 and not may_be_few and target.has_fma and type(format) is Format:
+            # Three vectors fill the file, which only plain weights allow. So low a tile serves just to avoid padding.
+            shapes.append(Tile(format, (target.registers - 4) // 3, 3, lanes))
 
         def cycles_a_column(tile: Tile) -> float:
             padding = dims.ceildiv(columns, tile.width) * tile.width / columns if isinstance(columns, int) else 1
             sums, loads = tile.height * tile.vectors, tile.height + tile.vectors
             spills_cache = isinstance(steps, int) and steps * tile.step_bytes > target.l2_bytes * 0.4
-            return padding * (max(sums, loads) + loads / 8) / sums * (1 + 0.05 * tile.vectors * spills_cache)
+            waiting = 0.05 * (tile.vectors * spills_cache + (tile.vectors > widest))
+            return padding * (max(sums, loads) + loads / 8) / sums * (1 + waiting)
 
         return min(shapes, key=cycles_a_column)
 
@@ -78,6 +82,10 @@ class Tile(Routine):
     def is_long(self, steps: Index) -> Reg | bool:
         """Whether a sum of so many steps is cut into chains."""
         return self.roundings > 0 and steps * self.roundings > LONGEST_UNCUT
+
+    def chain_adder(self, steps: Index) -> AddChain:
+        are_few = isinstance(steps, int) and steps * self.roundings <= LONGEST_IN_FLOAT32
+        return AddChain(self.width, float32 if are_few else float64)
 
     def chain_shape(self, k: Emitter, steps: Index) -> tuple[Index, int]:
         """The most runs in a chain, and the most steps of each: several whole runs, or a part of one."""
@@ -119,7 +127,7 @@ class Tile(Routine):
                     end_run, end = k.min(run + most_runs, runs), k.min(start + most_steps, steps)
                     add_chain(run, end_run - run, start, end)
                     is_first, is_last = (run + start).eq(0), end_run.eq(runs) & end.eq(steps)
-                    k.call(AddChain(self.width), sums, sums_stride, rows, totals, is_first, is_last)
+                    k.call(self.chain_adder(runs * steps), sums, sums_stride, rows, totals, is_first, is_last)
 
     def _call(self, k: Emitter, rows: Index, heights: list[int], *arguments: Index | Pointer) -> None:
         """Calls the lowest of `heights` that covers `rows`."""

@@ -20,10 +20,11 @@ from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import Format
-from webnn.compiler.kernels.product import Prepacked, panel_vectors
-from webnn.compiler.kernels.site import COLUMN, Epilogue, Site, known_array, typical_extent
+from webnn.compiler.kernels.product import BATCH, Prepacked, panel_vectors
+from webnn.compiler.kernels.site import COLUMN, Epilogue, Results, Site, known_array, typical_extent
 from webnn.compiler.kernels.tile import Tile, even_split
 from webnn.compiler.kernels.winograd_guard import Energies, channel_gains
+from webnn.compiler.loops.vectors import power_of_two
 from webnn.ir import Array, Declined, Dim, Node, Shape, dims
 from webnn.ir.types import float32, int64
 
@@ -45,17 +46,21 @@ def choose_patches(node: Node, target: Target, direct_cost: float) -> Patches | 
         return size
     filter = known_array(node["filter"])
     assert filter is not None
-    gains = channel_gains(filter)
-    return Declined("it would be less accurate with these weights") if gains is None else Patches(size, gains)
+    gains = [channel_gains(group) for group in np.split(filter, node["groups"])]
+    usable = [each for each in gains if each is not None]
+    if len(usable) < len(gains):
+        return Declined("it would be less accurate with these weights")
+    return Patches(size, np.concatenate(usable))
 
 
 def best_size(node: Node, target: Target, direct_cost: float = 1) -> int | Declined:
     """The patch size that should be fastest, unless that is the direct method, whose products cost `direct_cost`."""
-    features, channels, *window = node["filter"].shape
-    if not (window == [3, 3] and node["strides"] == node["dilations"] == (1, 1) and node["groups"] == 1):
-        return Declined("it needs a 3x3 window without strides, dilations or groups")
+    (all_features, channels, *window), groups = node["filter"].shape, node["groups"]
+    features = all_features // groups
+    if not (window == [3, 3] and node["strides"] == node["dilations"] == (1, 1)):
+        return Declined("it needs a 3x3 window without strides or dilations")
     if min(features, channels) < _LEAST_CHANNELS:
-        return Declined(f"it has fewer than {_LEAST_CHANNELS} input or output channels")
+        return Declined(f"it has fewer than {_LEAST_CHANNELS} input or output channels{' a group' * (groups > 1)}")
     if known_array(node["filter"]) is None:
         return Declined("the filter is not constant")
     samples, *image, _ = node.output.shape
@@ -156,7 +161,7 @@ class _Block:
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """An item is one block of patches times one panel of the filter."""
+    """An item is one block of patches times one panel of one group's filter."""
 
     method = "Winograd"
 
@@ -166,10 +171,11 @@ class Winograd(Kernel):
     zeros: Buffer
     padding: tuple[Dim, ...]
     filter: Buffer
-    """[panel, point, channel, column]"""
+    """[group, panel, point, channel, column]"""
     plain_filter: Prepacked
     squared_gains: Buffer
     output_shape: Shape
+    groups: int
     epilogue: Epilogue
     most_patches: int
     blocks: Dim
@@ -180,19 +186,25 @@ class Winograd(Kernel):
 
     @property
     def channels(self) -> int:
-        return dims.evaluate(self.input.shape[-1], {})
+        """Of one group, as are `features` and `panels`."""
+        return dims.evaluate(self.input.shape[-1], {}) // self.groups
+
+    @property
+    def features(self) -> int:
+        return dims.evaluate(self.output_shape[-1], {}) // self.groups
 
     @property
     def panels(self) -> Dim:
-        return dims.ceildiv(self.output_shape[-1], self.tile.width)
+        return dims.ceildiv(self.features, self.tile.width)
 
     @property
     def items(self) -> Dim:
-        return self.blocks * self.panels
+        return self.blocks * self.groups * self.panels
 
     @property
     def cost(self) -> Dim:
-        return _patches(self.output_shape, self.size) * self.panels * self.points * self.channels * self.tile.vectors
+        vectors = self.groups * self.panels * self.tile.vectors
+        return _patches(self.output_shape, self.size) * self.points * self.channels * vectors
 
     @property
     def arithmetic(self) -> tuple[str, Dim]:
@@ -229,40 +241,47 @@ class Winograd(Kernel):
         sums = inputs + self.points * self._input_stride
         block = _Block((inputs + self._floats).of(int64), self._block_stride)
         for item in k.loop(begin, end):
-            number, panel = item // panels, item % panels
-            with k.unless_prepared(number):
+            number, panel = item // panels // self.groups, item % panels
+            group: Index = 0 if self.groups == 1 else item // panels % self.groups
+            with k.unless_prepared(item // panels):
                 block.patch_count[0] = block.output_count[0] = 0
                 for patch in k.loop(number * patches // blocks, (number + 1) * patches // blocks):
-                    self._transform(k, patch, inputs, block)
+                    self._transform(k, patch, group, inputs, block)
             count = block.patch_count[0]
-            self._multiply(k, inputs, count, panel, sums)
+            self._multiply(k, inputs, count, group * panels + panel, sums)
             for position in k.loop(count):
-                self._finish(k, block.patches[position], panel, sums + position * self.tile.width)
-            self._convolve_directly(k, block, panel, sums)
+                self._finish(k, block.patches[position], group, panel, sums + position * self.tile.width)
+            self._convolve_directly(k, block, group, panel, sums)
 
     def _corner(self, k: KernelEmitter, patch: Reg) -> tuple[Reg, Reg, Reg]:
         down, across = (k.size(dims.ceildiv(extent, self.size)) for extent in self.output_shape[1:3])
         return patch // across // down, patch // across % down * self.size, patch % across * self.size
 
-    def _transform(self, k: KernelEmitter, patch: Reg, inputs: Pointer, block: _Block) -> None:
-        span, table = self.size + 2, k.stack(int64, self.points)
+    def _transform(self, k: KernelEmitter, patch: Reg, group: Index, inputs: Pointer, block: _Block) -> None:
+        span, lanes = self.size + 2, power_of_two(self.size + 2)
+        table = k.stack(int64, self.points + lanes)
         sample, top, left = self._corner(k, patch)
         height, width = (k.size(extent) for extent in self.input.shape[1:3])
-        offset = self.input.at([*map(dims.named, (_SAMPLE, _Y, _X)), 0])
+        offset = self.input.at([*map(dims.named, (_SAMPLE, _Y, _X)), 0]) * float32.itemsize
+        first_channel = group * self.channels
+        origin = (k.buffer(self.input.buffer) + first_channel).address
+        x = k.vector(range(lanes), int64) + (left - k.size(self.padding[1]))
+        is_between, across = (x >= 0) & (x < width), x * k.size(self.input.strides[2] * float32.itemsize)
         for row in k.loop(span):
-            for column in range(span):
-                y, x = top + row - k.size(self.padding[0]), left + column - k.size(self.padding[1])
-                pixel = k.buffer(self.input.buffer) + k.size(offset, {_SAMPLE: sample, _Y: y, _X: x})
-                is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-                table[row * span + column] = k.select_pointer(is_inside, pixel, k.buffer(self.zeros)).address
+            y = top + row - k.size(self.padding[0])
+            pixels = across + (origin + k.size(offset, {_SAMPLE: sample, _Y: y, _X: 0}))
+            is_inside = is_between & ((y >= 0) & (y < height))
+            table.store(k.select(is_inside, pixels, k.buffer(self.zeros).address), row * span)
         routine = _TransformPatch(self.size, self.channels % self.tile.lanes != 0)
         rows = k.min(k.size(self.output_shape[1]) - top, self.size)
         columns = k.min(k.size(self.output_shape[2]) - left, self.size)
         count = block.patch_count[0]
         destination = inputs + count * self._row_floats, self._input_stride
-        passes = k.call(routine, table, self.channels, *destination, k.buffer(self.squared_gains), rows, columns)
-        block.patches[count] = patch
-        block.patch_count[0] = count + passes
+        gains = k.buffer(self.squared_gains) + first_channel
+        passes = k.call(routine, table, self.channels, *destination, gains, rows, columns)
+        # With a branch, the next patch's stores need not wait for the verdict.
+        with k.when(passes.ne(0)):
+            block.patches[count], block.patch_count[0] = patch, count + 1
         with k.when(passes.eq(0)):
             first = block.output_count[0]
             block.output_count[0] = first + rows * columns
@@ -276,19 +295,21 @@ class Winograd(Kernel):
                         # Twice, since a tile may be one taller than its rows.
                         block.windows.store(address.spread(2), tap * block.stride + output)
 
-    def _convolve_directly(self, k: KernelEmitter, block: _Block, panel: Reg, sums: Pointer) -> None:
+    def _convolve_directly(self, k: KernelEmitter, block: _Block, group: Index, panel: Reg, sums: Pointer) -> None:
         tile, count = self.tile, block.output_count[0]
         tiles = (count + tile.height - 1) // tile.height
-        weights = self.plain_filter.panel(k, 0, panel, k.scratch)
+        weights = self.plain_filter.panel(k, group, panel, k.scratch)
         for number in k.loop(tiles):
             top, bottom = (even_split(k, count, tiles, part) for part in (number, number + 1))
             runs = block.windows + top, block.stride, _TAPS, self.channels
             tile.run(k, bottom - top, tile.heights_for(dims.named(_X)), *runs, weights, sums, tile.width, weights, 0)
             for output in k.loop(top, bottom):
                 place = {name: places[output] for name, places in block.places.items()}
-                for at, mask in panel_vectors(k, tile, self.output_shape[-1], panel, unroll=False):
+                for at, mask in panel_vectors(k, tile, self.features, panel, unroll=False):
                     value = sums.load((output - top) * tile.width + at, tile.lanes)
-                    self.epilogue.finish(k, {**place, COLUMN: panel * tile.width + at}, value, mask)
+                    self.epilogue.finish(
+                        k, {**place, COLUMN: group * self.features + panel * tile.width + at}, value, mask
+                    )
 
     def _multiply(self, k: KernelEmitter, inputs: Pointer, count: Reg, panel: Reg, sums: Pointer) -> None:
         tile, table = self.tile, k.stack(int64, self.tile.height)
@@ -308,12 +329,12 @@ class Winograd(Kernel):
                 heights = tile.heights_for(dims.named(_X))
                 tile.run(k, bottom - top, heights, table, 0, 1, self.channels, weights, *results, *prefetch)
 
-    def _finish(self, k: KernelEmitter, patch: Reg, panel: Reg, sums: Pointer) -> None:
+    def _finish(self, k: KernelEmitter, patch: Reg, group: Index, panel: Reg, sums: Pointer) -> None:
         size, span, lanes = self.size, self.size + 2, self.tile.lanes
         sample, top, left = self._corner(k, patch)
         height, width = (k.size(extent) for extent in self.output_shape[1:3])
-        halfway = k.stack(float32, size * span * lanes)
-        for at, mask in panel_vectors(k, self.tile, self.output_shape[-1], panel, unroll=False):
+        halfway, kept = k.stack(float32, size * span * lanes), k.stack(float32, size * lanes)
+        for at, mask in panel_vectors(k, self.tile, self.features, panel, unroll=False):
             for x in k.loop(span):
                 column = [
                     (sums + at + x * self._sums_stride).load(y * span * self._sums_stride, lanes) for y in range(span)
@@ -322,10 +343,18 @@ class Winograd(Kernel):
                     (halfway + x * lanes).store(value, y * span * lanes)
             for row in k.loop(k.min(height - top, size)):
                 values = [(halfway + row * span * lanes).load(number * lanes, lanes) for number in range(span)]
-                for number, value in enumerate(_interpolate(k, size, values)):
+                feature = group * self.features + panel * self.tile.width + at
+                first: dict[str, Index] = {_SAMPLE: sample, _Y: top + row, _X: left, COLUMN: feature}
+                outputs = _interpolate(k, size, values)
+                if self.epilogue.is_heavy:
+                    for number, value in enumerate(outputs):
+                        kept.store(value, number * lanes)
+                    count = k.min(width - left, size)
+                    self.epilogue.finish_along(k, first, _X, count, size, Results(kept, lanes, lanes), mask)
+                    continue
+                for number, value in enumerate(outputs):
                     with k.when(self.output_shape[2] % size == 0 or left + number < width):
-                        place: dict[str, Index] = {_SAMPLE: sample, _Y: top + row, _X: left + number}
-                        self.epilogue.finish(k, {**place, COLUMN: panel * self.tile.width + at}, value, mask)
+                        self.epilogue.finish(k, {**first, _X: left + number}, value, mask)
 
 
 def _patches(output_shape: Shape, size: int) -> Dim:
@@ -337,28 +366,31 @@ def lower(site: Site, patches: Patches) -> None:
     plan, node, size = site.plan, site.node, patches.size
     array, shape = known_array(node["filter"]), node.output.shape
     assert array is not None
-    (features, channels, _, _), points = array.shape, (size + 2) ** 2
+    groups, points = node["groups"], (size + 2) ** 2
+    grouped = array.reshape(groups, -1, *array.shape[1:]).transpose(0, 3, 4, 2, 1)
+    *_, channels, features = grouped.shape
     tile = Tile.choose(plan.target, Format(), _patches(shape, size), features, channels)
     panels = dims.ceildiv(features, tile.width)
 
     def fill(room: Array) -> None:
-        for panel, first in zip(room.reshape(panels, points, channels, -1), itertools.count(0, tile.width)):
-            taps = array[first : first + tile.width].astype(np.float32).transpose(2, 3, 1, 0).reshape(_TAPS, -1)
+        places = itertools.product(grouped, range(0, features, tile.width))
+        for panel, (filter, first) in zip(room.reshape(groups * panels, points, channels, -1), places):
+            taps = filter[..., first : first + tile.width].astype(np.float32).reshape(_TAPS, -1)
             panel[..., : min(tile.width, features - first)] = (_filter_transform(size) @ taps).reshape(
                 points, channels, -1
             )
 
     # A filter that stays in the cache needs few patches at a time; one that streams past needs many to pay for that.
-    floats, cache_floats = panels * points * channels * tile.width, plan.target.l2_bytes // 4
+    floats, cache_floats = groups * panels * points * channels * tile.width, plan.target.l2_bytes // 4
     fitting = cache_floats * 3 // 4 // (points * (channels + tile.width) * tile.height)
     most_patches = tile.height * (2 if floats < cache_floats * 0.6 else max(fitting, 3))
     blocks = dims.ceildiv(_patches(shape, size), most_patches)
     even = dims.minimum(dims.ceildiv(blocks, plan.threads) * plan.threads, _patches(shape, size))
-    blocks = dims.choose(panels % plan.threads + dims.low(blocks) // plan.threads, even, blocks)
+    blocks = dims.choose(groups * panels % plan.threads + dims.low(blocks) // plan.threads, even, blocks)
 
     input = site.rows(node["input"])
     sample, y, x = map(dims.counter, (_SAMPLE, _Y, _X), shape)
-    epilogue = site.epilogue((sample * shape[1] + y) * shape[2] + x, dims.counter(COLUMN, features))
+    epilogue = site.epilogue((sample * shape[1] + y) * shape[2] + x, dims.counter(COLUMN, shape[-1]))
     kernel = Winograd(
         size=size,
         tile=tile,
@@ -366,9 +398,10 @@ def lower(site: Site, patches: Patches) -> None:
         zeros=plan.constant(np.zeros(channels, np.float32)),
         padding=tuple(before for before, _ in node["padding"]),
         filter=plan.packed(float32, floats, fill),
-        plain_filter=Prepacked.of(plan, tile, array.transpose(2, 3, 1, 0)[None], 0),
+        plain_filter=Prepacked.of(plan, tile, grouped, 0 if groups == 1 else dims.counter(BATCH, groups)),
         squared_gains=plan.constant(np.square(patches.channel_gains)),
         output_shape=shape,
+        groups=groups,
         epilogue=epilogue,
         most_patches=most_patches,
         blocks=blocks,

@@ -104,6 +104,8 @@ def _name(node: Node) -> str:
         return f"{node['kind']} pool {_times(node['window'])}"
     if node.operator is operators.recurrence:
         return f"{node['cell'].partition('_')[0]} of {node.output.shape[-1]} units"
+    if node.operator is operators.planar_max_pool:
+        return f"max pool {_times(node['window'])}"
     if node.operator is operators.extend_in_place:
         return "extend cache in place"
     return node.operator.name.replace("normalization", "norm").replace("_", " ")

@@ -8,7 +8,6 @@ from webnn.compiler import kernels
 from webnn.compiler.kernels.convolution import has_fixed_filter
 from webnn.compiler.operators import channels_first
 from webnn.compiler.planning.clusters import is_elementwise
-from webnn.compiler.rewrites.windows import padded_beforehand
 from webnn.ir import Constant, Node, Results, Value, copy, rule
 from webnn.ir.types import float32, int32
 from webnn.ops.axiswise import repeat_each
@@ -50,8 +49,6 @@ def convolve_channels_last(node: Node) -> Results | None:
         return None
     if node["bias"] is not None:
         return ops.add(copy(node, bias=None)[0], node["bias"])
-    if padded := padded_beforehand(node, input, input.like(0)):
-        return copy(node, input=padded, padding=[(0, 0)] * len(node["padding"]))
     return None
 
 
