@@ -27,6 +27,7 @@ USUAL = {
     "start": "race.py FOLDER minilm-128 mobilenet resnet50 whisper-encoder --rounds 0 --start --memory",
     "long": f"race.py FOLDER long {BRIEFLY} --cache-in-place --engines ort,webnn",
     "bfloat16": f"race.py FOLDER {SAMPLE} {BRIEFLY} --precision bfloat16",
+    "int16": f"race.py FOLDER held-out {BRIEFLY} --precision int16 --engines ort,webnn",
     "operators": "operators.py --seconds 0.01",
     "calls": "call_overhead.py",
 }

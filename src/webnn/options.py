@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Precision = Literal["model", "bfloat16", "int16"]
+
 
 @dataclass(frozen=True)
 class Options:
@@ -11,6 +13,6 @@ class Options:
     device: Literal["cpu", "gpu", "npu"] | None = None
     threads: int | None = None
     fallback: bool = True
-    precision: Literal["model", "bfloat16"] = "model"
+    precision: Precision = "model"
     instruction_set: str | None = None
     cache_in_place: bool = False

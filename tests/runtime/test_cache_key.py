@@ -29,7 +29,7 @@ def finds_the_entry(backend):
 @pytest.mark.parametrize(
     ("change", "is_found"),
     [({}, True), ({"device": "cpu"}, True), ({"fallback": False}, True), ({"threads": 2}, True),
-     ({"precision": "bfloat16"}, False), ({"cache_in_place": True}, False)],
+     ({"precision": "bfloat16"}, False), ({"precision": "int16"}, False), ({"cache_in_place": True}, False)],
 )  # fmt: skip
 def test_options(change, is_found):
     assert finds_the_entry(CpuBackend(Options(**{"threads": 1, **change}))) == is_found

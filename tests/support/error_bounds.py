@@ -63,6 +63,7 @@ _SMALL = 256
 """Every float type holds the whole numbers up to this."""
 
 _BFLOAT_EPSILON = _BYTE_STEP = 2.0**-8
+_SHORT_STEP = 2.0**-16
 _WINOGRAD_GAIN = 16
 
 
@@ -74,16 +75,36 @@ def _finite_magnitudes(array):
     return np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
 
 
+def _may_round_to_int16(node, options):
+    return options.precision == "int16" and node.operator in _MULTIPLYING - {ops.attention, ops.matmul_n_bits}
+
+
+def _scaled_together(node, name, rank):
+    """The axes of an operand along which int16 may share a scale: never those of rows, images or pixels."""
+    if name in ("bias", "c"):
+        return ()
+    if node.operator in (ops.matmul, ops.gemm) and name == "a":
+        return 0 if node.arguments.get("a_transpose") else rank - 1
+    if name == "input" and "filter" in node.arguments:
+        return rank - 1 if _is_channels_last(node) else 1
+    return None
+
+
+def _is_channels_last(node):
+    return node.arguments.get("channels_last") or node.arguments.get("input_layout") == "nhwc"
+
+
 def _licence(node, name, array, options):
     """The error in an element of an operand that narrower or reordered arithmetic is allowed to stand for."""
     size = _finite_magnitudes(array)
     error = size * _BFLOAT_EPSILON if node.operator in _MULTIPLYING and options.precision == "bfloat16" else 0
+    if _may_round_to_int16(node, options):
+        error = np.sqrt(np.square(size).sum(_scaled_together(node, name, size.ndim), keepdims=True)) * _SHORT_STEP
     if name == "a" and node.arguments.get("accuracy_level"):
         return error + size.max(axis=-1, keepdims=True, initial=0) * _BYTE_STEP
     filter = node.arguments.get("filter")
     if name == "input" and filter is not None and filter.shape.count(3) >= 2 and size.ndim == 4:
-        last = node.arguments.get("channels_last") or node.arguments.get("input_layout") == "nhwc"
-        pixels = size.max(axis=3 if last else 1, keepdims=True, initial=0)
+        pixels = size.max(axis=3 if _is_channels_last(node) else 1, keepdims=True, initial=0)
         return error + pixels * _WINOGRAD_GAIN * np.finfo(np.float32).eps
     return error
 
@@ -155,7 +176,8 @@ class _Noise:
             (result,), wide = _plain_call(scope, node), scope[node["input"]].astype(np.float64)
             rounded = np.asarray(result).astype(node.output.dtype.numpy)
             return [np.where(rounded.astype(np.float64) == wide, rounded, self._added(result, node.output.dtype))]
-        if node.operator in _EXACT_ON_WHOLE_NUMBERS and all(_is_small_and_whole(scope[v]) for v in node.inputs):
+        keeps_whole_numbers = node.operator in _EXACT_ON_WHOLE_NUMBERS and not _may_round_to_int16(node, self.options)
+        if keeps_whole_numbers and all(_is_small_and_whole(scope[v]) for v in node.inputs):
             results = _plain_call(scope, node)
             if all(map(_is_small_and_whole, results)):
                 return results

@@ -190,7 +190,7 @@ def random_case(seed):
     runs = draft.sizes if graph.dimension_names & draft.sizes[0].keys() else draft.sizes[:1]
     options = Options(
         threads=draft.randint(1, 3),
-        precision="bfloat16" if draft.chance(0.2) else "model",
+        precision=draft.pick("model", "model", "model", "bfloat16", "int16"),
         cache_in_place=draft.chance(0.6),
         instruction_set=draft.choice(available_instruction_sets()),
     )

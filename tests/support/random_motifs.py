@@ -60,6 +60,18 @@ def large_convolution(d):
 
 
 @motif
+def wide_product(d):
+    """With enough channels on both sides to be worth rounding to int16."""
+    groups, channels, features = d.pick(1, 1, 2), d.pick(32, 33, 70, 258), d.pick(64, 70)
+    x = d.input(float32, [d.pick(1, 2), groups * channels, d.randint(4, 9)])
+    x = d.pick(x, ops.relu(x), x * d.weights(float32, [groups * channels, 1]))
+    if d.chance(0.5):
+        return _epilogue(d, ops.transpose(x, permutation=[0, 2, 1]) @ _stored(d, float32, [x.shape[1], features]))
+    filter = _stored(d, float32, [groups * features, channels, d.pick(1, 3)])
+    return ops.convolution(x, filter, strides=[1], dilations=[1], padding=[d.pick((0, 0), (1, 2))], groups=groups)
+
+
+@motif
 def product_of_small_bytes(d):
     """Weights that are mostly too small to saturate int16, after a dynamic quantisation."""
     inner, columns = d.pick(8, 64, d.randint(1, 140)), d.randint(1, 70)

@@ -5,7 +5,7 @@ import pytest
 import webnn
 from webnn.backends import NAMES, Options
 from webnn.compiler import isa
-from webnn.compiler.isa.x86 import Avx512
+from webnn.compiler.isa.x86 import X86, Avx512
 from webnn.tools.explain import EXPLAINED, explain
 
 
@@ -33,6 +33,14 @@ def test_an_unused_permission_is_shown(option):
     ((name, value),) = option.items()
     assert f"{name}={value!r} is not used" in str(graph_on("reference", **option).explain())
     assert not graph_on("reference").explain().unused_options
+
+
+@pytest.mark.parametrize(("kind", "count"), [(Avx512, 0), (X86, 1)])
+def test_int16_is_unused_on_a_processor_that_gains_nothing_from_it(monkeypatch, kind, count):
+    graph, processor = graph_on("reference").graph, isa.foreign_target(kind, "linux")
+    monkeypatch.setattr(isa, "host_target", lambda instruction_set: processor)
+    explanation, _ = explain(graph, "cpu", Options(precision="int16"))
+    assert len(explanation.unused_options) == count
 
 
 @pytest.mark.parametrize(("features", "count"), [({"avx512bf16"}, 0), ({"avx512vnni"}, 1)])

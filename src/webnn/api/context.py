@@ -21,6 +21,7 @@ from webnn.backends import BackendName, Executable, Options
 from webnn.backends.base import MAX_THREADS, Caching, DeviceMemory
 from webnn.errors import InvalidStateError, within_resources
 from webnn.ir import Array, DataType, Graph, TensorType
+from webnn.options import Precision
 
 PowerPreference = Literal["default", "high-performance", "low-power"]
 
@@ -31,7 +32,7 @@ def create_context(
     device: Literal["cpu", "gpu", "npu"] | None = None,
     threads: int | None = None,
     fallback: bool = True,
-    precision: Literal["model", "bfloat16"] = "model",
+    precision: Precision = "model",
     instruction_set: str | None = None,
     cache_in_place: bool = False,
     power_preference: PowerPreference = "default",
@@ -43,7 +44,7 @@ def create_context(
         device: Which device to use, where the back end has several.
         threads: How many threads the CPU may use; by default, one a core.
         fallback: Whether nodes that the back end cannot run may move to the CPU. If not, building raises.
-        precision: "bfloat16" allows matrix products to round their operands to that type.
+        precision: "bfloat16" or "int16" allows matrix products to round their operands to that type.
         instruction_set: Holds CPU code to one that `webnn run --help` lists; by default, the processor's best.
         cache_in_place: Lets the CPU grow a key/value cache where it lies. Those outputs become read-only views.
         power_preference: WebNN's hint. It is recorded, and changes nothing: `backend` and `device` are explicit.

@@ -54,10 +54,10 @@ def unused_options(backend: str, options: Options, power_preference: str = "defa
         for name, instead in _PERMISSIONS.items()
         if name not in HONOURED[backend].options and getattr(options, name) != getattr(_DEFAULTS, name)
     }
-    if backend == "cpu" and options.precision == "bfloat16":
+    if backend == "cpu" and options.precision != "model":
         target = isa.host_target(options.instruction_set)
-        if not target.bfloat_dot:
-            reasons["precision"] = f"this processor has no bfloat16 products in {target.name}"
+        if not target.gains_from(options.precision):
+            reasons["precision"] = f"this processor has no fast {options.precision} products in {target.name}"
     if power_preference != "default":
         reasons["power_preference"] = "backend and device choose the hardware"
     given = {**vars(options), "power_preference": power_preference}

@@ -18,7 +18,7 @@ from webnn.importers import model_files
 from webnn.tools.sample_inputs import sample_inputs
 
 BACKENDS = get_args(BackendName)
-PRECISIONS = ("model", "bfloat16")
+PRECISIONS = ("model", "bfloat16", "int16")
 
 
 def at_least(least: float, number: Callable[[str], float] = int) -> Callable[[str], float]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from webnn import ops
 from webnn.ir import Checker, DataType, Dim, TensorType, Value, operator
-from webnn.ir.types import ANY, float32, float64, int32
+from webnn.ir.types import ANY, float32, float64, int16, int32
 from webnn.ops.axiswise import with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import unary
@@ -38,10 +38,13 @@ def _narrow(input: Value, data_type: DataType) -> Value:
 
 
 @operator(a=ANY, b=ANY)
-def narrow_matmul(check: Checker, a: Value, b: Value) -> TensorType:
-    """The rows of `a` are whole steps of a format. `b` is a constant, or int32 words of two terms each."""
+def narrow_matmul(check: Checker, a: Value, b: Value, *, block: int = 0) -> TensorType:
+    """The rows of `a` are whole steps of a format. `b` is a constant, or int32 words of two terms each.
+
+    With `block`, both are as `round_to_int16` makes them.
+    """
     batch = check.broadcast(a.shape[:-2], b.shape[:-2])
-    return TensorType(float32 if a.dtype.is_float else int32, (*batch, a.shape[-2], b.shape[-1]))
+    return TensorType(float32 if a.dtype.is_float or block else int32, (*batch, a.shape[-2], b.shape[-1]))
 
 
 @operator(input=ANY, filter=ANY, fill=ANY)
@@ -55,11 +58,18 @@ def narrow_convolution(
     dilations: Sequence[int],
     padding: Padding,
     groups: int,
+    block: int = 0,
 ) -> TensorType:
     """Channels-last, with a constant filter and whole steps of channels. `fill` is a row of the window's padding."""
     window: dict[str, Any] = {"strides": strides, "dilations": dilations, "padding": padding, "groups": groups}
     shape = ops.convolution.rule(check, input, filter, **window, channels_last=True).shape
-    return TensorType(float32 if input.dtype.is_float else int32, shape)
+    return TensorType(float32 if input.dtype.is_float or block else int32, shape)
+
+
+@operator(input=frozenset({float32}))
+def round_to_int16(check: Checker, input: Value, *, block: int) -> TensorType:
+    """Each `block` elements of the last axis become as many levels, and then the two halves of a float32 scale."""
+    return TensorType(int16, (*input.shape[:-1], input.shape[-1] // block * (block + 2)))
 
 
 @operator(input=frozenset({float32}))

@@ -13,6 +13,7 @@ from webnn.compiler.planning.lowering import lower
 from webnn.compiler.planning.prefetching import chain_prefetches
 from webnn.compiler.rewrites.activations import activate_by_one_function
 from webnn.compiler.rewrites.in_place import grow_in_place
+from webnn.compiler.rewrites.int16 import int16_rules
 from webnn.compiler.rewrites.layout import CHANNELS_LAST
 from webnn.compiler.rewrites.narrow import bfloat16_rules, integer_rules
 from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
@@ -34,7 +35,7 @@ from webnn.runtime.program import Program
 
 
 def compile_program(graph: Graph, target: Target, options: Options) -> Program:
-    plan = Plan(target, options.precision == "bfloat16" and target.bfloat_dot is not None)
+    plan = Plan(target, options.precision if target.gains_from(options.precision) else "model")
     progress.report("optimising")
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
@@ -85,5 +86,6 @@ def _rules(plan: Plan) -> list[Rule]:
         split_long_sum,
         project_then_recur(plan),
         # The rules above know `matmul` and `convolution` but not their narrow forms, so these come last.
-        *(bfloat16_rules(plan) if plan.in_bfloat16 else []),
+        *(bfloat16_rules(plan) if plan.precision == "bfloat16" else []),
+        *(int16_rules(plan) if plan.precision == "int16" else []),
     ]

@@ -14,6 +14,7 @@ from webnn.compiler.isa import Target
 from webnn.compiler.kernel import THREADS, Kernel
 from webnn.ir import Array, Condition, DataType, Declined, Dim, Node, Symbolic, Value
 from webnn.ir.mapping import release_mapped_pages
+from webnn.options import Precision
 
 T = TypeVar("T")
 
@@ -87,8 +88,8 @@ Step = Launch | Reserve | Swap | Require | Define | Branch | Repeat
 
 
 class Plan:
-    def __init__(self, target: Target, in_bfloat16: bool = False) -> None:
-        self.target, self.threads, self.in_bfloat16 = target, THREADS, in_bfloat16
+    def __init__(self, target: Target, precision: Precision = "model") -> None:
+        self.target, self.threads, self.precision = target, THREADS, precision
         self.steps: list[Step] = []
         self.inputs: dict[str, Buffer] = {}
         self.outputs: dict[str, Buffer] = {}

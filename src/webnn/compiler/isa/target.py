@@ -109,6 +109,10 @@ class Target:
         """(float32 total, bfloat16, bfloat16) adds to the total."""
         return None
 
+    def gains_from(self, precision: str) -> bool:
+        """Whether products of such operands are faster than those of float32."""
+        return {"bfloat16": self.bfloat_dot, "int16": self.short_pairs}.get(precision) is not None
+
     # The step machine
     pause: ClassVar[Intrinsic | None] = None
     """Eases a spinning loop."""

@@ -29,6 +29,10 @@ class Tuning(NamedTuple):
     """How many it takes to hide the latency of a multiply-add."""
     rows_worth_prefetching: int = 8
     """A sparse product of fewer is over before the next weights could arrive."""
+    int16_cost: float = 0.6
+    """The time of a product in int16, as a share of one in float32."""
+    vectors_worth_rounding: int = 4
+    """An input that meets fewer vectors of weights takes longer to round to int16 than that saves."""
 
     # Convolutions and attention
     most_unrolled_taps: int = 9

@@ -15,6 +15,7 @@ from webnn.compiler.kernels import (
     planar,
     ranges,
     recurrent,
+    scaled,
     suppression,
 )
 from webnn.compiler.kernels.site import Site
@@ -41,6 +42,7 @@ TUNED_KERNELS: dict[object, TunedKernel] = {
     operators.planar_convolution: TunedKernel(_never, planar.lower),
     operators.planar_max_pool: TunedKernel(_never, max_pool.lower),
     operators.quantization_parameters: TunedKernel(_never, ranges.lower, has_epilogue=False),
+    operators.round_to_int16: TunedKernel(_never, scaled.lower, has_epilogue=False),
     ops.extend_cache: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
     operators.extend_in_place: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
     operators.recurrence: TunedKernel(_never, recurrent.lower, has_epilogue=False),

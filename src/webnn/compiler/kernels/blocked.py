@@ -16,7 +16,7 @@ from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
-from webnn.compiler.kernels.formats import Format, dot_bytes, dot_shorts, narrowest_format
+from webnn.compiler.kernels.formats import ROUNDER, Format, dot_bytes, dot_shorts, narrowest_format
 from webnn.compiler.kernels.product import ROW, Item, Prepacked, Product, Rows, counters
 from webnn.compiler.kernels.site import Site, Stacked, known_stack, unflatten
 from webnn.compiler.kernels.tile import Sums, Tile
@@ -28,7 +28,6 @@ _INT8_LEVEL = 4
 _LARGEST_BLOCK = 1024  # A tile unrolls one.
 _GROUP = 32  # Rows are quantised in groups of at most this many, each followed by its scale and its sum.
 _TRAILER_BYTES = 8
-_ROUNDER = 1.5 * 2**23  # Adding it leaves a rounded integer in the low bits.
 
 
 def declines(node: Node) -> str | None:
@@ -222,13 +221,13 @@ class QuantizeRows(Kernel):
             """Writes a record, and gives what rounding lost."""
             # As integers, magnitudes order as they do as floats, with NaN on top.
             peak = k.reduce(k.max, values.bits_as(int32) & 0x7FFFFFFF).bits_as(float32)
-            scale, shifted = peak * (1 / 127), k.fma(values, k.select(peak > 1e-36, 127 / peak, 0), _ROUNDER)
-            levels = shifted.bits_as(int32) - k.constant(_ROUNDER, float32).bits_as(int32)
+            scale, shifted = peak * (1 / 127), k.fma(values, k.select(peak > 1e-36, 127 / peak, 0), ROUNDER)
+            levels = shifted.bits_as(int32) - k.constant(ROUNDER, float32).bits_as(int32)
             record = k.buffer(self.destination) + number * (size + _TRAILER_BYTES)
             record.store(levels.to(int8).shuffle(order))
             (record + size).of(float32)[0] = scale
             (record + size).of(int32)[1] = k.reduce(Reg.__add__, levels) * self.sum_factor
-            return k.fma(_ROUNDER - shifted, scale, values)
+            return k.fma(ROUNDER - shifted, scale, values)
 
         for row in k.loop(begin, end):
             source = k.buffer(self.source) + k.size(self.offset, {ROW: row})

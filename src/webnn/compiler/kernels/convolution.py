@@ -123,7 +123,9 @@ def choose_method(plan: Plan, node: Node) -> Method:
         return Method(groups_a_vector=side_by_side)
     input, array = node["input"], known_array(node["filter"])
     features, channels, *window = node["filter"].shape
-    format = format_for(plan.target, input.dtype, array, dims.product(node.output.shape[:-1]))
+    format = format_for(
+        plan.target, input.dtype, array, dims.product(node.output.shape[:-1]), node.arguments.get("block", 0)
+    )
     skipping = sparse_tile(plan.target, format, input, array, channels, features // node["groups"])
     fills_a_vector = _group_fills_a_vector(node, plan.target.lanes(float32))
     if window == [3, 3] and input.dtype is float32:

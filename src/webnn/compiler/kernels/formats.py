@@ -17,6 +17,9 @@ from webnn.ir import Array, DataType, Dim, dims
 from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import bfloat16, float16, float32, int8, int16, int32
 
+ROUNDER = 1.5 * 2**23
+"""Adding it to a float32 leaves a rounded integer in the low bits."""
+
 
 @dataclass(frozen=True)
 class Format:
@@ -159,6 +162,15 @@ class WidenedBytes(Shorts):
     stored = int8
 
 
+@dataclass(frozen=True)
+class ScaledShorts(Shorts):
+    """int16 on both sides, with a step of float32 scales after every `block` terms."""
+
+    accumulator = float32
+
+    block: int
+
+
 def _words(step: Pointer, vectors: int) -> list[Reg]:
     lanes = step.k.target.lanes(int32)
     return [step.load(vector * lanes, lanes) for vector in range(vectors)]
@@ -189,8 +201,10 @@ def dot_shorts(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
     return total + (products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2)))
 
 
-def format_for(target: Target, left: DataType, weights: Array | None, rows: Dim) -> Format:
-    """By the type of the left operand, and by the weights if they are constant."""
+def format_for(target: Target, left: DataType, weights: Array | None, rows: Dim, block: int = 0) -> Format:
+    """By the type of the left operand, and by the weights if they are constant. See `ScaledShorts` for `block`."""
+    if block:
+        return ScaledShorts(block)
     if left is int16:
         return WidenedBytes() if weights is not None and weights.dtype == np.int8 else Shorts()
     if left is not float32:

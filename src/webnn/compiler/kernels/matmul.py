@@ -37,7 +37,7 @@ def product(site: Site) -> Product:
     batch, row, column = counters(batches, rows, columns)
     matrix = broadcast_index((*unflatten(batch, outer[:varying]), *[0] * len(outer[varying:])), outer, b.shape[:-2])
     array, position = known_stack(b) or (None, 0)
-    format = format_for(plan.target, a.dtype, array, rows)
+    format = format_for(plan.target, a.dtype, array, rows, site.node.arguments.get("block", 0))
     steps = a.shape[-1] // format.depth
     sparse = plan.unless_declined(site.node, "sparse", sparse_tile(plan.target, format, a, array, steps, columns))
     tile, left = sparse or choose_tile(plan.target, format, rows, columns, steps), site.rows(a)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine
+from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
 from webnn.compiler.isa import Target
 from webnn.compiler.kernels.chains import CHAIN, LONGEST_IN_FLOAT32, LONGEST_UNCUT, AddChain
 from webnn.compiler.kernels.formats import Format
@@ -150,18 +150,31 @@ class Tile(Routine):
         format = self.format
         sums = Sums(k, format, [[k.constant(0, format.accumulator, self.lanes)] * self.vectors] * self.height)
         weights, prefetched = k.variable(panel), k.variable(ahead)
-        lines = dims.ceildiv(self.step_bytes, CACHE_LINE)
-        prefetches = lines if self.height <= 3 else dims.ceildiv(lines, 2)
-
         for run in k.loop(runs):
             rows = self.rows_at(k.pointer(table, int64) + run * table_stride, steps)
-            for step in k.loop(start, end):
-                here, there = weights.value, prefetched.value
-                for number in range(prefetches):
-                    k.pointer(there + ahead_stride * number // prefetches, uint8).prefetch()
-                self.step(k, sums, [row + step * self.row_bytes for row in rows], k.pointer(here, uint8))
-                weights.value, prefetched.value = here + self.step_bytes, there + ahead_stride
+            self.add_steps(k, sums, rows, start, end, weights, prefetched, ahead_stride)
         sums.store(k.pointer(sums_address, format.accumulator), sums_stride)
+
+    def add_steps(
+        self,
+        k: Emitter,
+        sums: Sums,
+        rows: list[Pointer],
+        start: Reg,
+        end: Reg,
+        weights: Variable,
+        prefetched: Variable,
+        ahead_stride: Reg,
+    ) -> None:
+        """The two variables are addresses, which it advances."""
+        lines = dims.ceildiv(self.step_bytes, CACHE_LINE)
+        prefetches = lines if self.height <= 3 else dims.ceildiv(lines, 2)
+        for step in k.loop(start, end):
+            here, there = weights.value, prefetched.value
+            for number in range(prefetches):
+                k.pointer(there + ahead_stride * number // prefetches, uint8).prefetch()
+            self.step(k, sums, [row + step * self.row_bytes for row in rows], k.pointer(here, uint8))
+            weights.value, prefetched.value = here + self.step_bytes, there + ahead_stride
 
     def rows_at(self, addresses: Pointer, steps: Reg) -> list[Pointer]:
         return [addresses.k.pointer(addresses[row], uint8) for row in range(self.height)]

@@ -11,7 +11,7 @@ from webnn.compiler.kernels.site import known_array
 from webnn.compiler.loops.formulas import REDUCERS
 from webnn.compiler.loops.nest import Nest
 from webnn.compiler.plan import Launch, Plan
-from webnn.ir import Builder, Declined, Node, Results, Rule, Trait, operators_with
+from webnn.ir import Builder, Declined, Dim, Node, Results, Rule, Trait, operators_with
 from webnn.ir.choices import ASCII_SIGNS, KernelChoice
 from webnn.ir.types import float32
 
@@ -119,14 +119,20 @@ def _heavy_name(node: Node, method: str) -> str:
     if node.operator is ops.matmul_n_bits:
         number_format = f"{node['bits']}-bit weights"
     if node.operator in _MATMULS:
-        name = f"matmul {_times([node['a'].shape[-1], node.output.shape[-1]])}"
+        name = f"matmul {_times([_terms(node, node['a'].shape[-1]), node.output.shape[-1]])}"
     else:
         (features, channels, *window), groups = node["filter"].shape, node.arguments.get("groups", 1)
         kind = "conv"
         if groups > 1:
             kind = "depthwise conv" if channels == 1 else "grouped conv"
-        name = f"{kind} {_times(window)} {channels * groups}→{features}"
+        name = f"{kind} {_times(window)} {_terms(node, channels) * groups}→{features}"
     return _qualified(name, [number_format, method])
+
+
+def _terms(node: Node, length: Dim) -> Dim:
+    """Without the scales that lie among them."""
+    block: int = node.arguments.get("block", 0)
+    return length // (block + 2) * block if block else length
 
 
 def _times(sizes: Iterable[object]) -> str:

@@ -62,7 +62,7 @@ def lower(site: Site) -> None:
     if not dims.at_most(queries, few):
         many = replace(problem, mask=by_key(node["mask"], scores), replaced=by_key(node["replaced"], scores))
         with plan.inside(branch.then):
-            is_paired = plan.in_bfloat16 and can_pair(many)
+            is_paired = plan.precision == "bfloat16" and can_pair(many)
             operands, format = (in_pairs(plan, many), BfloatPairs()) if is_paired else (many, Format())
             plan.launch(ManyQueries(operands, many, plan.target, format))
     if not dims.at_most(few + 1, queries):
