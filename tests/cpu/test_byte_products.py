@@ -82,3 +82,18 @@ def test_dynamic_quantization_finds_the_ends_wherever_they_lie(instruction_set):
     for x in cases:
         with np.errstate(all="ignore"):
             np.testing.assert_equal(dict(executable.run({"x": x})), dict(reference.evaluate(graph, {"x": x})))
+
+
+@pytest.mark.full
+@every_instruction_set
+@pytest.mark.parametrize(("bits", "block", "has_zero_points"), [(4, 32, False), (2, 64, True)])
+def test_unpacking_a_panel_for_many_rows_changes_no_bit(instruction_set, bits, block, has_zero_points):
+    packed, scales = Constant(levels(45, 3, block * bits // 8)), Constant(normal(45, 3))
+    zero_points = Constant(levels(45, 1)) if has_zero_points else None
+    options = {"bits": bits, "block_size": block, "accuracy_level": 4}
+    graph = graph_of(lambda x: ops.matmul_n_bits(x, packed, scales, zero_points, **options), x=["m", 3 * block])
+    executable, x = compiled(graph, instruction_set=instruction_set), normal(14, 3 * block)
+    x[1, 5] = np.inf
+    in_pairs = np.concatenate([executable.run({"x": pair})["0"] for pair in np.split(x, 7)])
+    for rows in range(3, 15):
+        np.testing.assert_array_equal(executable.run({"x": x[:rows]})["0"], in_pairs[:rows])
