@@ -150,3 +150,25 @@ def test_random_positions_survive_the_disk_cache_and_pickling():
     assert np.array_equal(moved.run({})["y"], second)
     assert np.array_equal(webnn.load(source).run({})["y"], first)
     assert np.array_equal([moved.run({}, state=state)["y"] for _ in range(2)], [first, second])
+
+
+def test_a_state_grows_its_caches_in_place_under_default_settings():
+    model = webnn.load(decoder())
+    state = model.new_state()
+    presents = [model.run({"ids": [[token]]}, state=state)["present_0"] for token in (0, 1, 2)]
+    assert np.shares_memory(presents[0], presents[2])
+    assert [present[0, 0].tolist() for present in presents[:2]] == [[[1, 0]], [[1, 0], [0, 1]]]
+
+    plain = model.run({"ids": [[0]], "past_0": presents[2]})["present_0"]
+    assert plain.flags.writeable and not np.shares_memory(plain, presents[2])
+
+
+def test_a_stream_that_keeps_forking_copies_and_later_grows_again():
+    model = webnn.load(decoder())
+    state = model.new_state()
+    for count in range(1, 7):
+        state, other = state.copy(), state
+        assert step(model, other, 1) == [count - 1, 1]
+        assert step(model, state, 0) == [count, 0]
+    presents = [model.run({"ids": [[0]]}, state=state)["present_0"] for _ in range(32)]
+    assert not np.shares_memory(*presents[:2]) and np.shares_memory(*presents[-2:])

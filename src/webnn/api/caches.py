@@ -29,6 +29,10 @@ class Caches:
         self._presents = {past: present for past in signature.inputs if (present := _present_for(past, signature))}
         self.outputs = frozenset(self._presents.values())
         self._switch = signature.inputs.get(_USES_CACHE) if self._presents else None
+        pasts = [signature.inputs[past] for past in self._presents]
+        self.can_grow = not self._switch and any(
+            past.rank == 4 and not isinstance(past.shape[2], int) for past in pasts
+        )
 
     def complete(self, feeds: Mapping[str, Any], held: Mapping[str, Array]) -> dict[str, Any]:
         """`feeds`, with each cache that they leave out."""
@@ -50,6 +54,13 @@ class Caches:
                 array = np.asarray(inputs[past], self._signature.inputs[past].dtype.numpy)
                 caches[past] = array.copy() if array.flags.writeable else array
         return caches
+
+    def have_grown(self, inputs: Mapping[str, Any], results: Mapping[str, Array]) -> bool:
+        """Whether the run added its rows where the caches lay."""
+        return any(
+            isinstance(inputs[past], np.ndarray) and np.may_share_memory(inputs[past], results[present])
+            for past, present in self._presents.items()
+        )
 
     def _sizes(self, feeds: Mapping[str, Any]) -> tuple[dict[str, int], int]:
         """The named sizes that `feeds` give, and the first size of the first input, which is the batch."""

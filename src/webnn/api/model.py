@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -19,10 +20,15 @@ from webnn.api.state import State
 from webnn.api.variants import Chooser, check_is_mapping
 from webnn.backends import Executable
 from webnn.importers import ImportedModel, ModelSource, Origin, Variants
+from webnn.importers.held import FileChangedError
 from webnn.importers.ports import Port, spell_feeds
 from webnn.ir import Array, Graph, Signature
 
 Feed: TypeAlias = "ArrayLike | Sequence[ArrayLike] | None"
+
+# A stream that keeps forking or overwriting its caches is better served by plain copies, which need no spare room.
+# So after a few runs in a row that could not grow them in place, it tries again only once in a while.
+_TRIES_IN_PLACE, _RUNS_BETWEEN_TRIES = 3, 32
 
 
 def load(
@@ -54,9 +60,9 @@ class Model(Compiled):
     def __init__(self, source: Origin | ModelSource, context: MLContext, dimensions: Mapping[str, int]) -> None:
         super().__init__(context)
         origin = source if isinstance(source, Origin) else Origin(source)  # A stored pickle may hold the bare source.
-        compile = context._compile if origin.digest else context._recall_or_compile  # A file is the cheaper key.
-        chooser = Chooser(Source(origin, dimensions, context._cache), compile)
+        chooser = _chooser_for(origin, context, dimensions)
         self._live: Chooser | None = chooser
+        self._growing: Chooser | None = None
         self._executable, self._run = chooser.usual, chooser.runner()
         self.signature, self._unused_inputs = chooser.summary.signature, chooser.summary.unused_inputs
         self.input_ports, self.output_ports = chooser.summary.input_ports, chooser.summary.output_ports
@@ -161,12 +167,28 @@ class Model(Compiled):
         feeds = _spelled(self.input_ports, feeds)
         with state._turn() as held:
             inputs = self._caches.complete(feeds, held)
+            if state._copying_runs % _RUNS_BETWEEN_TRIES < _TRIES_IN_PLACE:
+                chooser = self._in_place()
             results = chooser.run(inputs, held, unwanted - self._caches.outputs)
             following = self._caches.following(inputs, results)
             for name in following.keys() & self.input_ports:  # A cache of float8 is held as its bytes.
                 following[name] = following[name].view(self.signature.inputs[name].dtype.numpy)
             held.update(following)
+            state._copying_runs = 0 if self._caches.have_grown(inputs, results) else state._copying_runs + 1
         return results
+
+    def _in_place(self) -> Chooser:
+        """What runs a state. Its caches are read-only in any case, so they may grow where they lie."""
+        context = self.context
+        if context.backend != "cpu" or context.options.cache_in_place or not self._caches.can_grow:
+            return self._chooser
+        if self._growing is None:
+            sibling = MLContext("cpu", replace(context.options, cache_in_place=True), context.power_preference)
+            try:
+                self._growing = _chooser_for(self.origin, sibling, self.dimensions)
+            except FileChangedError:  # What is already compiled gives the same results.
+                self._growing = self._chooser
+        return self._growing
 
     @cached_property
     def _identity(self) -> object:
@@ -186,13 +208,18 @@ class Model(Compiled):
 
     def destroy(self) -> None:
         super().destroy()
-        self._live = None
+        self._live = self._growing = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.origin, self.context, self.dimensions), (self._digest, self._chooser.state)
 
     def __setstate__(self, pickled: tuple[str, State]) -> None:
         self._digest, self._chooser.state = pickled[0], pickled[1].copy()
+
+
+def _chooser_for(origin: Origin, context: MLContext, dimensions: Mapping[str, int]) -> Chooser:
+    compile = context._compile if origin.digest else context._recall_or_compile  # A file is the cheaper key.
+    return Chooser(Source(origin, dimensions, context._cache), compile)
 
 
 def _spelled(ports: Mapping[str, Port], feeds: Mapping[str, Any]) -> Mapping[str, Any]:

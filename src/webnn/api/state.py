@@ -19,11 +19,13 @@ _STATES: WeakSet[State] = WeakSet()
 class State:
     """The variables, random positions and key/value caches of one stream of runs. `Model.new_state` gives one.
 
-    It holds what each run leaves for inputs of the next. No run writes to those arrays, so copies share them.
+    It holds what each run leaves for inputs of the next. No run changes what those arrays show, so copies share them.
     """
 
     def __init__(self, owner: object, arrays: Mapping[str, Array]) -> None:
         self._owner, self._lock = owner, new_lock()
+        self._copying_runs = 0
+        """How many runs in a row have not grown the caches in place."""
         self._hold(dict(arrays))
         _STATES.add(self)
 
@@ -34,7 +36,9 @@ class State:
 
     def copy(self) -> State:
         """An independent stream that goes on from the last run that finished."""
-        return State(self._owner, self._arrays)
+        other = State(self._owner, self._arrays)
+        other._copying_runs = self._copying_runs
+        return other
 
     @contextmanager
     def _turn(self) -> Iterator[dict[str, Array]]:
