@@ -86,3 +86,18 @@ def test_copying_caches(monkeypatch):
     )
     with pytest.raises(webnn.OperationError, match="index -1 is outside"):
         executable.run(feeds_after(None, 2, starts=np.array([0, -1])))
+
+
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_attention_copies_the_cache_that_it_reads(monkeypatch, is_read_first):
+    def attend(keys, values, query, new, starts):
+        keys, values = (ops.extend_cache(past, new, starts, length=140) for past in (keys, values))
+        if is_read_first:
+            query = query + ops.reduce_max(keys, axes=[2], keep_dimensions=True)
+        return keys, values, ops.attention(query, keys, values)
+
+    monkeypatch.setenv("WEBNN_GUARD_PAGES", "1")
+    past, row = [2, 3, 130, 20], [2, 3, 1, 20]
+    graph = graph_of(attend, keys=past, values=past, query=row, new=row, starts=("int64", [2]))
+    executable = assert_agrees(graph, {}, feeds={"starts": np.array([135, 64])})
+    assert ("ExtendCache" in kernel_kinds(executable)) == is_read_first

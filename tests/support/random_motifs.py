@@ -265,6 +265,21 @@ def spelled_out_attention(d):
 
 
 @motif
+def mask_of_positions(d):
+    dtype, batch, heads, _, features = _heads(d)
+    queries, past = d.pick(1, d.size(), d.randint(1, 70)), d.randint(1, 40)
+    query, key = (d.input(dtype, [batch, heads, length, features]) for length in (queries, queries + past))
+    here, there = ops.reshape(ops.iota(queries), [queries, 1]), ops.iota(queries)
+    square = ops.select(there <= here + d.pick(0, 3), query.like(0), query.like(d.pick(-math.inf, -1e4)))
+    mask = ops.concat([ops.expand(query.like(0), [queries, past]), square], 1)
+    if d.chance(0.5):
+        places = [ops.expand(place, mask.shape) for place in (here, ops.iota(queries + past))]
+        indices = ops.concat([ops.reshape(place, [*mask.shape, 1]) for place in places], 2)
+        mask = ops.scatter_nd(mask, indices, mask + d.input(dtype, [queries + past]))
+    return ops.attention(query, key, d.input(dtype, key.shape), mask)
+
+
+@motif
 def generation_step(d):
     dtype, batch, heads, key_heads, features = _heads(d)
     tokens, past, caches = d.pick(1, 2, 5, 40, dims.named("m")), dims.named("past"), []

@@ -12,9 +12,10 @@ from webnn.compiler.planning.descriptions import describe_launches, noting_origi
 from webnn.compiler.planning.lowering import lower
 from webnn.compiler.planning.prefetching import chain_prefetches
 from webnn.compiler.rewrites.activations import activate_by_one_function
-from webnn.compiler.rewrites.in_place import grow_in_place
+from webnn.compiler.rewrites.in_place import append_as_caches, grow_in_place
 from webnn.compiler.rewrites.int16 import int16_rules
 from webnn.compiler.rewrites.layout import CHANNELS_LAST
+from webnn.compiler.rewrites.masks import assign_whole, pad_square
 from webnn.compiler.rewrites.narrow import bfloat16_rules, integer_rules
 from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
 from webnn.compiler.rewrites.recurrent import project_then_recur
@@ -39,7 +40,7 @@ def compile_program(graph: Graph, target: Target, options: Options) -> Program:
     progress.report("optimising")
     graph = passes.optimize(graph)
     graph, growth = grow_in_place(graph) if options.cache_in_place else (graph, None)
-    graph = _arrange(graph, plan)
+    graph = _arrange(append_as_caches(graph), plan)
     lower(graph, plan)
     chain_prefetches(plan)
     choices = describe_launches(plan)
@@ -68,6 +69,9 @@ def _rules(plan: Plan) -> list[Rule]:
     return [
         # What can be computed at once needs no arranging.
         *FOLDING,
+        # These look for masks as exporters spell them, in any type.
+        pad_square,
+        assign_whole,
         # From here on, the operands of a tuned kernel are float32 rather than float16 or bfloat16.
         *WIDENING,
         # The planar kernel wants channels first, so it chooses before the layout changes.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from webnn import ops
@@ -23,6 +24,7 @@ MOST_RENUMBERINGS = 6
 """The most reshapes and pads in such a chain, since each may double the formula for an index. A window counts as 3."""
 
 _VIEWS = operators_with(Trait.VIEW)
+_RECOMPUTABLE = (*_VIEWS, *operators_with(Trait.ELEMENTWISE), ops.pad)
 _SELECTIVE = (ops.slice, ops.pad, ops.pool, ops.convolution, ops.gather, ops.gather_elements, ops.gather_nd)
 """These read only some elements of their input, or some that are not there."""
 
@@ -121,6 +123,37 @@ class Fuser:
                 return Tracer(self._sources).at(value, index)
             except TooLarge:
                 self._store_deepest([value])
+
+    def recomputed(self, value: Value, index: Sequence[Dim], constant: Callable[[Value], View]) -> Expr | None:
+        """Like `expression`, for matrices that are made of vectors and constants, however many kernels read them.
+
+        Only those vectors reach memory. `constant` says where a constant matrix lies.
+        """
+        matrices: dict[Value, None] = {}
+        vectors: list[Value] = []
+        pending = [value]
+        while pending:
+            if (part := pending.pop()).rank < 2 or 1 in part.shape[-2:]:
+                vectors.append(part)
+            elif isinstance(part, Output) and part in self._depths and part.node.operator in _RECOMPUTABLE:
+                pending += () if part in matrices else part.node.operands
+                matrices[part] = None
+            elif isinstance(part, Constant):
+                matrices[part] = None
+            else:
+                return None
+        if value not in matrices or value not in self._depths:
+            return None
+        outer, self._inline = self._inline, {*self._inline, *matrices}  # A vector may in turn reduce a matrix.
+        for vector in vectors:
+            if not all(_is_free(each.node) for each in self._lazy_among([vector])):
+                self.view(vector)
+        self._inline = outer
+        constants: dict[Value, View] = {part: constant(part) for part in matrices if isinstance(part, Constant)}
+        try:
+            return Tracer(replace(self._sources, stored={**self._stored, **constants})).at(value, index)
+        except TooLarge:
+            return None
 
     def launch(self, operands: Sequence[Value], statement: Statement, result: Value | None = None) -> None:
         """Runs a loop nest that reads `operands`, and perhaps computes the lazy value `result` from them."""

@@ -117,6 +117,11 @@ class Tracer:
     def compare(self, a: Expr | float, relation: str, b: Expr | float) -> Expr:
         if relation == "!=" and isinstance(a, Expr) and isinstance(b, Literal) and b.value == 0:
             return self.cast(a, boolean)
+        low, high = _position_in(a), _position_in(b)
+        if relation in ("<", "<=") and low is not None and high is not None:
+            if dims.at_most(low + int(relation == "<"), high):
+                return self.literal(True, boolean)
+            a, b = (self.size(side, index_type(low, high)) for side in (low, high))
         return self.apply(relation, a, b, dtype=boolean)
 
     def cast(self, x: Expr, dtype: DataType) -> Expr:
@@ -230,6 +235,16 @@ class Tracer:
                 offset = dims.flatten(inside, row.filler.sizes)
                 return self._make(Load, row.dtype, self.lookups_in(offset), row, offset)
         return None
+
+
+def _position_in(x: Expr | float) -> Dim | None:
+    """What an int64 is in terms of counters and sizes, if it is that simple."""
+    if not isinstance(x, Expr) or x.dtype is not int64:
+        return None
+    if isinstance(x, Literal):
+        return int(x.value) if abs(x.value) < 2**31 else None
+    source = x.arguments[0] if isinstance(x, Apply) and x.operation == "cast" else x
+    return source.value if isinstance(source, Size) and not source.lookups else None
 
 
 def may_round(node: Node) -> bool:

@@ -36,6 +36,26 @@ def _caches(graph: Graph) -> dict[Node, str]:
     return found
 
 
+def append_as_caches(graph: Graph) -> Graph:
+    """Where attention reads an input with rows added, it can make that copy itself, if that is an `extend_cache`."""
+    read = [node[name] for node in graph.nodes if node.operator is ops.attention for name in ("key", "value")]
+    appends = {node for value in read if (node := value.made_by(ops.concat)) and _past_and_new(node)}
+    if not (appends := {node for node in appends if isinstance(node["inputs"][0], Input)}):
+        return graph
+    replay = Replay()
+    with Builder() as builder:
+        replay.values.update({old: builder.input(old.name, old.type) for old in graph.inputs})
+        for node in graph.nodes:
+            if node not in appends:
+                replay.node(node)
+                continue
+            past, new = (replay[value] for value in node["inputs"])
+            with builder.labelled(node.label):
+                starts, length = ops.dimensions([past.shape[2]], [1]), past.shape[2] + new.shape[2]
+                replay.values[node.output] = ops.extend_cache(past, new, starts, length=length)
+        return builder.finish({name: replay[value] for name, value in graph.outputs.items()})
+
+
 def grow_in_place(graph: Graph) -> tuple[Graph, Growth | None]:
     if not (caches := _caches(graph)):
         return graph, None

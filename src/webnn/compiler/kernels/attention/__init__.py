@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from webnn.compiler.buffers import View
+from webnn.compiler.kernels import cache_rows
 from webnn.compiler.kernels.attention.few_queries import Combine, FewQueries
 from webnn.compiler.kernels.attention.many_queries import ManyQueries
+from webnn.compiler.kernels.attention.masks import KEY, QUERY, masks_of
 from webnn.compiler.kernels.attention.pairs import can_pair, in_pairs
 from webnn.compiler.kernels.attention.problem import Problem
 from webnn.compiler.kernels.formats import BfloatPairs, Format
-from webnn.compiler.kernels.site import FLOATS, Site, broadcast_view, permuted_view
+from webnn.compiler.kernels.site import FLOATS, Site, broadcast_view
 from webnn.compiler.plan import Branch
 from webnn.ir import Node, Shape, Value, dims
 from webnn.ir.types import float32
@@ -33,22 +35,14 @@ def lower(site: Site) -> None:
     def optional(value: Value | None, shape: Shape) -> View | None:
         return None if value is None else broadcast_view(site.fuser.view(value), shape)
 
-    def by_key(value: Value | None, shape: Shape) -> View | None:
-        """A mask whose entries for neighbouring queries lie side by side."""
-        view = optional(value, shape)
-        if value is None or view is None or view.strides[2] in (0, 1):
-            return view
-        order = [*range(value.rank - 2), value.rank - 1, value.rank - 2]
-        return broadcast_view(permuted_view(site.transposed(value, order), value.shape, order), shape)
-
     query, key, value = (site.rows(node[name]) for name in ("query", "key", "value"))
     scores = (*query.shape[:3], key.shape[2])
     problem = Problem(
         query=query,
         key=key,
         value=value,
-        mask=optional(node["mask"], scores),
-        replaced=optional(node["replaced"], scores),
+        mask=None,
+        replaced=None,
         key_counts=optional(node["key_counts"], scores[:1]),
         query_offsets=optional(node["query_offsets"], scores[:1]),
         sinks=optional(node["sinks"], scores[1:2]),
@@ -57,17 +51,26 @@ def lower(site: Site) -> None:
         **{name: node[name] for name in ("scale", "causal", "window", "softcap", "query_scale", "softmax")},
     )
 
+    def masked(along: str) -> Problem:
+        mask, replaced = masks_of(site, scores, along)
+        return replace(problem, mask=mask, replaced=replaced)
+
     queries, few = query.shape[2], plan.target.tuning.few_queries
     branch = Branch(dims.maximum(queries - few, 0))
-    if not dims.at_most(queries, few):
-        many = replace(problem, mask=by_key(node["mask"], scores), replaced=by_key(node["replaced"], scores))
+    many = None if dims.at_most(queries, few) else masked(QUERY)
+    step = None if dims.at_most(few + 1, queries) else masked(KEY)
+    copies = cache_rows.take_back(plan, [key, value]) if step else []
+    if many:
         with plan.inside(branch.then):
+            for copy in copies:
+                plan.add(copy)
             is_paired = plan.precision == "bfloat16" and can_pair(many)
             operands, format = (in_pairs(plan, many), BfloatPairs()) if is_paired else (many, Format())
             plan.launch(ManyQueries(operands, many, plan.target, format))
-    if not dims.at_most(few + 1, queries):
+    if step:
         with plan.inside(branch.otherwise):
             partials = plan.allocate(float32, FewQueries.partials_size(problem))
-            plan.launch(FewQueries(problem, partials, plan.target.registers))
-            plan.launch(Combine(problem, partials))
+            fused = tuple(copy.kernel for copy in copies if isinstance(copy.kernel, cache_rows.ExtendCache))
+            plan.launch(FewQueries(step, partials, plan.target.registers, fused))
+            plan.launch(Combine(step, partials))
     plan.add(branch)

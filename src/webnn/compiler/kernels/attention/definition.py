@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from functools import partial
 
-from webnn.compiler.buffers import View
 from webnn.compiler.dsl import Index, Reg
 from webnn.compiler.kernel import KernelEmitter
+from webnn.compiler.kernels.attention.masks import Mask
 from webnn.compiler.kernels.attention.problem import Problem, higher, shift_for
 from webnn.compiler.kernels.site import element
 from webnn.compiler.loops import maths
@@ -34,8 +34,8 @@ def recompute(k: KernelEmitter, problem: Problem, batch: Index, head: Index, que
     sink, _ = problem.start(k, head)
     peak = k.variable(sink)
 
-    def entry(key: Reg, mask: View) -> Reg:
-        return element(k, mask, batch, head, query, key)[0]
+    def entry(key: Reg, mask: Mask) -> Reg:
+        return mask.read(k, (batch, head, query, key))
 
     for key in k.loop(begin, end):
         products = k.variable(k.constant(0, float32, lanes))

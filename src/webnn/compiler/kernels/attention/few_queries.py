@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from webnn.compiler.buffers import Buffer, View
+from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.attention import definition
-from webnn.compiler.kernels.attention.problem import Problem, higher, prefetch_row, strided, weight
+from webnn.compiler.kernels.attention.masks import KEY, Mask
+from webnn.compiler.kernels.attention.problem import Problem, higher, prefetch_row, weight
+from webnn.compiler.kernels.cache_rows import ROWS_A_CHUNK, ExtendCache, chunks_of
 from webnn.compiler.kernels.site import element
 from webnn.ir import Dim, dims
 from webnn.ir.types import float32, float64
 
-_KEYS_A_CHUNK = 64
 _VECTORS_AT_ONCE = 4
-
-
-def _chunks(problem: Problem) -> Dim:
-    return dims.ceildiv(problem.keys, _KEYS_A_CHUNK)
 
 
 def _partial(
@@ -28,7 +26,7 @@ def _partial(
 ) -> Pointer:
     """One query's result over one chunk of keys: the peak score, the total weight, then the weighted values."""
     row = (batch * problem.heads + head) * k.size(problem.queries) + query
-    return k.buffer(partials) + (row * k.size(_chunks(problem)) + chunk) * (problem.value_features + 2)
+    return k.buffer(partials) + (row * k.size(chunks_of(problem.key)) + chunk) * (problem.value_features + 2)
 
 
 @dataclass(frozen=True)
@@ -40,18 +38,20 @@ class FewQueries(Kernel):
     problem: Problem
     partials: Buffer
     registers: int
+    copies: tuple[ExtendCache, ...]
+    """Those that make the keys and the values. An item copies its own chunk, which it then finds in the L1 cache."""
 
     @staticmethod
     def partials_size(problem: Problem) -> Dim:
-        return dims.product(problem.query.shape[:3]) * _chunks(problem) * (problem.value_features + 2)
+        return dims.product(problem.query.shape[:3]) * chunks_of(problem.key) * (problem.value_features + 2)
 
     @property
     def items(self) -> Dim:
-        return dims.product(self.problem.key.shape[:2]) * _chunks(self.problem)
+        return dims.product(self.problem.key.shape[:2]) * chunks_of(self.problem.key)
 
     @property
     def cost(self) -> Dim:
-        return self.problem.cost // 2
+        return self.problem.cost // 2 + dims.total(copy.cost for copy in self.copies)
 
     @property
     def arithmetic(self) -> tuple[str, Dim]:
@@ -64,24 +64,26 @@ class FewQueries(Kernel):
 
     @property
     def scratch_bytes(self) -> Dim:
-        return 4 * self.together * _KEYS_A_CHUNK * (1 + self.problem.lanes)
+        return 4 * self.together * ROWS_A_CHUNK * (1 + self.problem.lanes)
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        problem, chunks = self.problem, k.size(_chunks(self.problem))
+        problem, chunks = self.problem, k.size(chunks_of(self.problem.key))
         key_heads, together = problem.heads // problem.group, self.together
-        weights, products = k.scratch.of(float32), k.scratch.of(float32) + together * _KEYS_A_CHUNK
+        weights, products = k.scratch.of(float32), k.scratch.of(float32) + together * ROWS_A_CHUNK
         for item in k.loop(begin, end):
             batch, key_head, chunk = item // chunks // key_heads, item // chunks % key_heads, item % chunks
+            for copy in self.copies:
+                copy.write_chunk(k, batch, key_head, chunk)
             for query in k.loop(k.size(problem.queries)):
                 first, last = problem.visible(k, batch, query, query)
-                first = k.max(first, chunk * _KEYS_A_CHUNK)
-                count = k.min(last, (chunk + 1) * _KEYS_A_CHUNK) - first
+                first = k.max(first, chunk * ROWS_A_CHUNK)
+                count = k.min(last, (chunk + 1) * ROWS_A_CHUNK) - first
                 keys, values = (element(k, view, batch, key_head, first) for view in (problem.key, problem.value))
                 for head in k.loop(key_head * problem.group, (key_head + 1) * problem.group, together):
                     queries = [element(k, problem.query, batch, head + number, query) for number in range(together)]
                     self._multiply(k, queries, keys, values, count, products)
                     for number in k.loop(together):
-                        row = products + number * (_KEYS_A_CHUNK * problem.lanes), weights + number * _KEYS_A_CHUNK
+                        row = products + number * (ROWS_A_CHUNK * problem.lanes), weights + number * ROWS_A_CHUNK
                         partial = _partial(k, problem, self.partials, batch, head + number, query, chunk)
                         partial[0], partial[1] = self._weigh(k, *row, count, (batch, head + number, query), first)
                     results = [
@@ -105,7 +107,7 @@ class FewQueries(Kernel):
                 product = key[0] * query[0]
                 for a, b in zip(key[1:], query[1:]):
                     product = k.multiply_add(a, b, product)
-                (products + number * lanes).store(product, position * _KEYS_A_CHUNK * lanes)
+                (products + number * lanes).store(product, position * ROWS_A_CHUNK * lanes)
 
     def _weigh(
         self, k: KernelEmitter, products: Pointer, weights: Pointer, count: Reg, place: tuple[Reg, Reg, Reg], first: Reg
@@ -115,10 +117,7 @@ class FewQueries(Kernel):
         peaks = k.variable(k.constant(-math.inf, float32, lanes))
         for at in k.loop(0, count, lanes):
             valid = k.lanes_below(count - at, lanes)
-
-            def entries(mask: View, at: Reg = at, valid: Reg = valid) -> Reg:
-                return strided(k, element(k, mask, *place, first + at), mask.strides[3], lanes, valid)
-
+            entries = functools.partial(Mask.read, k=k, place=(*place, first + at), along=KEY, valid=valid)
             sums = _lane_sums([(products + at * lanes).load(number * lanes, lanes) for number in range(lanes)])
             weights.store(scores := k.select(valid, problem.score(k, sums, entries), -math.inf), at)
             peaks.value = higher(scores, peaks.value)
@@ -138,7 +137,7 @@ class FewQueries(Kernel):
             for key in k.loop(count):
                 row = [(values + key * k.size(problem.value.strides[2])).load(at, lanes, mask) for at, mask in vectors]
                 for number, totals in enumerate(sums):
-                    share = (weights + key)[number * _KEYS_A_CHUNK]
+                    share = (weights + key)[number * ROWS_A_CHUNK]
                     for total, vector in zip(totals, row):
                         total.value = k.multiply_add(share, vector, total.value)
             for result, totals in zip(results, sums):
@@ -173,7 +172,7 @@ class Combine(Kernel):
 
     @property
     def cost(self) -> Dim:
-        return self.items * (_chunks(self.problem) + 1) * (self.problem.value_features // 8 + 20)
+        return self.items * (chunks_of(self.problem.key) + 1) * (self.problem.value_features // 8 + 20)
 
     @property
     def scratch_bytes(self) -> Dim:
@@ -181,7 +180,7 @@ class Combine(Kernel):
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         problem, lanes, factors = self.problem, self.problem.lanes, k.scratch.of(float32)
-        queries, chunks = k.size(problem.queries), k.size(_chunks(problem))
+        queries, chunks = k.size(problem.queries), k.size(chunks_of(problem.key))
         for item in k.loop(begin, end):
             place = item // queries // problem.heads, item // queries % problem.heads, item % queries
             sink, _ = problem.start(k, place[1])

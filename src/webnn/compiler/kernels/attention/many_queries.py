@@ -13,13 +13,13 @@ from functools import partial, reduce
 from itertools import accumulate
 from typing import Generic, TypeVar
 
-from webnn.compiler.buffers import View
 from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.attention import definition, hidden, tiles
+from webnn.compiler.kernels.attention.masks import KEY, QUERY, Mask
 from webnn.compiler.kernels.attention.pairs import weights_in_pairs
-from webnn.compiler.kernels.attention.problem import Problem, higher, prefetch_row, strided, weight
+from webnn.compiler.kernels.attention.problem import Problem, higher, prefetch_row, weight
 from webnn.compiler.kernels.attention.tiles import MOST_ROWS, Walk
 from webnn.compiler.kernels.formats import Format
 from webnn.compiler.kernels.site import element
@@ -215,12 +215,12 @@ class _Block:
                 for place in k.loop(at, problem.features * self.pitch, self.pitch):
                     queries.store(problem.scaled_query(queries.load(place, self.lanes)), place)
 
-    def entries(self, mask: View, key: Reg, at: Index) -> Reg:
+    def entries(self, mask: Mask, key: Reg, at: Index) -> Reg:
         """For the queries in the vector `at`."""
-        first = element(self.k, mask, self.batch, self.head, self.first + at, key)
-        return strided(self.k, first, mask.strides[2], self.lanes, self.k.lanes_below(self.count - at, self.lanes))
+        valid = self.k.lanes_below(self.count - at, self.lanes)
+        return mask.read(self.k, (self.batch, self.head, self.first + at, key), QUERY, valid)
 
-    def all_entries(self, mask: View, key: Reg) -> list[Reg]:
+    def all_entries(self, mask: Mask, key: Reg) -> list[Reg]:
         if not self.problem.masks_by_query:
             return [self.entries(mask, key, 0)]
         return [
@@ -283,8 +283,8 @@ class _Block:
         for at in k.loop(0, keys + MOST_ROWS, lanes):
             valid, biases = k.lanes_below(keys - at, lanes), k.constant(0, float32, lanes)
             if problem.mask and not problem.masks_by_query:
-                first = element(k, problem.mask, self.batch, self.head, 0, top + at)
-                biases = k.select(is_plain, strided(k, first, problem.mask.strides[3], lanes, valid), 0)
+                entries = problem.mask.read(k, (self.batch, self.head, 0, top + at), KEY, valid)
+                biases = k.select(is_plain, entries, 0)
             self.scratch.biases.store(k.select(valid, biases, -math.inf), at)
 
         scale = k.select(is_plain, k.constant(problem.scale, float32), 1)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from webnn.compiler.buffers import View
 from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.kernel import KernelEmitter
+from webnn.compiler.kernels.attention.masks import Mask
 from webnn.compiler.kernels.site import element
 from webnn.compiler.loops import maths
 from webnn.ir import Dim, dims
-from webnn.ir.types import float32, int64
+from webnn.ir.types import float32
 from webnn.ops.transformer import Softmax
 from webnn.runtime.memory import CACHE_LINE
 
@@ -25,8 +26,8 @@ class Problem:
     key: View
     value: View
     output: View
-    mask: View | None
-    replaced: View | None
+    mask: Mask | None
+    replaced: Mask | None
     key_counts: View | None
     query_offsets: View | None
     sinks: View | None
@@ -65,7 +66,7 @@ class Problem:
 
     @property
     def masks_by_query(self) -> bool:
-        return self.mask is not None and self.mask.strides[2] != 0
+        return self.mask is not None and self.mask.varies_by_query
 
     @property
     def has_plain_scores(self) -> bool:
@@ -103,7 +104,7 @@ class Problem:
     def scaled_query(self, query: Reg) -> Reg:
         return query if self.query_scale == 1 else query * self.query_scale
 
-    def score(self, k: KernelEmitter, product: Reg, read: Callable[[View], Reg]) -> Reg:
+    def score(self, k: KernelEmitter, product: Reg, read: Callable[[Mask], Reg]) -> Reg:
         """`read` gives the entries of a mask that belong to this product."""
         scale = self.scale
         if self.softcap is not None:
@@ -114,7 +115,7 @@ class Problem:
         score = k.fma(product, scale, mask)
         if self.replaced is None:
             return score
-        marks = mask if self.replaced == self.mask else read(self.replaced)
+        marks = mask if self.replaced is self.mask else read(self.replaced)
         return k.select(marks.eq(0), score, mask)
 
     def normalizer(self, total: Reg) -> Reg:
@@ -130,16 +131,6 @@ class Problem:
 def prefetch_row(view: View, row: Pointer, to_write: bool = False) -> None:
     for feature in range(0, min(dims.evaluate(view.shape[3], {}), 128), CACHE_LINE // 4):
         row.prefetch(feature, to_write=to_write)
-
-
-def strided(k: KernelEmitter, first: Pointer, stride: Dim, lanes: int, valid: Reg) -> Reg:
-    if stride == 0:
-        return first[0].spread(lanes)
-    return (
-        first.load(0, lanes, valid)
-        if stride == 1
-        else first.gather(k.vector(range(lanes), int64) * k.size(stride), valid)
-    )
 
 
 def higher(a: Reg, b: Reg) -> Reg:
