@@ -21,7 +21,7 @@ from webnn.ir import Constant, Signature, Value
 from webnn.ir.types import float16, float32, float64
 from webnn.reference import evaluate, evaluate_node, transformer
 from webnn.reference.elementwise import cast
-from webnn.reference.interpreter import _Frame
+from webnn.reference.interpreter import _Environment
 
 _TRIALS = 100
 _MARGIN = 4
@@ -139,7 +139,7 @@ def _on_magnitudes(node):
     return _with_floats(node, lambda _, constant: _finite_magnitudes(constant.array))
 
 
-_plain_call, _plain_weighted_values = _Frame._call, transformer._weighted_values
+_plain_call, _plain_weighted_values = _Environment._call, transformer._weighted_values
 
 
 class _Noise:
@@ -150,7 +150,7 @@ class _Noise:
         self.extra_range_odds, self.unrounded = rng.choice([0, 0.5, 1]), {}
 
     def run(self, graph, feeds):
-        with patch.object(_Frame, "_call", lambda scope, node: self._call(scope, node)):
+        with patch.object(_Environment, "_call", lambda scope, node: self._call(scope, node)):
             return evaluate(graph, feeds)
 
     def _call(self, scope, node):
