@@ -36,7 +36,7 @@ def stated_counts(backend):
     return [int(cell.split()[0].replace(",", "")) for cell in row.split("|")[-3:-1]]
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "qnn", "directml", "coreml"])
+@pytest.mark.parametrize("backend", ["onnxruntime", "qnn", "directml", "webgpu", "coreml"])
 def test_conformance_counts_match_the_pinned_lists(backend):
     lines = (pins.FOLDER / f"{backend}.txt").read_text("utf-8").splitlines()
     outcomes = Counter(line.split(":")[0] for line in lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
@@ -27,7 +28,7 @@ PowerPreference = Literal["default", "high-performance", "low-power"]
 
 
 def create_context(
-    backend: BackendName = "cpu",
+    backend: BackendName | None = None,
     *,
     device: Literal["cpu", "gpu", "npu"] | None = None,
     threads: int | None = None,
@@ -41,6 +42,7 @@ def create_context(
     """Make a context that compiles graphs with `backend`.
 
     Args:
+        backend: By default "cpu", or with `device="gpu"` the best one that has a GPU. `MLContext.backend` tells which.
         device: Which device to use, where the back end has several.
         threads: How many threads the CPU may use; by default, one a core.
         fallback: Whether nodes that the back end cannot run may move to the CPU. If not, building raises.
@@ -59,7 +61,12 @@ def create_context(
         raise TypeError(f'accelerated=False asks for the CPU, but device is "{device}"')
     checked["device"] = device if accelerated else "cpu"
     options = Options(**{field.name: checked[field.name] for field in fields(Options)})
-    return MLContext(backend, options, power_preference)
+    if backend is None and device == "gpu":
+        from webnn.backends.choosing import backend_with_gpu  # It loads every operator.
+
+        backend = backend_with_gpu(options)
+        logging.getLogger("webnn").info("using the %s back end, which has a GPU", backend)
+    return MLContext(backend or "cpu", options, power_preference)
 
 
 class ML:
@@ -100,7 +107,7 @@ class MLContext(Resource):
     def accelerated(self) -> bool:
         """Whether graphs are handed to a GPU or an NPU, or to a framework that may choose one."""
         device = self._options.device
-        return device != "cpu" if device else self._name in ("directml", "qnn", "coreml")
+        return device != "cpu" if device else self._name in ("directml", "qnn", "webgpu", "coreml")
 
     @property
     def lost(self) -> MLContextLostInfo | None:

@@ -169,7 +169,7 @@ class Model(Compiled):
             inputs = self._caches.complete(feeds, held)
             if state._copying_runs % _RUNS_BETWEEN_TRIES < _TRIES_IN_PLACE:
                 chooser = self._in_place()
-            results = chooser.run(inputs, held, unwanted - self._caches.outputs)
+            results = chooser.run(inputs, held, unwanted - self._caches.outputs, unwanted & self._caches.outputs)
             following = self._caches.following(inputs, results)
             for name in following.keys() & self.input_ports:  # A cache of float8 is held as its bytes.
                 following[name] = following[name].view(self.signature.inputs[name].dtype.numpy)

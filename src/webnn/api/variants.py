@@ -12,7 +12,7 @@ from webnn.api.graph import check_conditions, without
 from webnn.api.source import Source, Summary
 from webnn.api.state import State
 from webnn.backends import Executable
-from webnn.backends.base import Declining, Skipping
+from webnn.backends.base import Declining, Keeping, Skipping
 from webnn.concurrency import COMPILING
 from webnn.errors import BadFeedError, NotSupportedError, OperationError, OperatorCheckError
 from webnn.importers import NeedsInputs
@@ -32,9 +32,15 @@ class _Started(NamedTuple):
     executable: Executable
     hidden: Hidden
 
-    def run(self, feeds: Feeds, held: dict[str, Array], unwanted: frozenset[str]) -> dict[str, Array]:
+    def run(
+        self, feeds: Feeds, held: dict[str, Array], unwanted: frozenset[str], kept: frozenset[str]
+    ) -> dict[str, Array]:
         unwanted = unwanted.difference(self.hidden.dropped_axes, self.hidden.ports)  # `take` reads these.
-        results = _run_without(self.executable, {**self.hidden.feeds(held), **feeds}, unwanted)
+        feeds = {**self.hidden.feeds(held), **feeds}
+        if isinstance(self.executable, Keeping):
+            results = self.executable.run_keeping(feeds, kept.union(self.hidden.following.values()))
+        else:
+            results = _run_without(self.executable, feeds, unwanted)
         held.update(self.hidden.take(results))
         return results
 
@@ -75,17 +81,24 @@ class Chooser:
         return self.run
 
     def run(
-        self, feeds: Feeds, held: dict[str, Array] | None = None, unwanted: frozenset[str] = frozenset()
+        self,
+        feeds: Feeds,
+        held: dict[str, Array] | None = None,
+        unwanted: frozenset[str] = frozenset(),
+        kept: frozenset[str] = frozenset(),
     ) -> dict[str, Array]:
-        """Reads and replaces the variables in `held`, or else the model's own. `unwanted` outputs may be None."""
+        """Reads and replaces the variables in `held`, or else the model's own.
+
+        `unwanted` outputs may be None. `kept` ones are only for `held`, and may stay on a device.
+        """
         try:
             started = self._find(used := self._checked(feeds))
-            if not started.hidden:
+            if not started.hidden and not (held is not None and isinstance(started.executable, Keeping)):
                 return _run_without(started.executable, used, unwanted)
             if held is not None or not started.hidden.initial:
-                return started.run(used, {} if held is None else held, unwanted)
+                return started.run(used, {} if held is None else held, unwanted, kept)
             with self.state._turn() as own:
-                return started.run(used, own, unwanted)
+                return started.run(used, own, unwanted, kept)
         except _MISFITS as cause:
             # Files often give one name to sizes that may differ. If they may not, the name best explains why.
             if not isinstance(cause, FileChangedError) and (clash := self._clash(feeds)):

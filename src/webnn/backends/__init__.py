@@ -9,7 +9,7 @@ from webnn.concurrency import COMPILING, STARTING
 
 __all__ = ["NAMES", "TABLES", "Backend", "BackendName", "Executable", "Options", "create", "lowering_table"]
 
-BackendName = Literal["cpu", "reference", "onnxruntime", "directml", "qnn", "xla", "coreml"]
+BackendName = Literal["cpu", "reference", "onnxruntime", "directml", "qnn", "webgpu", "xla", "coreml"]
 
 NAMES: tuple[BackendName, ...] = get_args(BackendName)
 
@@ -20,6 +20,7 @@ _FACTORIES = {
     "onnxruntime": ("onnx", "create"),
     "directml": ("onnx", "create_directml"),
     "qnn": ("onnx", "create_qnn"),
+    "webgpu": ("onnx", "create_webgpu"),
     "xla": ("stablehlo", "create"),
     "coreml": ("coreml", "create"),
 }
@@ -29,6 +30,7 @@ TABLES = {
     "onnxruntime": ("onnx", "ONNXRUNTIME"),
     "directml": ("onnx", "DIRECTML"),
     "qnn": ("onnx", "QNN"),
+    "webgpu": ("onnx", "WEBGPU"),
     "xla": ("stablehlo", "STABLEHLO"),
     "coreml": ("coreml", "COREML"),
     "javascript": ("javascript", "JAVASCRIPT"),

@@ -35,6 +35,13 @@ class Skipping(Protocol):
         """Like `run`, but the results may hold None for the `unwanted` outputs."""
 
 
+@runtime_checkable
+class Keeping(Protocol):
+    """An executable that can leave some results on its device, for a later run to take as they are."""
+
+    def run_keeping(self, feeds: Mapping[str, Any], kept: frozenset[str]) -> dict[str, Any]: ...
+
+
 class Backend(Protocol):
     """A package under `webnn.backends` gives one from `create(options)`."""
 

@@ -31,6 +31,7 @@ HONOURED = {
     "onnxruntime": Honoured(("cpu", "gpu"), ("threads",)),
     "directml": Honoured(("gpu",), ("threads",)),
     "qnn": Honoured(("npu",), ("threads",)),
+    "webgpu": Honoured(("gpu",), ("threads",)),
     "xla": Honoured(("cpu", "gpu")),
     "coreml": Honoured(("cpu", "gpu", "npu")),
     "javascript": Honoured(()),

@@ -61,6 +61,8 @@ class DeviceVendorBackend(VendorBackend):
     """One whose tensors stay on the device."""
 
     to_device: Callable[[Array], Any] = field(kw_only=True)
+    holds: Callable[[object], bool] | None = field(kw_only=True, default=None)
+    """Whether an array is a result that was left on the device. Without this, a state stays on the host."""
 
     def dispatch(self, executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Any]:
         assert isinstance(executable, Partitioned)
@@ -98,6 +100,15 @@ class Partitioned:
             failure = error
         self._diagnose(list(map(np.asarray, arrays)))
         raise failure
+
+    def run_keeping(self, feeds: Mapping[str, Any], kept: frozenset[str]) -> dict[str, Any]:
+        if not isinstance(self._backend, DeviceVendorBackend) or not (holds := self._backend.holds):
+            return self.run(feeds)
+        self._signature.check_names(feeds)
+        on_host = {name: type for name, type in self._signature.inputs.items() if not holds(feeds[name])}
+        checked = Signature(on_host, {}).arrays({name: feeds[name] for name in on_host})
+        results = self.run({**feeds, **checked}, on_device=True)
+        return {name: array if name in kept else np.array(array) for name, array in results.items()}
 
     def _bind(self, feeds: Mapping[str, Any], on_device: bool) -> tuple[list[Array], _Program, dict[str, int]]:
         if on_device:  # The context has checked the names and types of its tensors.

@@ -64,6 +64,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return Status.MISUSE
     try:
+        if getattr(arguments, "backend", "") is None and "model" in arguments:
+            from webnn.cli.options import default_backend
+
+            arguments.backend = default_backend(arguments)
         status: Status = arguments.execute(arguments)
         sys.stdout.flush()
         return status

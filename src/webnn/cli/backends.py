@@ -1,17 +1,24 @@
 """List the back ends, and say what each one that is missing needs.
 
-With --check, each available one runs a short self-test, awkward indices included, against the reference.
+With --check, each available one runs a short self-test, awkward indices included, against the reference. The
+report then begins with the system and the versions, and can be pasted into a bug report.
 """
 
 import argparse
 import dataclasses
+import importlib.metadata
+import platform
 from typing import Any
 
 from webnn import backends
 from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, print_table, progress
+from webnn.compiler import isa
+from webnn.concurrency import usable_cores
 from webnn.errors import NotSupportedError
 from webnn.tools.self_test import self_test
+
+_PACKAGES = ("webnn", "numpy", "llvmlite", "onnx", "jax", "coremltools")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +32,25 @@ def execute(arguments: argparse.Namespace) -> Status:
     if arguments.json:
         print(as_json(reports))
     else:
+        if arguments.check:
+            print_table(_system())
+            print()
         print_table(row for name, report in reports.items() for row in _rows(name, report))
     if any(check["problem"] for report in reports.values() for check in report["checks"]):
         return Status.DIFFERENT
     is_missing = arguments.backend and not all(report["available"] for report in reports.values())
     return Status.FAILURE if is_missing else Status.SUCCESS
+
+
+def _system() -> list[tuple[str, str]]:
+    """Nothing that names the user or the machine."""
+    installed = {each.name.lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()}
+    return [
+        ("system", f"{platform.system()} {platform.release()} on {platform.machine()}"),
+        ("processor", f"{usable_cores()} cores; {', '.join(isa.available_instruction_sets())}"),
+        ("python", f"{platform.python_implementation()} {platform.python_version()}"),
+        *sorted((name, version) for name, version in installed.items() if name.startswith(_PACKAGES)),
+    ]
 
 
 def _report(name: backends.BackendName, arguments: argparse.Namespace) -> dict[str, Any]:

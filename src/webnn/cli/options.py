@@ -81,7 +81,7 @@ def add_device(parser: argparse._ActionsContainer) -> None:
 
 def add_context(parser: argparse.ArgumentParser, backends: Sequence[str] = BACKENDS) -> None:
     group = parser.add_argument_group("where the model runs")
-    group.add_argument("-b", "--backend", choices=backends, default="cpu", help="default: cpu")
+    group.add_argument("-b", "--backend", choices=backends, help="default: cpu, or the best for --device gpu")
     add_device(group)
     group.add_argument("-t", "--threads", type=at_least(1), metavar="N", help="default: one a core")
     group.add_argument("--precision", choices=PRECISIONS, default="model", help="default: the model's own")
@@ -114,6 +114,14 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 def backend_options(arguments: argparse.Namespace) -> Options:
     given = {name: getattr(arguments, name) for name in ("device", "threads", "precision", "instruction_set")}
     return Options(**given, fallback=not arguments.no_fallback)
+
+
+def default_backend(arguments: argparse.Namespace) -> BackendName:
+    if arguments.device != "gpu":
+        return "cpu"
+    backend = create_context(**vars(backend_options(arguments))).backend
+    note(f"Using the {backend} back end.")
+    return backend
 
 
 def context_from(arguments: argparse.Namespace, **changes: Any) -> MLContext:

@@ -122,7 +122,7 @@ def place(graph: Graph, legalizer: Legalizer, settled: Mapping[Node, Placement])
         reasons[node] = f"it only prepares or passes on data for nodes on {HOST}"
 
     def placement(node: Node) -> Placement:
-        if node in settled and node not in reasons:
+        if node in settled and not (node in reasons and settled[node].moved):
             return settled[node]
         if node in boundary:
             return Placement.of(node, HOST, f"wide integers are converted before {abilities.name} can cut them")

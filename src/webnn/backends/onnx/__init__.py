@@ -1,4 +1,4 @@
-"""ONNX: export, and the `onnxruntime`, `directml` and `qnn` back ends."""
+"""ONNX: export, and the `onnxruntime`, `directml`, `qnn` and `webgpu` back ends."""
 
 import functools
 import platform
@@ -8,19 +8,38 @@ from typing import Any
 from webnn.backends.base import Options
 from webnn.backends.exporting import Exported
 from webnn.backends.onnx.dialects import CUDA, DIRECTML, IN_A_FILE, ONNXRUNTIME
+from webnn.backends.onnx.memory import OrtMemory
 from webnn.backends.onnx.optimizer import with_fences, with_unsigned_weights
 from webnn.backends.onnx.qnn import QNN
 from webnn.backends.onnx.runtime import CPU_PROVIDER, OrtRuntime, import_runtime
+from webnn.backends.onnx.webgpu import WEBGPU
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.backends.optional import import_optional
-from webnn.backends.partitioned import VendorBackend
+from webnn.backends.partitioned import DeviceVendorBackend, VendorBackend
 from webnn.backends.pipeline import whole
+from webnn.concurrency import new_lock
 from webnn.errors import NotSupportedError
 
-__all__ = ["DIRECTML", "ONNXRUNTIME", "QNN", "create", "create_directml", "create_qnn", "export"]
+__all__ = [
+    "DIRECTML",
+    "ONNXRUNTIME",
+    "QNN",
+    "WEBGPU",
+    "create",
+    "create_directml",
+    "create_qnn",
+    "create_webgpu",
+    "export",
+]
 
 # The simulator compiles no float gather unless it is told which chip it stands for. This is the Snapdragon X Elite.
 _SIMULATED_SOC = "60"
+_MICROSOFT_SOFTWARE_ADAPTER = 0x1414  # The vendor of Windows' Basic Render Driver.
+_WEBGPU_SETTINGS = {
+    "enableInt64": "1",  # It computes them in 32 bits, so the table gives it only those that fit.
+    "enableMatmulFp32Accumulation": "1",
+    "enableRobustness": "1",
+}
 
 
 def export(model: Exported, path: Path) -> None:
@@ -34,6 +53,7 @@ def create(options: Options) -> VendorBackend:
         return _backend(OrtRuntime(ort, ONNXRUNTIME, CPU_PROVIDER, lambda _: [CPU_PROVIDER], options.threads), options)
     provider = "CUDAExecutionProvider"
     ort = _runtime_with(provider, "onnxruntime", "onnxruntime-gpu")
+    ort.preload_dlls()  # CUDA and cuDNN from their wheels are found only after this.
     providers = [(provider, {"use_tf32": "0"}), CPU_PROVIDER]
     return _backend(OrtRuntime(ort, CUDA, provider, lambda _: providers, options.threads), options)
 
@@ -47,13 +67,13 @@ def create_directml(options: Options) -> VendorBackend:
         session_options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
         return [provider, CPU_PROVIDER]
 
-    return _backend(OrtRuntime(ort, DIRECTML, provider, configure, options.threads, one_call_at_a_time=True), options)
+    return _backend(OrtRuntime(ort, DIRECTML, provider, configure, options.threads, lock=new_lock()), options)
 
 
 def create_qnn(options: Options) -> VendorBackend:
     ort = import_runtime("qnn", "onnxruntime-qnn")
     qnn = import_optional("onnxruntime_qnn", "the qnn back end", "onnxruntime-qnn")
-    if not (devices := _qnn_devices(ort, qnn)):
+    if not (devices := _plugin_devices(ort, qnn.EP_NAME, qnn.get_library_path())):
         raise NotSupportedError("the qnn back end finds no Qualcomm NPU; install or update the NPU's driver")
     settings = {"backend_path": qnn.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
     if platform.machine().lower() not in ("arm64", "aarch64"):
@@ -65,13 +85,38 @@ def create_qnn(options: Options) -> VendorBackend:
     return _backend(OrtRuntime(ort, QNN, qnn.EP_NAME, configure, options.threads, fences=False), options)
 
 
+def create_webgpu(options: Options) -> DeviceVendorBackend:
+    ort = import_runtime("webgpu")
+    plugin = import_optional("onnxruntime_ep_webgpu", "the webgpu back end", "onnxruntime-ep-webgpu")
+    # It offers a software adapter only if the user has set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER.
+    devices = _plugin_devices(ort, provider := plugin.get_ep_name(), plugin.get_library_path())
+    if options.device == "gpu":
+        devices = [each for each in devices if _is_real_gpu(ort, each.device)]
+    if not devices:
+        advice = "install or update its driver and, on Linux, the Vulkan loader"
+        raise NotSupportedError(f"the webgpu back end finds no GPU; {advice}")
+
+    def configure(session_options: Any) -> None:
+        session_options.add_provider_for_devices(devices[:1], _WEBGPU_SETTINGS)
+
+    memory = OrtMemory(ort, devices[0].memory_info(ort.OrtDeviceMemoryType.DEFAULT), "webgpu")
+    runtime = OrtRuntime(
+        ort, WEBGPU, provider, configure, options.threads, lock=memory.lock, fences=False, memory=memory
+    )
+    return DeviceVendorBackend(WEBGPU, runtime.load, options, to_device=memory.to_device, holds=memory.holds)
+
+
+def _is_real_gpu(ort: Any, device: Any) -> bool:
+    return bool(device.type == ort.OrtHardwareDeviceType.GPU and device.vendor_id != _MICROSOFT_SOFTWARE_ADAPTER)
+
+
 @functools.cache
-def _qnn_devices(ort: Any, qnn: Any) -> list[Any]:
-    """The NPU comes first. The simulator calls itself a CPU."""
-    if not any(device.ep_name == qnn.EP_NAME for device in ort.get_ep_devices()):
-        ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
-    devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
-    return sorted(devices, key=lambda device: device.device.type != ort.OrtHardwareDeviceType.NPU)
+def _plugin_devices(ort: Any, provider: str, library: str) -> list[Any]:
+    """Hardware comes first. Simulators and software adapters call themselves CPUs."""
+    if not any(device.ep_name == provider for device in ort.get_ep_devices()):
+        ort.register_execution_provider_library(provider, library)
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
+    return sorted(devices, key=lambda device: device.device.type == ort.OrtHardwareDeviceType.CPU)
 
 
 def _backend(runtime: OrtRuntime, options: Options) -> VendorBackend:

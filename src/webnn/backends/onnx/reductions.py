@@ -80,16 +80,16 @@ def _unsuitable_axes(node: Node, axes: Sequence[int], wanted: Sequence[int]) -> 
     return "its parameters have no fixed size" if dims.names_in(node["input"].shape[axis] for axis in axes) else None
 
 
-@ONNX.lowers(
-    ops.layer_normalization,
-    types=REALS,
-    unless=lambda node: _unsuitable_axes(node, node["axes"], range(node.output.rank)[-len(node["axes"]) :]),
-)
-def lower_layer_normalization(out: OnnxWriter, node: Node) -> str:
-    parameters = _scale_and_bias(out, node, node["axes"])
-    return out.op(
-        "LayerNormalization", node["input"], *parameters, axis=node["axes"][0], epsilon=float(node["epsilon"])
-    )
+def layer_normalization_objection(node: Node) -> str | None:
+    return _unsuitable_axes(node, node["axes"], range(node.output.rank)[-len(node["axes"]) :])
+
+
+def lower_layer_normalization(out: OnnxWriter, node: Node, input: Tensor = None) -> str:
+    operands = input or node["input"], *_scale_and_bias(out, node, node["axes"])
+    return out.op("LayerNormalization", *operands, axis=node["axes"][0], epsilon=float(node["epsilon"]))
+
+
+ONNX.lowers(ops.layer_normalization, types=REALS, unless=layer_normalization_objection)(lower_layer_normalization)
 
 
 @ONNX.lowers(

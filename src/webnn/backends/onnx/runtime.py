@@ -11,11 +11,11 @@ from typing import Any
 
 from webnn import ops, stopping
 from webnn.backends.lowering import LoweringTable
+from webnn.backends.onnx.memory import OrtMemory
 from webnn.backends.onnx.optimizer import with_fences
 from webnn.backends.onnx.writer import SIZE_NODE, OnnxWriter
 from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import Loaded
-from webnn.concurrency import new_lock
 from webnn.errors import NotSupportedError, OperationError
 from webnn.ir import Array, Builder, DataType, Graph, Replay, TensorType
 from webnn.ir.types import bfloat16, float32, int4, int8, uint4, uint8
@@ -61,9 +61,12 @@ class OrtRuntime:
     configure: Callable[[Any], Sequence[Any] | None]
     """Adds the provider's own settings to the session options, and gives the list of providers if it needs one."""
     threads: int | None
-    one_call_at_a_time: bool = False
+    lock: AbstractContextManager[Any] | None = None
+    """For a provider that takes one call at a time."""
     fences: bool = True
     """False for a provider that takes its nodes before they are fused, and needs quantised groups whole."""
+    memory: OrtMemory | None = None
+    """For a provider whose results can stay on its device."""
 
     def load(self, graph: Graph) -> Loaded:
         types = [value.dtype for value in (*graph.inputs, *graph.outputs.values())]
@@ -72,30 +75,36 @@ class OrtRuntime:
         session = self._session(writer)
         if self.provider not in session.get_providers():
             raise NotSupportedError(f"ONNX Runtime could not start {self.provider}; check its driver and libraries")
-        run, inputs, outputs = session.run, [value.name for value in graph.inputs], list(graph.outputs)
-        if self.one_call_at_a_time:
-            run = functools.partial(_locked, new_lock(), run)
-        failures = self._errors("Fail", "InvalidArgument", "RuntimeException", "EPFail", "NotImplemented")
+        inputs, outputs = [value.name for value in graph.inputs], list(graph.outputs)
+        run, failures = (
+            session.run,
+            self._errors("Fail", "InvalidArgument", "RuntimeException", "EPFail", "NotImplemented"),
+        )
 
-        def call(arrays: Sequence[Array]) -> Sequence[Array]:
+        def call(arrays: Sequence[Array], run: Callable[..., list[Array]] = run) -> Sequence[Array]:
             feeds = dict(zip(inputs, arrays))
+            if self.lock:
+                run = functools.partial(_locked, self.lock, run)
             try:
                 if (stop := stopping.CURRENT.get()) is None:
-                    results: list[Array] = run(outputs, feeds)
-                else:
-                    options = self.ort.RunOptions()
-                    options.log_severity_level = _FATAL_ONLY
-                    with stopping.watching(stop, functools.partial(setattr, options, "terminate", True)):
-                        results = run(outputs, feeds, options)
+                    return run(outputs, feeds)
+                options = self.ort.RunOptions()
+                options.log_severity_level = _FATAL_ONLY
+                with stopping.watching(stop, functools.partial(setattr, options, "terminate", True)):
+                    return run(outputs, feeds, options)
             except failures as error:
                 raise OperationError(f"{self.table.name} failed: {error}") from None
-            return results
 
         def converting_call(arrays: Sequence[Array]) -> Sequence[Array]:
             results = call([array.astype(value.dtype.numpy, copy=False) for array, value in zip(arrays, plain.inputs)])
             return [array.astype(dtype.numpy, copy=False) for array, dtype in zip(results, types[len(inputs) :])]
 
-        return Loaded(call if plain is graph else converting_call, list(self._moves(session, writer)))
+        moves = list(self._moves(session, writer))
+        if plain is not graph:
+            return Loaded(converting_call, moves)
+        if self.memory is None:
+            return Loaded(call, moves)
+        return Loaded(call, moves, functools.partial(call, run=functools.partial(self.memory.run, session)))
 
     def _session(self, writer: OnnxWriter) -> Any:
         options = self.ort.SessionOptions()
@@ -112,7 +121,7 @@ class OrtRuntime:
             writer.save(path := Path(folder.name, "model.onnx"))
             session = start(path)
             session.weights_folder = folder  # The runtime maps the file, so it must live as long as the session.
-        except self._errors("Fail", "EPFail", "NotImplemented", "RuntimeException") as error:
+        except self._errors("Fail", "EPFail", "NotImplemented", "RuntimeException", "InvalidGraph") as error:
             reason = str(error).strip().splitlines()[0]
             raise NotSupportedError(f"{self.table.name} could not compile the part that holds it ({reason})") from None
         return session
@@ -128,7 +137,7 @@ class OrtRuntime:
             for written in part.get_nodes() if part.ep_name != self.provider else ():
                 owner = writer.owners.get(written.name)
                 # Sizes are always worked out on the CPU.
-                is_size = written.name.startswith(SIZE_NODE) or (owner and owner.operator is ops.dimensions)
+                is_size = written.name.startswith(SIZE_NODE) or (owner and owner.operator in (ops.dimensions, ops.iota))
                 if is_size or owner in reported:
                     continue
                 place, reason = f"ONNX Runtime's {part.ep_name}", f"{self.provider} declined its {written.op_type}"

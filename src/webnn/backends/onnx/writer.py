@@ -70,11 +70,13 @@ class OnnxWriter:
     def op(self, op_type: str, *inputs: Tensor, **attributes: Any) -> str:
         return self.ops(op_type, 1, *inputs, **attributes)[0]
 
-    def ops(self, op_type: str, count: int, *inputs: Tensor, domain: str = "", **attributes: Any) -> list[str]:
-        """Writes a node with `count` outputs."""
+    def ops(
+        self, op_type: str, count: int, *inputs: Tensor, domain: str = "", unused: Sequence[int] = (), **attributes: Any
+    ) -> list[str]:
+        """Writes a node with `count` outputs, of which the `unused` are left out."""
         self._domains.setdefault(domain, 1)
         names = [self[tensor] for tensor in inputs]
-        outputs = [self._tensor_names.unique(op_type.lower()) for _ in range(count)]
+        outputs = ["" if place in unused else self._tensor_names.unique(op_type.lower()) for place in range(count)]
         self._nodes.append(helper.make_node(op_type, names, outputs, domain=domain or None, **attributes))
         return outputs
 

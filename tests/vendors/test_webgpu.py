@@ -1,0 +1,173 @@
+"""The `webgpu` back end, and the choice of a GPU."""
+
+import pickle
+
+import numpy as np
+import onnx.parser
+import pytest
+from support import contract, networks, wpt
+from support.indexing import check_indices, each_index_case
+from support.kernels import graph_of
+from support.samples import floats
+from support.shared import needs_wpt
+from support.vendors import emitted_onnx, tally
+
+import webnn
+from webnn import backends, ops, reference
+from webnn.backends.onnx import WEBGPU
+from webnn.backends.onnx.memory import DeviceArray
+from webnn.ir import Constant
+from webnn.ir.types import int64
+
+pytestmark = pytest.mark.filterwarnings("ignore::webnn.FallbackWarning")
+on_a_device = pytest.mark.webgpu
+
+
+@pytest.fixture
+def context():
+    return webnn.create_context("webgpu", threads=1)
+
+
+@needs_wpt
+@on_a_device
+def test_conformance(context):
+    tally(context, wpt.all_cases()).assert_pinned("webgpu")
+
+
+@on_a_device
+@each_index_case
+def test_each_rule_for_indices_is_kept_on_the_device(context, case):
+    placements = check_indices(context, case).explain().placements
+    assert {p.place for p in placements if p.operator == case.operator} == {"webgpu"}
+
+
+@on_a_device
+@pytest.mark.parametrize("name", networks.NETWORKS)
+def test_networks_run_without_a_fallback(name):
+    context = webnn.create_context("webgpu", fallback=False)
+    make, feeds = networks.NETWORKS[name]
+    networks.assert_right(name, networks.run(make(context, pinned=False), feeds), 1e-4)
+
+
+@on_a_device
+@pytest.mark.parametrize(
+    "make",
+    [
+        contract.whole_quotients, contract.counts_in_windows, contract.large_integers, contract.constant_rows,
+        contract.integer_reciprocals, contract.positions_on_a_long_axis, contract.float16_thresholds,
+    ],
+)  # fmt: skip
+def test_the_contract_holds_for_finite_numbers(context, make):
+    contract.assert_keeps(context, make)
+
+
+def residual_norm(a, b):
+    return [ops.rms_normalization(a + b, scale=Constant(floats(64)), axes=[2]), (a + b) * 2]
+
+
+def sum_read_before_its_norm(a, b):
+    return [(a + b) * 2, ops.rms_normalization(a + b, scale=Constant(floats(64)), axes=[2])]
+
+
+def lookup(a, b):
+    table = Constant(np.random.default_rng(0).integers(0, 256, (9, 32), np.uint8))
+    rows = ops.cast(ops.reduce_sum(a * 0), int64) + Constant(np.int64([3, -1, 9, -10, 2**32 + 2]))
+    return ops.gather_block_quantized(table, rows, Constant(floats(9, 2)), block_size=32)
+
+
+def masked_attention(a, b):
+    heads = ops.reshape(a, [1, 2, 40, 64])
+    return ops.softmax(heads @ ops.transpose(heads, permutation=[0, 1, 3, 2]) * 0.01 + Constant(floats(40)), 3) @ heads
+
+
+FORMS = {
+    "SkipSimplifiedLayerNormalization": residual_norm,
+    "SimplifiedLayerNormalization": sum_read_before_its_norm,
+    "Gemm": lambda a, b: a @ Constant(floats(64, 5)) + Constant(floats(5)),
+    "MatMul": lambda a, b: a @ Constant(floats(64, 5)) + Constant(floats(40, 5)),
+    "GatherBlockQuantized": lookup,
+    "Softmax": masked_attention,
+    "LayerNormalization": lambda a, b: ops.layer_normalization(a + 1000, axes=[2]),
+}
+
+
+@pytest.mark.parametrize("kernel", FORMS)
+def test_a_fused_kernel_is_emitted(kernel):
+    graph, _ = graph_of(FORMS[kernel], floats(2, 40, 64), floats(2, 40, 64))
+    assert kernel in {node.op_type for model in emitted_onnx(graph, WEBGPU) for node in model.graph.node}
+
+
+@on_a_device
+@pytest.mark.parametrize("kernel", FORMS)
+def test_a_fused_kernel_is_right(kernel):
+    graph, feeds = graph_of(FORMS[kernel], floats(2, 40, 64), -floats(2, 40, 64)[::-1] / 2)
+    results = backends.create("webgpu", backends.Options()).compile(graph).run(feeds)
+    for name, expected in reference.evaluate(graph, feeds).items():
+        np.testing.assert_allclose(results[name], expected, atol=1e-4)
+
+
+@on_a_device
+def test_tensors_stay_on_the_device(context):
+    builder = webnn.MLGraphBuilder(context)
+    graph = builder.build({"y": builder.input("x", [3], "float32") * 2})
+    first, second = (context.create_tensor([3], readable=True, writable=True) for _ in range(2))
+    context.write_tensor(first, [1, 2, 3])
+    for _ in range(3):
+        context.dispatch(graph, {"x": first}, {"y": second})
+        first, second = second, first
+    graph.destroy()
+    assert isinstance(first._array, DeviceArray)
+    assert context.read_tensor(first).tolist() == [8, 16, 24]
+
+
+DECODER = """<ir_version: 10, opset_import: ["" : 21, "com.microsoft": 1]>
+g (float[b, s, 64] x, int64[b, t] mask, float[b, 1, p, 16] past_key, float[b, 1, p, 16] past_value)
+    => (float[b, s, 32] y, float[b, 1, t, 16] present_key, float[b, 1, t, 16] present_value)
+    <int64[1] axis = {1}, int64 one = {1}> {
+    counts = ReduceSum<keepdims = 0>(mask, axis)
+    wide = Sub(counts, one)
+    last = Cast<to = 6>(wide)
+    shape = Shape(mask)
+    length = Gather(shape, one)
+    total = Cast<to = 6>(length)
+    y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+        x, , , past_key, past_value, last, total)
+}"""
+
+
+@on_a_device
+def test_a_state_stays_on_the_device(context):
+    model, oracle = (webnn.load(onnx.parser.parse_model(DECODER), c) for c in (context, webnn.create_context()))
+    assert not model.explain().moved
+    state, truth, length = model.new_state(), oracle.new_state(), 0
+    for count, outputs in (40, ["y"]), (1, ["y"]), (1, None), (2, ["y"]):
+        length += count
+        feeds = {"x": floats(2, count, 64), "mask": np.ones((2, length), np.int64)}
+        result = model.run(feeds, outputs, state=state)["y"]
+        np.testing.assert_allclose(result, oracle.run(feeds, state=truth)["y"], atol=1e-5)
+        assert isinstance(state.arrays["past_key"], DeviceArray) == bool(outputs)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(state)).arrays["past_key"], truth.arrays["past_key"])
+
+
+@on_a_device
+def test_a_software_device_is_not_taken_for_a_gpu():
+    for backend in "webgpu", None:
+        with pytest.raises(webnn.NotSupportedError, match=r"finds (no|a) GPU"):
+            webnn.create_context(backend, device="gpu")
+
+
+@pytest.mark.parametrize(("present", "chosen"), [({"webgpu", "xla"}, "xla"), ({"webgpu"}, "webgpu"), (set(), None)])
+def test_the_best_back_end_with_a_gpu_is_chosen(present, chosen, monkeypatch):
+    create = backends.create
+
+    def create_if_present(name, options):
+        if name not in present:
+            raise webnn.NotSupportedError(f"{name} has no driver")
+        return create("reference", backends.Options())
+
+    monkeypatch.setattr(backends, "create", create_if_present)
+    if chosen:
+        assert webnn.create_context(device="gpu").backend == chosen
+    else:
+        with pytest.raises(webnn.NotSupportedError, match=r"(?s)directml has no driver.*onnxruntime-ep-webgpu"):
+            webnn.create_context(device="gpu")
