@@ -117,7 +117,7 @@ Cell = Literal["rnn", "gru", "gru_reset_before", "lstm"]
 @operator(
     projected=ANY, recurrent_weight=ANY, recurrent_bias=ANY, hidden_state=ANY, cell_state=ANY, sequence_lengths=ANY
 )
-def recurrence(
+def recurrent_states(
     check: Checker,
     projected: Value,
     recurrent_weight: Value,

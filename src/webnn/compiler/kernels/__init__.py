@@ -45,7 +45,7 @@ TUNED_KERNELS: dict[object, TunedKernel] = {
     operators.round_to_int16: TunedKernel(_never, scaled.lower, has_epilogue=False),
     ops.extend_cache: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
     operators.extend_in_place: TunedKernel(_never, cache_rows.lower, has_epilogue=False),
-    operators.recurrence: TunedKernel(_never, recurrent.lower, has_epilogue=False),
+    operators.recurrent_states: TunedKernel(_never, recurrent.lower, has_epilogue=False),
     ops.non_max_suppression: TunedKernel(_never, suppression.lower, has_epilogue=False),
     ops.attention: TunedKernel(attention.declines, attention.lower, has_epilogue=False),
 }

@@ -102,7 +102,7 @@ def _adds_constants(node: Node) -> bool:
 def _name(node: Node) -> str:
     if node.operator is ops.pool:
         return f"{node['kind']} pool {_times(node['window'])}"
-    if node.operator is operators.recurrence:
+    if node.operator is operators.recurrent_states:
         return f"{node['cell'].partition('_')[0]} of {node.output.shape[-1]} units"
     if node.operator is operators.planar_max_pool:
         return f"max pool {_times(node['window'])}"

@@ -3,7 +3,7 @@
 from webnn import ops
 from webnn.compiler.kernels.recurrent import ACTIVATIONS
 from webnn.compiler.kernels.site import FLOATS, known_array
-from webnn.compiler.operators import Cell, recurrence
+from webnn.compiler.operators import Cell, recurrent_states
 from webnn.compiler.plan import Plan
 from webnn.ir import Constant, Node, Results, Rule, Value, rule
 from webnn.ir.types import float32, int64
@@ -60,7 +60,7 @@ def _layer(node: Node) -> list[Value]:
     if biases:
         projected += ops.reshape(sum(biases[1:], biases[0]), [directions * sums])
     lengths = ops.cast(node["sequence_lengths"], int64) if node["sequence_lengths"] else None
-    rows = recurrence(
+    rows = recurrent_states(
         ops.reshape(projected, (steps, batch, directions, sums)),
         wide("recurrent_weight"),
         late_bias,
