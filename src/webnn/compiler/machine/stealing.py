@@ -17,7 +17,8 @@ from webnn.compiler.machine.watch import CYCLES_A_PIECE, Watch, fewest_pieces
 from webnn.ir.types import int64
 from webnn.runtime.pool import LINE, Field, Job, Seat
 
-_CHUNKS_A_THREAD = 24
+CHUNKS_A_THREAD = 24
+_MOST_ROUNDS = 10
 
 
 def _seat(pool: Pointer, number: Reg) -> Pointer:
@@ -66,23 +67,42 @@ class _Drain(Routine):
 
 
 def emit_worker(module: Module, host_type: type[Host]) -> None:
+    """A worker spins for one round before it sleeps, and for several while dispatches follow one another closely.
+
+    A thread that is woken may wait a whole dispatch for a core, even for the caller's own.
+    """
     k = Emitter(module, "work", 2)
     pool, me = k.pointer(k.parameters[0], int64), k.parameters[1]
     seat, host = _seat(pool, me), host_type(k)
     seat[Seat.SEMAPHORE] = host.new_semaphore()
+    end_of_patience = k.variable(0)  # When it would have gone to sleep after the most rounds.
     with k.forever():
         pool.atomically("add", 1, Field.SLEEPERS)
         seat.release(1, Seat.ASLEEP)
         host.wait(seat[Seat.SEMAPHORE])
-        spins = k.variable(0)
+        rounds, idle_rounds = k.select(host.clock() < end_of_patience.value, _MOST_ROUNDS, 1), k.variable(0)
         with k.forever():
-            with k.when(spins.value.eq(0) | _has_chunks(seat.acquire(Seat.SHARE))):
+            with k.when(idle_rounds.value.eq(0)):
                 k.call(_Drain(host_type), pool, me, 0)
-                spins.value = 0
-            k.pause()
-            spins.value += 1
-            k.leave_if(spins.value > k.target.tuning.spins_before_sleep)
+            start = host.clock()
+            idle_rounds.value = k.select(_spin_for_chunks(k, seat), 0, idle_rounds.value + 1)
+            with k.when(idle_rounds.value > 0):
+                now = host.clock()
+                end_of_patience.value = now + (now - start) * (_MOST_ROUNDS - idle_rounds.value)
+                # Within a dispatch, so long a pause may mean that the caller needs this core.
+                k.leave_if((idle_rounds.value >= rounds) | pool.acquire(Field.TAKEN).ne(0))
     k.close()
+
+
+def _spin_for_chunks(k: Emitter, seat: Pointer) -> Reg:
+    """Whether any came within one round."""
+    spins, most = k.variable(0), k.target.tuning.spins_before_sleep
+    with k.forever():
+        k.pause()
+        k.leave_if(_has_chunks(seat.acquire(Seat.SHARE)))
+        spins.value += 1
+        k.leave_if(spins.value >= most)
+    return spins.value < most
 
 
 def is_worth_sharing(items: Reg, cost: Reg) -> Reg:
@@ -92,7 +112,7 @@ def is_worth_sharing(items: Reg, cost: Reg) -> Reg:
 def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost: Reg) -> None:
     """Runs `job` on all threads. The caller has taken the pool."""
     k, threads = host.k, pool[Field.THREADS]
-    each = k.min(cost // (threads * k.target.tuning.cycles_a_chunk) + 1, _CHUNKS_A_THREAD)
+    each = k.min(cost // (threads * k.target.tuning.cycles_a_chunk) + 1, CHUNKS_A_THREAD)
     wanted = k.max(each * threads, fewest_pieces(cost))
     chunks = k.min(k.min(wanted, job[Job.ITEMS]), cost // (k.target.tuning.cycles_worth_sharing // 2))
     job[Job.CHUNKS] = chunks
