@@ -6,7 +6,8 @@ import weakref
 from collections import deque
 from contextlib import ExitStack
 from ctypes import string_at
-from functools import cache
+from functools import cache, lru_cache
+from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -14,6 +15,9 @@ from llvmlite.binding import ffi
 
 from webnn.compiler.isa import Target, is_native
 from webnn.concurrency import crew_size
+
+_USES_OF_A_PASS_BUILDER = 1000
+_uses = count()
 
 
 def _new_machine(target: Target) -> Any:
@@ -55,9 +59,9 @@ def settings_of(target: Target) -> str:
     return repr((target.triple, target.llvm_cpu, sorted(target.llvm_features), _attributes(target)))
 
 
-@cache
-def _pass_builder(target: Target) -> Any:
-    """Kept for good, because each one leaks."""
+@lru_cache(maxsize=4)
+def _pass_builder(target: Target, generation: int) -> Any:
+    """Each one leaks, but one that was kept for good would grow slower with every use."""
     return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(speed_level=2))
 
 
@@ -71,7 +75,7 @@ def _optimized(source: str, target: Target, owner: ExitStack) -> Any:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
-        passes.run(module, _pass_builder(target))
+        passes.run(module, _pass_builder(target, next(_uses) // _USES_OF_A_PASS_BUILDER))
     return module
 
 
