@@ -3,6 +3,7 @@
 import importlib
 import pickle
 import queue
+import sys
 import warnings
 
 import numpy as np
@@ -49,6 +50,11 @@ def session(ort, tmp_path_factory):
     return ort.InferenceSession(path, providers=[(CPU, {})])
 
 
+@pytest.fixture
+def without_onnx_runtime(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+
+
 def assert_all_equal(actual, expected):
     for one, other in zip(actual, expected, strict=True):
         assert_array_equal(one, other, strict=True)
@@ -68,6 +74,25 @@ def test_the_model_is_described_in_its_own_words(ort, session):
     assert (meta.producer_name, meta.graph_name, meta.domain, meta.version) == ("maker", "scaling", "tests", 3)
     assert (meta.description, meta.custom_metadata_map) == ("about", {"key": "value"})
     assert (session.get_providers(), session.get_provider_options(), ort.get_device()) == ([CPU], {CPU: {}}, "CPU")
+
+
+def test_the_private_names_that_libraries_read(ort, session):
+    assert (session._providers, session._provider_options, session._model_bytes) == ([CPU], {CPU: {}}, None)
+    assert session._model_path.endswith("model.onnx") and described(session._inputs_meta)[0][0] == "x"
+    assert ort.InferenceSession(serialized())._model_path is None
+
+
+def test_a_seed_makes_later_sessions_repeat_their_random_numbers(ort, monkeypatch):
+    monkeypatch.setattr(ours.compiled, "_seed", None)
+    noise = serialized("<%s> g (float[8] a) => (float[8] c) { c = RandomNormalLike(a) }")
+
+    def two_runs(seed):
+        ort.set_seed(seed)
+        session = ort.InferenceSession(noise)
+        return [session.run(None, {"a": np.zeros(8, np.float32)})[0].tolist() for _ in range(2)]
+
+    first, second = two_runs(0)
+    assert first != second and two_runs(0) == [first, second] and two_runs(2)[0] != first
 
 
 def test_run_gives_a_list_in_the_order_asked_for(session):
@@ -131,7 +156,7 @@ def test_bad_models(ort, errors, tmp_path):
         ("session.function_expansion_node_limit", "10", ""),
     ],
 )
-def test_an_entry_that_matters_and_cannot_be_honoured_is_refused(key, refused, harmless):
+def test_an_entry_that_matters_and_cannot_be_honoured_is_refused(key, refused, harmless, without_onnx_runtime):
     options = ours.SessionOptions()
     options.add_session_config_entry(key, refused)
     with pytest.raises(ours.errors.NotImplemented, match=key):
@@ -140,7 +165,7 @@ def test_an_entry_that_matters_and_cannot_be_honoured_is_refused(key, refused, h
     assert_array_equal(ours.InferenceSession(serialized(), options).run(["y"], FEEDS)[0], EXPECTED[0])
 
 
-def test_options_from_the_model_are_refused():
+def test_options_from_the_model_are_refused(without_onnx_runtime):
     with pytest.raises(ours.errors.NotImplemented, match="read_config_from_model"):
         ours.InferenceSession(serialized(), read_config_from_model=True)
     assert ours.InferenceSession(serialized(), read_config_from_model=False).get_providers() == [CPU]
@@ -199,6 +224,29 @@ def test_io_binding(ort, session):
         session.run_with_iobinding(binding)
 
 
+@pytest.mark.filterwarnings("error::webnn.FallbackWarning")
+def test_sequences_and_optionals(ort):
+    text = """<%s> g (seq(float[?]) items, optional(float[2]) extra, float[2] x)
+        => (seq(float[?]) longer, bool has, optional(float[2]) same) {
+        longer = SequenceInsert(items, x)
+        has = OptionalHasElement(extra)
+        same = Identity(extra)
+    }"""
+    session, x = ort.InferenceSession(serialized(text)), np.float32([7, 8])
+    sequence, optional = ("seq(tensor(float))", []), ("optional(tensor(float))", [2])
+    assert described(session.get_inputs())[:2] == [("items", *sequence), ("extra", *optional)]
+    assert described(session.get_outputs())[::2] == [("longer", *sequence), ("same", *optional)]
+    longer, has, same = session.run(None, {"items": [X[0]], "extra": -x, "x": x})
+    assert_all_equal([*longer, has, same], [X[0], x, np.array(True), -x])
+    value = ort.OrtValue.ortvalue_from_numpy(x)
+    assert session.run(["has", "same"], {"items": [x], "extra": None, "x": value}) == [False, None]
+
+    making = ort.InferenceSession(serialized("<%s> g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }"))
+    (items,) = making.run_with_ort_values(None, {"x": value})
+    assert items.is_tensor_sequence() and not items.is_tensor()
+    assert_all_equal(session.run(["longer"], {"items": items, "extra": None, "x": -x})[0], [x, -x])
+
+
 def test_run_async(ort):
     options, answers = ort.SessionOptions(), queue.Queue()
     options.intra_op_num_threads = 2
@@ -215,28 +263,34 @@ def test_malformed_providers(providers):
         ours.InferenceSession(serialized(), providers=providers)
 
 
-def test_another_provider_never_runs_on_the_cpu_in_silence():
+def test_another_provider_never_runs_on_the_cpu_in_silence(without_onnx_runtime):
     refused = ours.capi.onnxruntime_pybind11_state.EPFail
-    with pytest.raises(refused, match=CUDA):
-        ours.InferenceSession(serialized(), providers=[(CUDA, {"device_id": 0})])
-    with pytest.warns(webnn.FallbackWarning, match=f"not {CUDA}, so the model runs on the CPU"):
+    for provider in CUDA, "DmlExecutionProvider", "QNNExecutionProvider", "MisspeltProvider":
+        with pytest.raises(refused, match=provider):
+            ours.InferenceSession(serialized(), providers=[(provider, {"device_id": 0})], enable_fallback=False)
+    with pytest.warns(webnn.FallbackWarning, match=f"{CUDA} is not installed.*so the model runs on the CPU"):
         session = ours.InferenceSession(serialized(), providers=[CUDA, CPU])
     assert session.get_providers() == ours.get_available_providers() == [CPU]
-    with pytest.raises(refused):
+    with pytest.warns(webnn.FallbackWarning, match=CUDA):
         session.set_providers([CUDA])
     with warnings.catch_warnings(action="error"):
         session.set_providers([CPU, CUDA])
+        session.set_providers(["AzureExecutionProvider", CPU])
     session.get_session_options().add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     with pytest.raises(refused):
         session.set_providers([CUDA, CPU])
 
 
-def test_what_cannot_be_done_is_said():
+def test_what_cannot_be_done_is_said(without_onnx_runtime):
     not_implemented = ours.capi.onnxruntime_pybind11_state.NotImplemented
-    with pytest.raises(not_implemented, match="Unheard"):
+    with pytest.raises(not_implemented, match=r"(?s)Unheard.*pip install onnxruntime"):
         ours.InferenceSession(serialized("<%s> g (float[2] a) => (float[2] c) { c = Unheard(a) }"))
-    with pytest.raises(not_implemented, match="custom operators"):
-        ours.SessionOptions().register_custom_ops_library("operators.so")
+    options = ours.SessionOptions()
+    options.add_initializer("bias", ours.OrtValue.ortvalue_from_numpy(X[0]))
+    with pytest.raises(not_implemented, match="weights"):
+        ours.InferenceSession(serialized(), options)
+    with pytest.warns(UserWarning, match="enable_profiling"):
+        ours.InferenceSession(serialized(), ours.SessionOptions(enable_profiling=True))
     with pytest.warns(UserWarning, match="optimized_model_filepath"):
         ours.InferenceSession(serialized(), ours.SessionOptions(optimized_model_filepath="optimized.onnx"))
 
@@ -247,3 +301,12 @@ def test_a_session_pickles_with_its_threads():
     )
     assert session.model.context.options.threads == 1
     assert_all_equal(session.run(None, FEEDS), EXPECTED)
+
+
+@pytest.mark.webgpu
+@pytest.mark.filterwarnings("error::webnn.FallbackWarning")
+def test_a_request_for_webgpu_gets_it():
+    negating = serialized("<%s> g (float[2, 3] x) => (float[2, 3] y) { y = Neg(x) }")
+    session = ours.InferenceSession(negating, providers=["WebGpuExecutionProvider"])
+    assert session.get_providers() == ["WebGpuExecutionProvider", CPU]
+    assert_all_equal(session.run(None, {"x": X}), [-X])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,9 @@ from webnn.ir.types import uint32
 
 STATE, NEXT_STATE = "webnn.state.", "webnn.next_state."
 """Before the name of a variable: the input that has its value before a run, and the output that has it after."""
+
+ENTROPY: ContextVar[Callable[[int], bytes]] = ContextVar("entropy", default=os.urandom)
+"""Gives the bytes that make a run's unseeded random numbers its own."""
 
 
 def _unused(name: str, taken: Container[str]) -> str:
@@ -110,7 +114,7 @@ class Hidden:
         """The hidden inputs of a run that starts with the variables in `held`."""
         feeds = {name: held.get(name, initial) for name, initial in self.initial.items()}
         if self.entropy:
-            feeds[self.entropy] = np.array(int.from_bytes(os.urandom(4)), np.uint32)
+            feeds[self.entropy] = np.array(int.from_bytes(ENTROPY.get()(4)), np.uint32)
         return feeds
 
     def take(self, results: dict[str, Any]) -> dict[str, Array]:

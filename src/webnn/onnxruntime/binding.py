@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
+from abc import ABCMeta
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from webnn.ir import Array
+from webnn.onnxruntime.handover import Borrowed, HandedOver
 from webnn.onnxruntime.options import RunOptions
-from webnn.onnxruntime.values import OrtValue, as_dtype, check_device
+from webnn.onnxruntime.values import OrtValue, as_dtype, as_value, check_device, unwrapped
 
 if TYPE_CHECKING:
     from webnn.onnxruntime.session import InferenceSession
 
 
-class IOBinding:
+class IOBinding(metaclass=ABCMeta):  # noqa: B024
+    """A session that ONNX Runtime runs gets its binding, which can reach a device's memory."""
+
+    def __new__(cls, session: InferenceSession) -> Any:
+        if isinstance(session._engine, HandedOver):
+            return _BorrowedBinding(session._engine.io_binding())
+        return super().__new__(cls)
+
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
         self._inputs: dict[str, Array] = {}
@@ -32,7 +42,7 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, ortvalue.numpy())
+        self.bind_cpu_input(name, unwrapped(ortvalue))
 
     def bind_input(
         self,
@@ -47,6 +57,7 @@ class IOBinding:
         self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        check_device(ortvalue.device_name())
         self._destinations[name] = ortvalue.numpy()
 
     def bind_output(
@@ -69,10 +80,10 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
-        return list(map(OrtValue, self._results))
+        return list(map(as_value, self._results))
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        return [array.copy() for array in self._results]
+        return copy.deepcopy(self._results)
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -82,6 +93,7 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """The CPU has nothing to wait for."""
+        return
 
     synchronize_outputs = synchronize_inputs
 
@@ -96,6 +108,11 @@ class IOBinding:
                     raise RuntimeError(f'output "{name}" is {made}, but is bound to memory for {bound}')
                 destination[...], results[position] = results[position], destination
         self._results = results
+
+
+@IOBinding.register
+class _BorrowedBinding(Borrowed):
+    pass
 
 
 def _array_at(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> Array:

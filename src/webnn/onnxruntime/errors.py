@@ -3,13 +3,16 @@
 from typing import ClassVar, Self
 
 __all__ = [
+    "DeviceReset",
     "EPFail",
     "EngineError",
     "Fail",
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "ModelLoadCanceled",
     "ModelLoaded",
+    "ModelRequiresCompilation",
     "NoModel",
     "NoSuchFile",
     "NotFound",
@@ -18,53 +21,70 @@ __all__ = [
 ]
 
 
-class _Status(Exception):
+class Status(Exception):
     code: ClassVar[str]
 
     @classmethod
     def because(cls, cause: object) -> Self:
         return cls(f"[ONNXRuntimeError] : {cls.code} : {cause}")
 
+    @property
+    def cause(self) -> str:
+        return str(self).partition(f"{self.code} : ")[2]
 
-class Fail(_Status):
+    def adding(self, sentence: str) -> Self:
+        self.args = (f"{self}\n{sentence}",)
+        return self
+
+
+class Fail(Status):
     code = "1 : FAIL"
 
 
-class InvalidArgument(_Status):
+class InvalidArgument(Status):
     code = "2 : INVALID_ARGUMENT"
 
 
-class NoSuchFile(_Status):
+class NoSuchFile(Status):
     code = "3 : NO_SUCHFILE"
 
 
-class InvalidProtobuf(_Status):
+class InvalidProtobuf(Status):
     code = "7 : INVALID_PROTOBUF"
 
 
-class NotImplemented(_Status):
+class NotImplemented(Status):
     code = "9 : NOT_IMPLEMENTED"
 
 
-class InvalidGraph(_Status):
+class InvalidGraph(Status):
     code = "10 : INVALID_GRAPH"
 
 
-class EPFail(_Status):
+class EPFail(Status):
     code = "11 : EP_FAIL"
 
 
-# Nothing here raises these, but other people's code catches them.
-class NoModel(_Status): ...
+# Only ONNX Runtime itself gives rise to these.
+class NoModel(Status): ...
 
 
-class EngineError(_Status): ...
+class EngineError(Status): ...
 
 
-class RuntimeException(_Status): ...
+class RuntimeException(Status): ...
 
 
-class ModelLoaded(_Status): ...
+class ModelLoaded(Status): ...
 
 
-class NotFound(_Status): ...
+class NotFound(Status): ...
+
+
+class ModelLoadCanceled(Status): ...
+
+
+class ModelRequiresCompilation(Status): ...
+
+
+class DeviceReset(Status): ...

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from webnn.importers.onnx.protos import ModelProto, TensorProto, TensorShapeProto, ValueInfoProto
+from webnn.api.model import Model
+from webnn.importers.onnx.protos import ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto
 from webnn.importers.onnx.tensors import code_of
 from webnn.importers.onnx.wire import parse_model
 from webnn.importers.selection import UNKNOWN_RANK
-from webnn.ir import Array, Signature, TensorType
+from webnn.ir import TensorType
 from webnn.ir.mapping import map_file
 from webnn.onnxruntime import errors
 from webnn.onnxruntime.description import Description, ModelMetadata, NodeArg
@@ -26,6 +27,8 @@ def read_header(source: str | bytes) -> ModelProto:
     """The model without its weights."""
     try:
         content = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else map_file(Path(source))
+        if content[4:8].tobytes() == b"ORTM":
+            raise errors.NotImplemented.because("webnn cannot read the .ort format; give it the .onnx file")
         header = parse_model(content.data)
     except OSError as error:
         raise errors.NoSuchFile.because(error) from None
@@ -36,14 +39,15 @@ def read_header(source: str | bytes) -> ModelProto:
     return header
 
 
-def describe(content: Array, signature: Signature, pinned: Mapping[str, int]) -> Description:
-    header = parse_model(content.data)
+def describe(model: Model, pinned: Mapping[str, int]) -> Description:
+    header = parse_model(model.origin.content().data)
+    inferred = {name: type for name, type in model.signature.outputs.items() if name not in model.output_ports}
     declared = [_node_arg(value, pinned) for value in header.graph.input]
     weights = {tensor.name for tensor in header.graph.initializer}
     weights.update(tensor.values.name for tensor in header.graph.sparse_initializer)
     return Description(
         inputs=[arg for arg in declared if arg.name not in weights],
-        outputs=[_node_arg(value, pinned, signature.outputs[value.name]) for value in header.graph.output],
+        outputs=[_node_arg(value, pinned, inferred.get(value.name)) for value in header.graph.output],
         # Before IR version 4, every weight had to be listed as an input too.
         overridable=[arg for arg in declared if arg.name in weights and header.ir_version >= 4],
         metadata=ModelMetadata(
@@ -73,13 +77,20 @@ def type_name(element_type: int) -> str:
 
 
 def _node_arg(value: ValueInfoProto, pinned: Mapping[str, int], inferred: TensorType | None = None) -> NodeArg:
-    tensor = value.type.tensor_type
+    tensor = (value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type).tensor_type
     shape = [_declared(size, pinned) for size in tensor.shape.dim]
     if inferred and inferred.shape != UNKNOWN_RANK:
         hints = shape if len(shape) == inferred.rank else [None] * inferred.rank
         shape = [size if isinstance(size, int) else hint for size, hint in zip(inferred.shape, hints)]
-    element_type = code_of(inferred.dtype) if inferred else tensor.elem_type
-    return NodeArg(value.name, type_name(element_type), shape)
+    return NodeArg(value.name, type_name(code_of(inferred.dtype)) if inferred else _spelled(value.type), shape)
+
+
+def _spelled(type: TypeProto) -> str:
+    if type.HasField("sequence_type"):
+        return f"seq({_spelled(type.sequence_type.elem_type)})"
+    if type.HasField("optional_type"):
+        return f"optional({_spelled(type.optional_type.elem_type)})"
+    return type_name(type.tensor_type.elem_type)
 
 
 def _declared(size: TensorShapeProto.Dimension, pinned: Mapping[str, int]) -> int | str | None:

@@ -1,8 +1,9 @@
-"""Options of sessions and runs. Those that only tune ONNX Runtime's own machinery are kept, and change nothing."""
+"""Options of sessions and runs. All are kept, so that ONNX Runtime can be given them with a model."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from functools import partialmethod
+from typing import Any, NamedTuple
 
 from webnn.onnxruntime import errors
 
@@ -19,6 +20,13 @@ _REFUSED_ENTRIES = {
     "session.set_denormal_as_zero": ("0",),
     "session.strict_shape_type_inference": ("0",),
 }
+_GIVING_WEIGHTS = "add_initializer", "add_external_initializers", "add_external_initializers_from_files_in_memory"
+_CHOOSING_PROVIDERS = (
+    "add_provider",
+    "add_provider_for_devices",
+    "set_provider_selection_policy",
+    "set_provider_selection_policy_delegate",
+)
 _SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 
 
@@ -41,12 +49,22 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class _Call(NamedTuple):
+    method: str
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class _Options:
     logid: str = ""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     _entries: dict[str, str] = field(default_factory=dict, init=False)
+    _calls: list[_Call] = field(default_factory=list, init=False)
+
+    def _record(self, method: str, /, *arguments: Any, **keywords: Any) -> None:
+        self._calls.append(_Call(method, arguments, keywords))
 
     def _entry(self, key: str) -> str:
         if key not in self._entries:
@@ -59,9 +77,29 @@ class RunOptions(_Options):
     terminate: bool = False
     """Stops the runs that have these options, and refuses new ones."""
     only_execute_path_to_fetches: bool = False
+    _has_adapters: bool = field(default=False, init=False)
+    _twin: Any = field(default=None, init=False)
+    """ONNX Runtime's options, once it has run with these. They are kept in step, so that its runs can be stopped."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        if not name.startswith("_") and (twin := getattr(self, "_twin", None)):
+            setattr(twin, name, value)
+
+    def _record(self, method: str, /, *arguments: Any, **keywords: Any) -> None:
+        if self._twin:
+            getattr(self._twin, method)(*arguments, **keywords)
+        else:
+            _Options._record(self, method, *arguments, **keywords)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
+        if self._entries.get(key) != value:
+            self._entries[key] = value
+            self._record("add_run_config_entry", key, value)
+
+    def add_active_adapter(self, adapter: object) -> None:
+        self._has_adapters = True
+        self._record("add_active_adapter", adapter)
 
     def get_run_config_entry(self, key: str) -> str:
         return self._entry(key)
@@ -95,28 +133,36 @@ class SessionOptions(_Options):
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
+        self._record("add_session_config_entry", key, value)
 
     def get_session_config_entry(self, key: str) -> str:
         return self._entry(key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._sizes_by_name[name] = size
+        self._record("add_free_dimension_override_by_name", name, size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         self._sizes_by_denotation[denotation.lower()] = size
+        self._record("add_free_dimension_override_by_denotation", denotation, size)
 
-    def _check_entries(self) -> None:
+    def _check_honoured(self) -> None:
         for key, value in self._entries.items():
             if value and key in _REFUSED_ENTRIES and value not in _REFUSED_ENTRIES[key]:
                 raise errors.NotImplemented.because(f'webnn cannot honour {key} = "{value}"; leave that entry out')
+        if any(call.method in _GIVING_WEIGHTS for call in self._calls):
+            raise errors.NotImplemented.because("webnn takes weights only from the model and its external data files")
 
     def has_providers(self) -> bool:
-        return False
+        return any(call.method in _CHOOSING_PROVIDERS for call in self._calls)
 
-    def register_custom_ops_library(self, path: str) -> NoReturn:
-        raise errors.NotImplemented.because(f"webnn cannot use the custom operators in {path}")
-
-    def add_initializer(self, *arguments: object) -> NoReturn:
-        raise errors.NotImplemented.because("webnn takes weights only from the model and its external data files")
-
-    add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
+    add_external_initializers = partialmethod(_Options._record, "add_external_initializers")
+    add_external_initializers_from_files_in_memory = partialmethod(
+        _Options._record, "add_external_initializers_from_files_in_memory"
+    )
+    add_initializer = partialmethod(_Options._record, "add_initializer")
+    add_provider = partialmethod(_Options._record, "add_provider")
+    add_provider_for_devices = partialmethod(_Options._record, "add_provider_for_devices")
+    register_custom_ops_library = partialmethod(_Options._record, "register_custom_ops_library")
+    set_provider_selection_policy = partialmethod(_Options._record, "set_provider_selection_policy")
+    set_provider_selection_policy_delegate = partialmethod(_Options._record, "set_provider_selection_policy_delegate")

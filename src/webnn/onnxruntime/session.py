@@ -1,39 +1,41 @@
-"""`InferenceSession`: a `webnn.Model`, with ONNX Runtime's manners."""
+"""`InferenceSession`, which chooses who runs a model: webnn if it can, and otherwise ONNX Runtime."""
 
 from __future__ import annotations
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from webnn.api.context import create_context
-from webnn.api.model import Model, load
-from webnn.errors import BadFeedError, BadIndexError, NotSupportedError, OperationError
-from webnn.importers import ModelSource
+from webnn.backends import BackendName
+from webnn.concurrency import COMPILING
+from webnn.errors import FallbackWarning, NotSupportedError, warn_caller
 from webnn.ir import Array
-from webnn.onnxruntime import errors
+from webnn.onnxruntime import errors, installed
 from webnn.onnxruntime.binding import IOBinding
-from webnn.onnxruntime.description import Description, ModelMetadata, NodeArg
+from webnn.onnxruntime.compiled import Compiled
+from webnn.onnxruntime.description import ModelMetadata, NodeArg
+from webnn.onnxruntime.handover import HandedOver
 from webnn.onnxruntime.options import RunOptions, SessionOptions
-from webnn.onnxruntime.providers import CPU, ProviderOptions, Providers, check_providers
-from webnn.onnxruntime.values import OrtValue
-from webnn.runtime import cache
-from webnn.runtime.executable import CpuExecutable
-from webnn.stopping import Stop, Stopped
-
-_FILES_NOT_WRITTEN = {
-    "optimized_model_filepath": "compiled models are cached by themselves",
-    "enable_profiling": "run `webnn profile MODEL`",
-}
+from webnn.onnxruntime.providers import (
+    BACKENDS,
+    CPU,
+    Choices,
+    ProviderOptions,
+    Providers,
+    as_choices,
+    devices_of,
+    get_available_providers,
+)
+from webnn.onnxruntime.values import OrtValue, as_value, unwrapped
 
 
 class InferenceSession:
-    """Compiles an ONNX model for the CPU. `model` is the `webnn.Model` inside."""
+    """Compiles an ONNX model. `model` is the `webnn.Model` inside, or None if ONNX Runtime itself runs the model."""
+
+    _engine: Compiled | HandedOver
 
     def __init__(
         self,
@@ -41,81 +43,80 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
         provider_options: ProviderOptions = None,
-        **optimizer_settings: object,
+        **keywords: Any,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'; give a path or bytes")
         self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
-        self._options = options = sess_options or SessionOptions()
-        check_providers(providers, provider_options, options)
-        options._check_entries()
-        if optimizer_settings.get("read_config_from_model") in (1, "1"):
-            raise errors.NotImplemented.because("webnn cannot honour read_config_from_model; give SessionOptions")
-        self._keeps_memory = options.enable_cpu_mem_arena
-        for option, advice in _FILES_NOT_WRITTEN.items():
-            if getattr(options, option):
-                warnings.warn(f"webnn writes no file for {option}; {advice}", stacklevel=2)
-
-        self._pinned = self._pinned_sizes() if options._sizes_by_name or options._sizes_by_denotation else {}
-        self._context = create_context(threads=max(options.intra_op_num_threads, 0) or None)
-        self.model = self._load(self._source)
-        self._description = self._describe()
-        self._output_names = [arg.name for arg in self.get_outputs()]
+        # Other people's code reads these, and the private names that `_use` sets.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._sess_options = sess_options or SessionOptions()
+        self._enable_fallback = int(keywords.get("enable_fallback", 1)) == 1
+        self._keywords = keywords
+        self._use(self._on_a_device(as_choices(providers, provider_options)) or self._on_the_cpu())
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._description.inputs
+        return self._inputs_meta
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._description.outputs
+        return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return self._description.overridable
+        return self._overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._description.metadata
+        return self._model_meta
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [CPU]
+        return list(self._engine.providers)
 
-    def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU: {}}
+    def get_provider_options(self) -> Choices:
+        return self._engine.providers
 
     def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
-        check_providers(providers, provider_options, self._options)
+        if engine := self._on_a_device(as_choices(providers, provider_options)):
+            self._use(engine)
+        elif devices_of(self._engine.providers):
+            self._use(self._on_the_cpu())
 
     def disable_fallback(self) -> None:
-        """A session never changes its provider."""
+        """From here on, it is an error to hand the model over, or to use the CPU in place of a device."""
+        self._enable_fallback = False
+        if isinstance(self._engine, HandedOver):
+            self._engine.disable_fallback()
 
-    enable_fallback = disable_fallback
+    def enable_fallback(self) -> None:
+        self._enable_fallback = True
+        if isinstance(self._engine, HandedOver):
+            self._engine.enable_fallback()
 
     def end_profiling(self) -> str:
-        """The name of the profile's file, which is empty because there is none."""
-        return ""
+        """The name of the profile's file, which is empty if there is none."""
+        return str(self._engine.end_profiling()) if isinstance(self._engine, HandedOver) else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return int(self._engine.get_profiling_start_time_ns()) if isinstance(self._engine, HandedOver) else 0
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Gives the outputs named, or all of them, in order."""
         if isinstance(output_names, str):
             raise TypeError(f'output_names must be a list, such as ["{output_names}"]')
-        wanted = None
-        if output_names and output_names != self._output_names:
-            wanted = self._known(output_names)
+        engine = self._engine
         try:
-            if run_options is None and self._keeps_memory:
-                results = self._run(input_feed, wanted)
-            else:
-                results = self._run_with_options(input_feed, wanted, run_options or RunOptions())
-        except NotSupportedError as error:
-            raise errors.NotImplemented.because(error) from error
-        except BadIndexError as error:
-            raise errors.InvalidArgument.because(error) from error
-        except OperationError as error:
-            raise errors.Fail.because(error) from error
-        return [results[name] for name in wanted or self._output_names]
+            return engine.run(output_names, input_feed, run_options)
+        except errors.NotImplemented as refusal:  # Some models are compiled only once their inputs are known.
+            with COMPILING:
+                if self._engine is engine:
+                    if isinstance(engine, HandedOver) or not engine.files_are_unchanged():
+                        raise
+                    self._use(self._hand_over(refusal))
+        return self._engine.run(output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -123,8 +124,10 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        feeds = {name: value.numpy() for name, value in input_dict_ort_values.items()}
-        return list(map(OrtValue, self.run(output_names, feeds, run_options)))
+        if isinstance(self._engine, HandedOver):
+            return list(self._engine.run_with_ort_values(output_names, input_dict_ort_values, run_options))
+        feeds = {name: unwrapped(value) for name, value in input_dict_ort_values.items()}
+        return list(map(as_value, self.run(output_names, feeds, run_options)))
 
     def run_async(
         self,
@@ -149,77 +152,103 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        if iobinding._session is not self:
+        if type(iobinding) is IOBinding and iobinding._session is self:
+            iobinding._run(run_options)
+        elif type(iobinding) is not IOBinding and isinstance(self._engine, HandedOver):
+            self._engine.run_with_iobinding(iobinding, run_options)
+        else:
             raise ValueError("IOBinding must be used with the session that created it.")
-        iobinding._run(run_options)
 
-    def _load(self, source: ModelSource) -> Model:
+    def __getattr__(self, name: str) -> Any:
+        """A session that ONNX Runtime runs has all of its members."""
+        if isinstance(engine := vars(self).get("_engine"), HandedOver) and not name.startswith("__"):
+            return getattr(engine, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _use(self, engine: Compiled | HandedOver) -> None:
+        self._engine, self.model, description = engine, engine.model, engine.description
+        self._inputs_meta, self._outputs_meta = description.inputs, description.outputs
+        self._overridable_initializers, self._model_meta = description.overridable, description.metadata
+        self._providers, self._provider_options = list(engine.providers), engine.providers
+
+    @property
+    def _may_fall_back(self) -> bool:
+        return self._enable_fallback and self._sess_options._entries.get("session.disable_cpu_ep_fallback") != "1"
+
+    def _on_a_device(self, choices: Choices) -> Compiled | HandedOver | None:
+        """None if the CPU is to run the model, which is never in silence if a device was asked for."""
+        wanted = devices_of(choices)
+        if not wanted and not self._sess_options.has_providers():
+            return None
+        engine = self._on_a_provider(choices) or self._on_a_backend(choices)
+        chosen = devices_of(engine.providers)[0] if engine else CPU
+        if missing := wanted[: wanted.index(chosen)] if chosen in wanted else wanted:
+            problem = f"{', '.join(missing)} is not installed, or could not start"
+            if not engine and not self._may_fall_back:
+                raise errors.EPFail.because(f"{problem}, and falling back to the CPU is forbidden")
+            warn_caller(f"{problem}, so the model runs on {chosen if engine else 'the CPU'}", FallbackWarning)
+        return engine
+
+    def _on_a_provider(self, choices: Choices) -> HandedOver | None:
+        """Only ONNX Runtime knows the options of its providers, and the memory of their devices."""
+        available = get_available_providers()
+        offered = {name: options for name, options in choices.items() if name in available}
+        if not devices_of(offered) and not self._sess_options.has_providers():
+            return None
+        if not installed.runtime():
+            raise errors.EPFail.because("providers in SessionOptions need ONNX Runtime; run: pip install onnxruntime")
+        engine = self._start_onnx_runtime(offered)
+        return engine if devices_of(engine.providers) else None
+
+    def _on_a_backend(self, choices: Choices) -> Compiled | None:
+        for provider in filter(BACKENDS.__contains__, devices_of(choices)):
+            with suppress(NotSupportedError, errors.Status):
+                engine = self._compile(BACKENDS[provider], provider)
+                if unused := ", ".join(map(str, choices[provider])):
+                    warn_caller(f"the {BACKENDS[provider]} back end does not use the options {unused}", UserWarning)
+                return engine
+        return None
+
+    def _on_the_cpu(self) -> Compiled | HandedOver:
+        options = self._sess_options
+        if options.enable_profiling and self._may_fall_back and installed.runtime():
+            return self._hand_over(errors.NotImplemented.because("webnn writes no file for enable_profiling"))
         try:
-            return load(source, self._context, dimensions=self._pinned)
-        except NotSupportedError as error:
-            raise errors.NotImplemented.because(error) from error
-        except (OperationError, TypeError, OSError) as error:
-            from webnn.onnxruntime.header import read_header
+            engine = self._compile("cpu", CPU)
+        except errors.NoSuchFile:
+            raise
+        except errors.Status as refusal:
+            return self._hand_over(refusal)
+        if options.enable_profiling:
+            warn_caller("webnn writes no file for enable_profiling; run `webnn profile MODEL`", UserWarning)
+        if options.optimized_model_filepath and installed.runtime():
+            self._start_onnx_runtime({CPU: {}})  # It writes the file as it starts.
+        elif options.optimized_model_filepath:
+            warn_caller("webnn writes no file for optimized_model_filepath; it caches compiled models", UserWarning)
+        return engine
 
-            read_header(self._source)  # Raises if the file is missing, or is no model at all.
-            raise (errors.InvalidGraph if isinstance(error, OperationError) else errors.Fail).because(error) from error
+    def _compile(self, backend: BackendName, provider: str) -> Compiled:
+        options = self._sess_options
+        options._check_honoured()
+        if self._keywords.get("read_config_from_model", os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL")) in (1, "1"):
+            raise errors.NotImplemented.because("webnn cannot honour read_config_from_model; give SessionOptions")
+        threads = max(options.intra_op_num_threads, 0) or None
+        context = create_context(backend, threads=threads, fallback=backend == "cpu" or self._may_fall_back)
+        return Compiled(self._source, options, context, provider)
 
-    def _pinned_sizes(self) -> dict[str, int]:
-        from webnn.onnxruntime.header import pinned_sizes
-
-        return pinned_sizes(self._source, self._options)
-
-    def _describe(self) -> Description:
-        key = "session", self.model.origin.digest, sorted(self._pinned.items())
-        description: Description | None = cache.load(key)
-        if description is None:
-            from webnn.onnxruntime.header import describe
-
-            cache.store(key, description := describe(self.model.origin.content(), self.model.signature, self._pinned))
-        return description
-
-    def _known(self, output_names: Sequence[str]) -> list[str]:
-        for name in (names := list(output_names)):
-            if name not in self.model.signature.outputs:
-                advice = f"the outputs are {', '.join(self.model.signature.outputs)}"
-                raise errors.InvalidArgument.because(f"there is no output named {name!r}; {advice}")
-        return names
-
-    def _run_with_options(
-        self, feeds: Mapping[str, Any], wanted: list[str] | None, options: RunOptions
-    ) -> dict[str, Array]:
-        gives_back = options._shrinks_arena() or not self._keeps_memory
+    def _hand_over(self, refusal: errors.Status) -> HandedOver:
+        """Raises `refusal`, with what stands in the way, unless ONNX Runtime takes the model."""
+        if not self._may_fall_back:
+            raise refusal.adding("Handing the model to ONNX Runtime is forbidden by the session's options.")
+        if not installed.runtime():
+            raise refusal.adding("With ONNX Runtime installed (pip install onnxruntime), it would be given the model.")
         try:
-            return Stop(is_requested=lambda: options.terminate).run(partial(self._run, feeds, wanted))
-        except Stopped:
-            raise errors.Fail.because("Exiting due to terminate flag being set to true.") from None
-        finally:
-            if gives_back:
-                for executable in self.model.executables:
-                    assert isinstance(executable, CpuExecutable)
-                    executable.release_memory()
+            engine = self._start_onnx_runtime({CPU: {}})
+        except (errors.Status, RuntimeError) as error:
+            raise refusal.adding(f"ONNX Runtime cannot load the model either: {error}") from None
+        warn_caller(f"webnn hands {self._model_path or 'a model'} to ONNX Runtime: {refusal.cause}", FallbackWarning)
+        return engine
 
-    def _run(self, feeds: Mapping[str, Any], wanted: list[str] | None) -> dict[str, Array]:
-        try:
-            return self.model.run(feeds, wanted)
-        except TypeError:
-            return self._run_leniently(feeds, wanted)
-
-    def _run_leniently(self, given: Mapping[str, Any], wanted: list[str] | None) -> dict[str, Array]:
-        """For inputs that the model refused: ONNX Runtime checks less, and programs have come to rely on that."""
-        feeds = {name: _unwrapped(value) for name, value in given.items() if value is not None}
-        if missing := [name for name in self.model.signature.inputs if name not in feeds]:
-            raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(feeds)}).")
-        for name, type in self.model.signature.inputs.items():
-            if type.rank == 0 and isinstance(feeds[name], np.ndarray) and feeds[name].size == 1:
-                feeds[name] = feeds[name].reshape(())
-        try:
-            return self.model.run(feeds, wanted)
-        except BadFeedError as error:
-            raise errors.InvalidArgument.because(error) from None
-        except TypeError as error:
-            raise errors.Fail.because(error) from None
-
-
-def _unwrapped(value: Any) -> Any:
-    return value.numpy() if isinstance(value, OrtValue) else value
+    def _start_onnx_runtime(self, choices: Choices) -> HandedOver:
+        keywords = self._keywords | {"enable_fallback": self._enable_fallback}
+        return HandedOver(self._source, self._sess_options, choices, keywords)

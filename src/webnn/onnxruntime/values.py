@@ -1,20 +1,25 @@
-"""`OrtValue`: here, always a NumPy array in the CPU's memory."""
+"""`OrtValue`: a NumPy array in the CPU's memory. Values on other devices are ONNX Runtime's own."""
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from webnn.ir import Array
 from webnn.ir.arrays import resolved
+from webnn.onnxruntime import installed
+
+_DLPACK_CPU = 1
 
 
 def check_device(device_type: str) -> None:
     if device_type != "cpu":
-        raise RuntimeError(f'webnn.onnxruntime keeps tensors only on the device "cpu", not on "{device_type}"')
+        raise RuntimeError(f'this session runs on the CPU, so it cannot use memory on the device "{device_type}"')
 
 
 def as_dtype(element_type: DTypeLike | int) -> np.dtype[Any]:
@@ -24,30 +29,59 @@ def as_dtype(element_type: DTypeLike | int) -> np.dtype[Any]:
     return np.dtype(helper.tensor_dtype_to_np_dtype(element_type) if isinstance(element_type, int) else element_type)
 
 
-class OrtValue:
-    """Shares its memory with the array that it is made from, and with those that it gives."""
+def _onnx_runtimes_class(device: str) -> Any:
+    if not (ort := installed.runtime()):
+        raise RuntimeError(f"a tensor on {device} needs a build of ONNX Runtime that has that device")
+    return OrtValue.register(ort.OrtValue)
+
+
+class OrtValue(metaclass=ABCMeta):  # noqa: B024
+    """Shares its memory with the array that it is made from, and with those that it gives.
+
+    ONNX Runtime's own values count as instances.
+    """
 
     def __init__(self, array: Array) -> None:
         self._array = array
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
-        check_device(device_type)
+    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", *device: Any, **keywords: Any) -> Any:
+        if device_type != "cpu":
+            return _onnx_runtimes_class(device_type).ortvalue_from_numpy(numpy_obj, device_type, *device, **keywords)
         return cls(np.asarray(resolved(numpy_obj), order="C"))
 
     @classmethod
-    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> Any:
         return cls.ortvalue_from_numpy(data.view(as_dtype(onnx_element_type)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: DTypeLike | int, device_type: str = "cpu", device_id: int = 0
-    ) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.zeros(shape, as_dtype(element_type)), device_type)
+        cls,
+        shape: Sequence[int],
+        element_type: DTypeLike | int,
+        device_type: str = "cpu",
+        *device: Any,
+        **keywords: Any,
+    ) -> Any:
+        if device_type != "cpu" or keywords.get("memory_info"):
+            make = _onnx_runtimes_class(device_type).ortvalue_from_shape_and_type
+            return make(shape, element_type, device_type, *device, **keywords)
+        return cls(np.zeros(shape, as_dtype(element_type)))
 
     @classmethod
-    def from_dlpack(cls, data: Any) -> OrtValue:
+    def from_dlpack(cls, data: Any) -> Any:
+        if not hasattr(data, "__dlpack_device__") or data.__dlpack_device__()[0] != _DLPACK_CPU:
+            return _onnx_runtimes_class("another device, or in a capsule,").from_dlpack(data)
         return cls.ortvalue_from_numpy(np.from_dlpack(resolved(data)))
+
+    @cached_property
+    def _twin(self) -> Any:
+        """ONNX Runtime's value for this memory. It is kept, as ONNX Runtime may hold a bare pointer to it."""
+        theirs = _onnx_runtimes_class("cpu")
+        if self._array.dtype.isbuiltin == 1:
+            return theirs.ortvalue_from_numpy(self._array)
+        bits = self._array.view(f"u{self._array.itemsize}")
+        return theirs.ortvalue_from_numpy_with_onnx_type(bits, self.element_type())
 
     def numpy(self) -> Array:
         return self._array.view()
@@ -89,6 +123,9 @@ class OrtValue:
 
     has_value, is_tensor_sequence = is_tensor, is_sparse_tensor
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrtValue, (self._array,)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
@@ -97,3 +134,32 @@ class OrtValue:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
+
+
+@OrtValue.register
+class ContainerValue:
+    """A sequence, or an empty optional, that one run gave and another may be fed."""
+
+    def __init__(self, content: list[Any] | None) -> None:
+        self._content = content
+
+    def has_value(self) -> bool:
+        return self._content is not None
+
+    def is_tensor(self) -> bool:
+        return False
+
+    def numpy(self) -> NoReturn:
+        raise RuntimeError("only an OrtValue that holds a tensor can give an array; use run() to get a list or None")
+
+    is_tensor_sequence, is_sparse_tensor = has_value, is_tensor
+
+
+def as_value(result: Array | list[Any] | None) -> Any:
+    return OrtValue(result) if isinstance(result, np.ndarray) else ContainerValue(result)
+
+
+def unwrapped(value: Any) -> Any:
+    if isinstance(value, ContainerValue):
+        return value._content
+    return value.numpy() if isinstance(value, OrtValue) else value

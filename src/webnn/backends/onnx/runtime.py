@@ -1,7 +1,6 @@
 """Loads graphs into ONNX Runtime, and finds out which provider got each node."""
 
 import functools
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -14,7 +13,8 @@ from webnn.backends.lowering import LoweringTable
 from webnn.backends.onnx.memory import OrtMemory
 from webnn.backends.onnx.optimizer import with_fences
 from webnn.backends.onnx.writer import SIZE_NODE, OnnxWriter
-from webnn.backends.optional import import_optional
+from webnn.backends.optional import needing
+from webnn.backends.ort_package import import_ort
 from webnn.backends.partitioned import Loaded
 from webnn.errors import NotSupportedError, OperationError
 from webnn.ir import Array, Builder, DataType, Graph, Replay, TensorType
@@ -43,14 +43,8 @@ _FATAL_ONLY = 4
 
 
 def import_runtime(backend: str, distribution: str = "onnxruntime") -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    ort = import_optional("onnxruntime", f"the {backend} back end", distribution)
-    if ort.__name__ != "onnxruntime":
-        raise NotSupportedError(
-            f"the {backend} back end needs ONNX Runtime itself, but {ort.__name__} stands in for it"
-        )
-    ort.disable_telemetry_events()
-    return ort
+    with needing(f"the {backend} back end", distribution):
+        return import_ort()
 
 
 @dataclass(frozen=True)

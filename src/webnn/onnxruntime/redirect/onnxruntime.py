@@ -1,7 +1,5 @@
 """What `import onnxruntime` finds once `webnn.onnxruntime.install()` has put this folder on the path."""
 
-import sys
+from webnn.onnxruntime.switch import take_the_name
 
-import webnn.onnxruntime
-
-sys.modules[__name__] = webnn.onnxruntime
+take_the_name()
