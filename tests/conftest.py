@@ -9,6 +9,7 @@ os.environ.setdefault("WEBNN_VERIFY", "1")
 OPT_IN = {
     "full": "slow, or needs downloads or optional packages; CI runs these",
     "webgpu": "needs a device for WebGPU, such as the software one of .ci/webgpu",
+    "clients": "needs the libraries that .ci/clients installs",
     "manual": "needs hardware, programs or time that CI lacks",
 }
 
