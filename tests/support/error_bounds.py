@@ -185,7 +185,12 @@ class _Noise:
             return [self._interpolated_integers(scope, node)]
         results = self._with_inner_rounding(scope, self._with_noisy_operands(scope, node))
         floor = 1 if node.operator in _CANCELLING else 0
-        return [self._added(array, value.dtype, floor) for value, array in zip(node.outputs, results)]
+        results = [self._added(array, value.dtype, floor) for value, array in zip(node.outputs, results)]
+        if node.operator in _SUMS and node.output.dtype.is_float and self.rng.random() < 0.25:
+            # A sum that rounding can take past 0 can land on it, which noise alone never does.
+            (plain,) = _plain_call(scope, node)
+            return [np.where(np.isfinite(plain) & (np.abs(results[0] - plain) > np.abs(plain)), 0, results[0])]
+        return results
 
     def _interpolated_integers(self, scope, node):
         """They are weighed as floats, and a result may lie halfway between two integers."""
