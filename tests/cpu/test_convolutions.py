@@ -40,6 +40,8 @@ def convolved(x, *filter_shape, **options):
         ([1, 2, 4, 5, 6], (3, 2, 2, 3, 2), {}, "Product"),
         ([2, 19, 9, 11], (19, 1, 3, 3), {"groups": 19}, "Depthwise"),
         ([1, 32, 12, 13], (32, 1, 7, 7), {"groups": 32, "stride": 2, "padding": (3, 3)}, "Depthwise"),
+        ([2, 19, 33, 9], (19, 1, 3, 3), {"groups": 19}, "Depthwise"),
+        ([1, 51, 2, 5], (51, 1, 3, 3), {"groups": 51}, "Depthwise"),
         ([1, 6, 7, 7], (18, 1, 3, 3), {"groups": 6}, "Depthwise"),
         ([1, 18, 7, 7], (24, 3, 3, 3), {"groups": 6}, "Depthwise"),
         ([1, 21, 7, 7], (56, 3, 3, 3), {"groups": 7}, "Depthwise"),

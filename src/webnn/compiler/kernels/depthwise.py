@@ -23,6 +23,8 @@ from webnn.runtime.memory import CACHE_LINE
 _PLANE, _Y, _X = map(dims.counter_name, ("plane", "y", "x"))
 _STRIPS_AN_ITEM = 32
 _USUAL_STRIP = 7
+_ITEMS_A_THREAD = 4
+_LEAST_PAIRED_HEIGHT = 32  # With few pairs of lines, threads get uneven shares, and not the lines that they wrote.
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Depthwise(Kernel):
     """Whether the rows of the window are written out. If not, a strip is one line tall."""
     is_finite: bool
     """Whether every weight is known to be, so that padding adds nothing."""
+    threads: Dim
     ring: int = 0
     """If not 0, the input's buffer holds only this many lines of an image, each at its number modulo that."""
 
@@ -72,15 +75,33 @@ class Depthwise(Kernel):
         _, height, width, features = self.output_shape
         pixel = dims.counter(_Y, height) % lines * width + dims.counter(_X, width)
         offset = pixel * features + dims.counter(COLUMN, features)
-        return replace(self, epilogue=replace(self.epilogue, buffer=ring, offset=offset))
+        return replace(self, epilogue=replace(self.epilogue, buffer=ring, offset=offset), threads=1)
 
     @property
     def pieces(self) -> Dim:
         return dims.ceildiv(self.output_shape[-2], _STRIPS_AN_ITEM * self.strip)
 
     @property
-    def items(self) -> Dim:
+    def places(self) -> Dim:
         return dims.product(self.output_shape[:-3]) * self.bands * self.pieces
+
+    @property
+    def step(self) -> int:
+        """How many features lie between one vector of results and the next."""
+        each = self.groups_a_vector * self.group_features
+        return self.lanes if each == self.output_shape[-1] else min(each, self.lanes)
+
+    @property
+    def shares(self) -> Dim:
+        """Of the features. Threads divide those too, if a small image has too few places for them."""
+        if self.threads == 1:
+            return 1
+        wanted = dims.ceildiv(_ITEMS_A_THREAD * self.threads, dims.maximum(self.places, 1))
+        return dims.minimum(wanted, dims.ceildiv(self.output_shape[-1], self.step))
+
+    @property
+    def items(self) -> Dim:
+        return self.shares * self.places
 
     @property
     def cost(self) -> Dim:
@@ -93,24 +114,30 @@ class Depthwise(Kernel):
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
         width, bands, pieces = (k.size(size) for size in (self.output_shape[-2], self.bands, self.pieces))
+        places = k.size(self.places)
         for item in k.loop(begin, end):
-            band, first = item // pieces, item % pieces * (_STRIPS_AN_ITEM * self.strip)
+            share, place = (0, item) if self.shares == 1 else (item // places, item % places)
+            band, first = place // pieces, place % pieces * (_STRIPS_AN_ITEM * self.strip)
             last = k.min(first + _STRIPS_AN_ITEM * self.strip, width)
             for fits in k.branches(width >= self.strip):
                 strip = self.strip if fits else 1
                 for left in k.loop(first, last, strip):
                     # The last strip of a line overlaps the one before, so that none reaches past the end.
                     corner = {_PLANE: band // bands, _Y: band % bands * self.lines, _X: k.min(left, width - strip)}
-                    for feature, mask in self._vectors(k):
+                    for feature, mask in self._vectors(k, share):
                         _Strip(k, self, {**corner, COLUMN: feature}, strip, mask).emit()
 
-    def _vectors(self, k: KernelEmitter) -> Iterator[tuple[Index, Reg | None]]:
-        """The first feature and the mask of each vector of results."""
-        features, each = k.size(self.output_shape[-1]), self.groups_a_vector * self.group_features
-        if each % self.lanes == 0 or each == features:
-            yield from k.vector_loop(features, self.lanes)
-        else:
-            yield from ((feature, k.lanes_below(each, self.lanes)) for feature in k.loop(0, features, each))
+    def _vectors(self, k: KernelEmitter, share: Index) -> Iterator[tuple[Index, Reg | None]]:
+        """The first feature and the mask of each vector of results in a share."""
+        features, step, shares = dims.evaluate(self.output_shape[-1], {}), self.step, k.size(self.shares)
+        first, end = (number * dims.ceildiv(features, step) // shares * step for number in (share, share + 1))
+        whole = features // step * step
+        if whole:
+            mask = None if step == self.lanes else k.lanes_below(step, self.lanes)
+            yield from ((feature, mask) for feature in k.loop(first, k.min(end, whole), step))
+        if whole < features:
+            with k.when(end > whole):
+                yield whole, k.lanes_below(features - whole, self.lanes)
 
 
 class _Strip:
@@ -284,7 +311,12 @@ def kernel(site: Site, groups_a_vector: int) -> Depthwise:
     row = (plane * shape[-3] + dims.counter(_Y, shape[-3])) * shape[-2] + dims.counter(_X, shape[-2])
 
     unrolls = math.prod(window) * group_channels <= target.tuning.most_unrolled_taps and groups_a_vector > 1
-    shares_rows = unrolls and window[-2] > strides[-2] and dilations[-2] == 1 and dims.high(shape[-3]) > 1
+    shares_rows = (
+        unrolls
+        and window[-2] > strides[-2]
+        and dilations[-2] == 1
+        and typical_extent(shape[-3]) >= _LEAST_PAIRED_HEIGHT
+    )
     weights_a_line = _taps_at_once(target, window[-1])
     lines = 2 if shares_rows and 2 * (_USUAL_STRIP + weights_a_line) < target.registers else 1
     strip = _best_strip(shape[-2], min((target.registers - 1) // lines - weights_a_line, 2 * _USUAL_STRIP))
@@ -307,5 +339,6 @@ def kernel(site: Site, groups_a_vector: int) -> Depthwise:
         group_features=features // node["groups"],
         groups_a_vector=groups_a_vector,
         unrolls=unrolls,
+        threads=plan.threads,
         is_finite=array is not None and bool(np.isfinite(array).all()),
     )

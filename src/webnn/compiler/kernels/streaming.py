@@ -105,7 +105,7 @@ def lower(first: Site, second: Site) -> None:
     reader = depthwise.kernel(second, convolution.groups_a_vector(second.node, second.plan.target.lanes(float32)))
     span = reader.reach_down
     ring = Buffer(float32, span * dims.product(between.shape[2:]))
-    reader = replace(reader, input=replace(reader.input, buffer=ring), ring=span)
+    reader = replace(reader, input=replace(reader.input, buffer=ring), ring=span, threads=1)
     if isinstance(product, Depthwise):
         second.plan.launch(Streamed(product.into_ring(ring, span), product.pieces, reader))
     else:
