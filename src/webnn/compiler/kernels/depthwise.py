@@ -152,7 +152,10 @@ class _Strip:
         self.weights: dict[Index, Reg] = {}
 
     def emit(self) -> None:
-        k, kernel = self.k, self.kernel
+        k, kernel, corner = self.k, self.kernel, self.corner
+        if kernel.epilogue.is_heavy:  # Its stores come too far apart for their misses to overlap.
+            for line, number in itertools.product(range(kernel.lines), range(self.length)):
+                kernel.epilogue.claim(k, {**corner, _Y: corner[_Y] + line, _X: corner[_X] + number}, 1)
         if kernel.unrolls:
             readers: dict[tuple[Index, ...], list[tuple[list[Variable], Index]]] = {}
             for line, sums in enumerate(self.sums):
