@@ -243,6 +243,25 @@ def test_what_cannot_run_is_named(options, error, named):
         webnn.load(model_of("QMoE", integer_weights(4, 0), **options), webnn.create_context("reference"))
 
 
+@pytest.mark.parametrize(("bits", "block_size", "fused"), [(4, 0, 1), (4, 32, 2), (8, 0, 2)])
+@pytest.mark.parametrize("at", [2, 5])
+def test_integers_in_the_shape_that_cuda_packs_are_refused_unless_declared_plain(bits, block_size, fused, at):
+    context, weights = webnn.create_context("reference"), integer_weights(bits, block_size, fused)
+    options = {"expert_weight_bits": bits, "block_size": block_size, **(SWIGLU if fused == 2 else {})}
+    turned = weights | {at: weights[at].reshape(EXPERTS, HIDDEN if at == 2 else INNER, -1)}
+    with pytest.raises(webnn.NotSupportedError, match="packed for CUDA"):
+        webnn.load(model_of("QMoE", turned, **options), context)
+    usual = webnn.load(model_of("QMoE", weights, **options), context)
+    declared = webnn.load(model_of("QMoE", turned, weights_prepacked=0, **options), context)
+    np.testing.assert_array_equal(declared.run(feeds_of(usual, 3))["y"], usual.run(feeds_of(usual, 3))["y"])
+
+
+def test_square_integer_experts_are_not_taken_for_packed_ones():
+    weights = {at: levels(EXPERTS, HIDDEN, HIDDEN // 2, seed=at) for at in (2, 5)}
+    scales = {at: abs(floats(EXPERTS, HIDDEN, seed=at)) / 64 for at in (3, 6)}
+    assert_as_onnx_runtime(model_of("QMoE", weights | scales), "reference")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("is_quantized", [False, True])
 def test_experts_are_read_in_place_by_the_tuned_product(is_quantized):

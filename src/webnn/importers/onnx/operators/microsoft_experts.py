@@ -177,9 +177,18 @@ def _quantized_product(node: OnnxNode, layer: _Layer) -> Product:
     return _float8_product(node, layer) if kind == "fp8" else node.refuse(f"the quant_type {kind!r}")
 
 
-def _integer_product(node: OnnxNode, layer: _Layer) -> Product:
-    if node.attribute("weights_prepacked", -1) == 1:
+def _refuse_if_prepacked(node: OnnxNode, layer: _Layer) -> None:
+    """Exports for CUDA leave the attribute at its default, but have the terms on the second axis, not on the last."""
+    prepacked = node.attribute("weights_prepacked", -1)
+    if prepacked == 1:
         node.refuse("weights_prepacked=1, which packs integers for one device,")
+    is_turned = layer.terms != layer.columns and node[layer.weights].shape[1:2] == (layer.terms,)
+    if is_turned and prepacked != 0:
+        node.refuse(f"fc{layer.number} in the shape of weights that are packed for CUDA, without weights_prepacked=0,")
+
+
+def _integer_product(node: OnnxNode, layer: _Layer) -> Product:
+    _refuse_if_prepacked(node, layer)
     bits, matrices = _bits(node, layer.number), (layer.experts, layer.columns)
     levels, zero_points = node[layer.weights], node.optional(layer.zero_points)
     scales = ops.reshape(node[layer.scales], [*matrices, node[layer.scales].type.size // math.prod(matrices)])
