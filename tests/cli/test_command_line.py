@@ -78,7 +78,7 @@ def test_inputs_come_from_every_format(sources, webnn):
         *((f"m.onnx -i x=bad.{suffix}", 1, f"bad.{suffix}") for suffix in ["npy", "npz", "json", "pb", "safetensors"]),
         ("m.onnx -i twice.json", 1, '"y" more than once'),
         ("m.onnx -i x=data.csv", 2, "neither JSON nor a file that ends in .npy"),
-        ("m.onnx -i other.npy", 2, "write NAME=other.npy with one of x, y"),
+        ("m.onnx -i other.npy", 2, "put NAME= before it, with one of x, y"),
         ("m.onnx -i xx=x.npy", 2, 'there is no input named "xx"'),
         ("m.onnx -i x=wide.npy", 2, "is int64, but must be float32"),
         ("m.onnx -i y=[1,2,3]", 2, "axis 0 must have size 2"),
@@ -125,6 +125,23 @@ def test_made_up_inputs_follow_the_options_and_repeat(webnn):
 def test_made_up_sizes_meet_the_conditions_of_the_graph(webnn):
     save("m (float[1, a] x, float[1, b] y) => (float[1, b] z) { twice = Concat <axis = 1> (x, x) z = Add(twice, y) }")
     assert webnn("run", "m.onnx", "--json")["outputs"]["z"]["shape"] == [1, 32]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "positions"),
+    [([], 16), (["past_0=1x5x1"], 21), (["input_ids=1x101"], 117), (["input_ids=1x3", "attention_mask=1x3"], 3)],
+)
+def test_a_made_up_mask_covers_the_cache_and_the_new_tokens(webnn, shapes, positions):
+    save(
+        """m (float[1, n] input_ids, int64[1, total] attention_mask, float[1, p, 1] past_0)
+            => (float[1, ?, 1] present_0, int64[1, total] mask) <int64[1] last = {2}> {
+            new = Unsqueeze(input_ids, last)
+            present_0 = Concat <axis = 1> (past_0, new)
+            mask = Neg(attention_mask)
+        }"""
+    )
+    outputs = webnn("run", "m.onnx", "-b", "reference", "--json", *(f"--shape={each}" for each in shapes))["outputs"]
+    assert outputs["mask"]["shape"][1] == outputs["present_0"]["shape"][1] == positions
 
 
 def test_inspect_describes_the_model(webnn):

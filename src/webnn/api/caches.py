@@ -27,7 +27,7 @@ class Caches:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._presents = {past: present for past in signature.inputs if (present := _present_for(past, signature))}
-        self.outputs = frozenset(self._presents.values())
+        self.inputs, self.outputs = tuple(self._presents), frozenset(self._presents.values())
         self._switch = signature.inputs.get(_USES_CACHE) if self._presents else None
         pasts = [signature.inputs[past] for past in self._presents]
         self.can_grow = not self._switch and any(

@@ -112,9 +112,8 @@ def _named(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
         yield from tensors.items()
         return
     if not name and len(names) > 1 and Path(source).stem not in names:
-        raise TypeError(
-            f"{source:.200} does not say which input it is; write NAME={source:.40} with one of {', '.join(names)}"
-        )
+        advice = f"put NAME= before it, with one of {', '.join(names)}"
+        raise TypeError(f"{source:.200} does not say which input it is; {advice}")
     name = name or (names[0] if len(names) == 1 else Path(source).stem)
     if len(tensors) > 1 and name not in tensors:
         raise TypeError(f'{source:.200} holds {", ".join(tensors)}, and none of them is called "{name}"')

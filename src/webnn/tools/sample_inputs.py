@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
+from webnn.api.caches import Caches
 from webnn.api.graph import Compiled
 from webnn.api.model import Model
 from webnn.errors import NotSupportedError
@@ -57,10 +58,12 @@ def _choose_sizes(subject: Compiled, fixed: Mapping[str, int]) -> dict[str, int]
             if name := dims.name_of(size):
                 sizes.setdefault(name, min(max(USUAL_SIZE if axis else 1, dims.low(size)), dims.high(size)))
     met: list[Dim] = []
-    for zero in _conditions(subject) if sizes != fixed else []:
+    for zero in _conditions(subject) + _mask_conditions(subject.signature) if sizes != fixed else []:
         if (names := dims.names_in([zero])) <= sizes.keys():
             free = [name for name in reversed(sizes) if name in names and name not in fixed]
+            gap = abs(dims.evaluate(zero, sizes))
             changes = [{}, *({name: size} for name in free for size in _OTHER_SIZES)]
+            changes += [{name: sizes[name] + gap} for name in free]
             for change in changes:
                 if not any(dims.evaluate(dim, sizes | change) for dim in [zero, *(met if change else [])]):
                     sizes |= change
@@ -75,6 +78,16 @@ def _conditions(subject: Compiled) -> list[Dim]:
     except NotSupportedError:  # The model has a graph only once its inputs are known.
         return []
     return list(dict.fromkeys(node["zero"] for node in nodes if node.operator is ops.require))
+
+
+def _mask_conditions(signature: Signature) -> list[Dim]:
+    """A decoder's mask covers the cached and the new positions. A graph that gathers from it does not require that."""
+    types = signature.inputs
+    mask, tokens = types.get("attention_mask"), types.get("input_ids", types.get("inputs_embeds"))
+    if mask is None or tokens is None or mask.rank != 2 or tokens.rank < 2:
+        return []
+    lengths = [types[past].shape[-2] for past in Caches(signature).inputs if types[past].rank > 2]
+    return [mask.shape[1] - tokens.shape[1] - length for length in lengths if not isinstance(length, int)][:1]
 
 
 def _values(dtype: DataType, shape: Sequence[int], rng: np.random.Generator) -> Array:
