@@ -43,6 +43,10 @@ class Tuning(NamedTuple):
     """How many go through a heavy epilogue side by side."""
     few_queries: int = 3
     """For so few, a query in each lane would leave most lanes idle."""
+    length_worth_rounding: int = 64
+    """With fewer queries or keys, rounding attention's operands to int16 takes longer than it saves."""
+    features_worth_rounding: int = 32
+    """The same, for the size of a head."""
     keys_ahead: int = 16
     """How far the kernel for few queries prefetches."""
 

@@ -78,8 +78,4 @@ def int16_rules(plan: Plan) -> list[Rule]:
         input = _rounded(node["input"], node["groups"], channels)
         return narrow_convolution(input, Constant(filter), fill, **window, block=block)
 
-    @rule(ops.attention)
-    def attend_in_float32(node: Node) -> None:
-        plan.decline(node, "int16", "attention has no such kernel")
-
-    return [multiply_in_int16, convolve_in_int16, attend_in_float32]
+    return [multiply_in_int16, convolve_in_int16]

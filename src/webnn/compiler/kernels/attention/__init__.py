@@ -11,9 +11,10 @@ from webnn.compiler.kernels.attention.many_queries import ManyQueries
 from webnn.compiler.kernels.attention.masks import KEY, QUERY, masks_of
 from webnn.compiler.kernels.attention.pairs import can_pair, in_pairs
 from webnn.compiler.kernels.attention.problem import Problem
-from webnn.compiler.kernels.formats import BfloatPairs, Format
+from webnn.compiler.kernels.attention.rounded import ManyRoundedQueries, spare_length
+from webnn.compiler.kernels.formats import BfloatPairs, Format, Shorts
 from webnn.compiler.kernels.site import FLOATS, Site, broadcast_view
-from webnn.compiler.plan import Branch
+from webnn.compiler.plan import Branch, Plan
 from webnn.ir import Node, Shape, Value, dims
 from webnn.ir.types import float32
 
@@ -64,9 +65,9 @@ def lower(site: Site) -> None:
         with plan.inside(branch.then):
             for copy in copies:
                 plan.add(copy)
-            is_paired = plan.precision == "bfloat16" and can_pair(many)
-            operands, format = (in_pairs(plan, many), BfloatPairs()) if is_paired else (many, Format())
-            plan.launch(ManyQueries(operands, many, plan.target, format))
+            _launch_many(plan, node, many)
+    elif plan.precision == "int16":
+        plan.decline(node, "int16", f"it has at most {few} queries")
     if step:
         with plan.inside(branch.otherwise):
             partials = plan.allocate(float32, FewQueries.partials_size(problem))
@@ -74,3 +75,22 @@ def lower(site: Site) -> None:
             plan.launch(FewQueries(step, partials, plan.target.registers, fused))
             plan.launch(Combine(step, partials))
     plan.add(branch)
+
+
+def _launch_many(plan: Plan, node: Node, problem: Problem) -> None:
+    target, spare = plan.target, None
+    plain = ManyQueries(problem, problem, target, Format())
+    if plan.precision == "int16":
+        spare = plan.unless_declined(node, "int16", spare_length(problem, target))
+    if spare is not None:
+        branch = Branch(spare)
+        with plan.inside(branch.then):
+            plan.launch(ManyRoundedQueries(problem, problem, target, Shorts()))
+        if not dims.at_most(1, spare):
+            with plan.inside(branch.otherwise):
+                plan.launch(plain)
+        plan.add(branch)
+    elif plan.precision == "bfloat16" and can_pair(problem):
+        plan.launch(ManyQueries(in_pairs(plan, problem), problem, target, BfloatPairs()))
+    else:
+        plan.launch(plain)

@@ -137,25 +137,26 @@ class ManyQueries(Kernel):
         return 4 * self.offsets[-1]
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        scratch = _Scratch(*(k.scratch.of(float32) + k.size(offset) for offset in self.offsets[:-1]))
         for item in k.loop(begin, end):
-            _Block(self, k, scratch, item).emit()
+            Block(self, k, item).emit()
 
 
-class _Block:
+class Block:
     """The code for one item.
 
     The operands are often in another core's cache, so each product fetches a little of what later items need.
     """
 
-    def __init__(self, kernel: ManyQueries, k: KernelEmitter, scratch: _Scratch[Pointer], item: Reg):
-        self.kernel, self.k, self.scratch = kernel, k, scratch
+    def __init__(self, kernel: ManyQueries, k: KernelEmitter, item: Reg):
+        self.kernel, self.k = kernel, k
+        self.scratch = _Scratch(*(k.scratch.of(float32) + k.size(offset) for offset in kernel.offsets[:-1]))
         self.problem, self.format, self.lanes = kernel.problem, kernel.format, kernel.problem.lanes
         self.item, self.blocks = item, k.size(kernel.blocks)
         self.batch, self.head, self.first = self.place_of(item)
         self.key_head = self.head // self.problem.group
         self.count = k.min(k.size(self.problem.queries) - self.first, kernel.width)
         self.pitch, self.features = kernel.pitch, kernel.padded_features
+        self.key_words, self.keys_a_value_row = self.problem.features, self.format.depth
 
     def place_of(self, item: Reg) -> tuple[Reg, Reg, Reg]:
         """A batch entry, a head and a first query."""
@@ -165,7 +166,9 @@ class _Block:
     def emit(self) -> None:
         k, problem = self.k, self.problem
         with k.unless_prepared(self.batch * problem.heads + self.key_head):
-            self.copy_head()
+            self.copy_keys(*self.keys_in_use)
+            self.copy_values(*self.keys_in_use)
+            self.scratch.largest_key[0] = _UNKNOWN
         self.transpose_queries()
         begin, end = problem.visible(k, self.batch, self.first, self.first + self.count - 1)
         if problem.mask is None:
@@ -186,19 +189,20 @@ class _Block:
     def panel_of_values(self, feature: Index, step: Reg) -> Pointer:
         return self.scratch.values + feature * self.k.size(self.problem.value.shape[2]) + step * self.kernel.panel
 
-    def copy_head(self) -> None:
-        k, problem, lanes, panel, depth = self.k, self.problem, self.lanes, self.kernel.panel, self.format.depth
-        begin, end = self.keys_in_use
+    def copy_keys(self, begin: Reg, end: Reg) -> None:
+        k, problem, lanes = self.k, self.problem, self.lanes
         for key in k.loop(begin, end):
             row = element(k, problem.key, self.batch, self.key_head, key)
             for at in range(0, problem.features, lanes):  # The next row overwrites any excess.
                 (self.scratch.keys + key * problem.features).store(self.load(row, at, problem.features), at)
+
+    def copy_values(self, begin: Reg, end: Reg) -> None:
+        k, problem, lanes, panel, depth = self.k, self.problem, self.lanes, self.kernel.panel, self.format.depth
         for step in k.loop(begin // depth, (k.max(end, 0) + depth - 1) // depth):
             row = element(k, problem.value, self.batch, self.key_head, step)
             for at in range(0, self.features, lanes):
                 vector = self.load(row, at, problem.value_features)
                 self.panel_of_values(at - at % panel, step).store(vector, at % panel)
-        self.scratch.largest_key[0] = _UNKNOWN
 
     def load(self, row: Pointer, at: int, length: int) -> Reg:
         return row.load(at, self.lanes, self.within(at, length))
@@ -262,7 +266,7 @@ class _Block:
             for top in k.loop(start, k.min(start + chain, end), stride):
                 keys = k.min(end - top, stride)
                 self.compute_scores(top, keys)
-                self.weigh(keys)
+                self.weigh(top, keys)
                 self.add_values(top, keys, is_last=top + keys >= end)
             if not dims.at_most(self.problem.keys, most * _BLOCKS_A_CHAIN):
                 with k.when(end - begin > chain):
@@ -302,7 +306,7 @@ class _Block:
                 self.finish_scores(top, keys)
 
     def multiply_keys(self, top: Reg, keys: Reg, at: Reg, vectors: int, scale: Reg) -> None:
-        k, scratch, lanes, features = self.k, self.scratch, self.lanes, self.problem.features
+        k, scratch, lanes, features = self.k, self.scratch, self.lanes, self.key_words
         height = tiles.tile_rows(k.target, vectors)
         peaks = scratch.block_peaks + at
         for vector in range(vectors):
@@ -317,12 +321,16 @@ class _Block:
             highest = [peaks.load(vector * lanes, lanes) for vector in range(vectors)]
             for number, sums in enumerate(products):
                 bias = (scratch.biases + row)[number]
-                for vector, product in enumerate(sums):
+                for vector, product in enumerate(self.products(sums, top + row + number, at)):
                     score = k.multiply_add(product, scale, bias)
                     (scratch.scores + (row * self.pitch + at)).store(score, number * self.pitch + vector * lanes)
                     highest[vector] = higher(score, highest[vector])
             for vector, peak in enumerate(highest):
                 peaks.store(peak, vector * lanes)
+
+    def products(self, sums: list[Reg], key: Reg, at: Reg) -> list[Reg]:
+        """What a key's row of a tile stands for, whose first query is `at`."""
+        return sums
 
     def prefetch_next_head(self, first: Reg, rows: int) -> None:
         """Each of this head's items fetches its share."""
@@ -330,7 +338,7 @@ class _Block:
         share = (k.min(k.size(problem.keys), _MOST_PREFETCHED) + self.blocks - 1) // self.blocks
         for row in k.loop(first, k.min(first + rows, share)):
             key = self.item % self.blocks * share + row
-            for view, step in (problem.key, key), (problem.value, key // self.format.depth):
+            for view, step in (problem.key, key), (problem.value, key // self.keys_a_value_row):
                 prefetch_row(view, element(k, view, batch, head // problem.group, step))
 
     def finish_scores(self, top: Reg, keys: Reg) -> None:
@@ -354,22 +362,31 @@ class _Block:
                 peak.value = higher(score, peak.value)
             self.scratch.block_peaks.store(peak.value, at)
 
-    def weigh(self, keys: Reg) -> None:
+    def weigh(self, top: Reg, keys: Reg) -> None:
         """Turns the scores into weights, in the format's steps, and leaves the factors by which earlier ones fade."""
-        k, scratch, lanes, depth = self.k, self.scratch, self.lanes, self.format.depth
+        k, scratch, lanes = self.k, self.scratch, self.lanes
         for at in k.loop(0, self.count, lanes):
             earlier, scores = scratch.peaks.load(at, lanes), scratch.scores + at
             peak = higher(scratch.block_peaks.load(at, lanes), earlier)
             scratch.peaks.store(peak, at)
             scratch.fading.store(fading := weight(earlier, peak), at)
             scores.store(k.constant(-math.inf, float32, lanes), keys * self.pitch)
-            total = k.variable(k.constant(0, float32, lanes))
-            for row in k.loop(0, keys, 2):
-                shares = [weight((scores + row * self.pitch).load(n * self.pitch, lanes), peak) for n in range(2)]
-                for number, word in enumerate(shares if depth == 1 else [weights_in_pairs(*shares)]):
-                    (scores + row * (self.pitch // depth)).store(word, number * self.pitch)
-                total.value += reduce(Reg.__add__, shares)
-            scratch.totals.store(k.multiply_add(scratch.totals.load(at, lanes), fading, total.value), at)
+            total = self.store_weights(top, keys, at, peak)
+            scratch.totals.store(k.multiply_add(scratch.totals.load(at, lanes), fading, total), at)
+
+    def store_weights(self, top: Reg, keys: Reg, at: Reg, peak: Reg) -> Reg:
+        """For the queries in the vector `at`. Gives their sum."""
+        k, scores, depth = self.k, self.scratch.scores + at, self.format.depth
+        total = k.variable(k.constant(0, float32, self.lanes))
+        for row in k.loop(0, keys, 2):
+            shares = self.two_weights(scores, row, peak)
+            for number, word in enumerate(shares if depth == 1 else [weights_in_pairs(*shares)]):
+                (scores + row * (self.pitch // depth)).store(word, number * self.pitch)
+            total.value += reduce(Reg.__add__, shares)
+        return total.value
+
+    def two_weights(self, scores: Pointer, row: Reg, peak: Reg) -> list[Reg]:
+        return [weight((scores + row * self.pitch).load(at, self.lanes), peak) for at in (0, self.pitch)]
 
     def add_values(self, top: Reg, keys: Reg, is_last: Reg) -> None:
         """Each block's sums start from zero, so that their rounding errors stay small."""
@@ -395,13 +412,14 @@ class _Block:
                     share = values.at(steps) + row * steps * panel // self.kernel.width
                     upcoming = Walk(share, height * panel // self.kernel.width)
                     for number, sums in enumerate(tiles.multiply(self.format, steps, words, values, vectors, upcoming)):
-                        fading, results = (
-                            (scratch.fading + row)[number],
-                            scratch.results + row * self.features + feature,
-                        )
-                        for vector, added in enumerate(sums):
-                            place = results + (number * self.features + vector * lanes)
+                        fading, results = (scratch.fading + row)[number], scratch.results + row * self.features
+                        for vector, added in enumerate(self.weighted_values(sums, row + number)):
+                            place = results + feature + (number * self.features + vector * lanes)
                             place.store(k.multiply_add(place.load(0, lanes), fading, added))
+
+    def weighted_values(self, sums: list[Reg], query: Reg) -> list[Reg]:
+        """What a query's row of a tile stands for."""
+        return sums
 
     def prefetch_queries(self, first: Reg, rows: int) -> None:
         """Some of the next item's queries, and of the places of this one's results."""

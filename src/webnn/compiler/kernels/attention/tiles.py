@@ -49,5 +49,5 @@ def multiply(
     sums = Sums(k, format, [[k.constant(0, format.accumulator, k.target.lanes(float32))] * count] * len(words))
     for step in k.loop(steps):
         upcoming.at(step).prefetch()
-        sums.add([word.at(step) for word in words], vectors.at(step))
+        sums.add([word.at(step) for word in words], vectors.at(step).of(format.stored))
     return [[total.value for total in row] for row in sums.rows]
