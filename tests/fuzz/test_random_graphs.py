@@ -48,7 +48,7 @@ def test_every_rule_kernel_and_format_is_reached():
     wanted -= set() if target.tuning.skips_zeros else {"SparseProduct", "SparseProduct in blocks, panels and threads"}
     wanted -= set() if target.byte_dot and not target.byte_matrix else {"Prepacked Bytes"}
     wanted -= set() if target.byte_pairs else {"Prepacked BytePairs"}
-    wanted -= set() if target.gains_from("int16") else {"Prepacked ScaledShorts", "RoundRows"}
+    wanted -= set() if target.gains_from("int16") else {"Prepacked ScaledShorts", "RoundRows", "ManyRoundedQueries"}
     wanted -= set() if target.byte_matrix else {"Prepacked ByteMatrices"}
     wanted -= set() if target.bfloat_dot else {"Prepacked BfloatPairs", "Pair"}
     assert not {name for name in wanted | counts.keys() if not counts[name]}

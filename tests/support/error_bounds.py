@@ -64,6 +64,8 @@ _SMALL = 256
 
 _BFLOAT_EPSILON = _BYTE_STEP = 2.0**-8
 _SHORT_STEP = 2.0**-16
+_SHORT_WEIGHTS_STEP = 2.0**-13
+"""Attention's weights share the range of int32 with the values and with each other."""
 _WINOGRAD_GAIN = 16
 
 
@@ -76,13 +78,15 @@ def _finite_magnitudes(array):
 
 
 def _may_round_to_int16(node, options):
-    return options.precision == "int16" and node.operator in _MULTIPLYING - {ops.attention, ops.matmul_n_bits}
+    return options.precision == "int16" and node.operator in _MULTIPLYING - {ops.matmul_n_bits}
 
 
 def _scaled_together(node, name, rank):
     """The axes of an operand along which int16 may share a scale: never those of rows, images or pixels."""
     if name in ("bias", "c"):
         return ()
+    if node.operator is ops.attention:
+        return rank - 1
     if node.operator in (ops.matmul, ops.gemm) and name == "a":
         return 0 if node.arguments.get("a_transpose") else rank - 1
     if name == "input" and "filter" in node.arguments:
@@ -98,7 +102,7 @@ def _licence(node, name, array, options):
     """The error in an element of an operand that narrower or reordered arithmetic is allowed to stand for."""
     size = _finite_magnitudes(array)
     error = size * _BFLOAT_EPSILON if node.operator in _MULTIPLYING and options.precision == "bfloat16" else 0
-    if _may_round_to_int16(node, options):
+    if _may_round_to_int16(node, options) and name not in ("mask", "replaced", "sinks"):
         error = np.sqrt(np.square(size).sum(_scaled_together(node, name, size.ndim), keepdims=True)) * _SHORT_STEP
     if name == "a" and node.arguments.get("accuracy_level"):
         return error + size.max(axis=-1, keepdims=True, initial=0) * _BYTE_STEP
@@ -214,7 +218,12 @@ class _Noise:
             least = np.finfo(_working_type(node.output.dtype).numpy).smallest_normal
 
             def underflowing(weights, values, seen):
-                return _plain_weighted_values(np.where(weights < least, 0, weights), values, seen)
+                result = _plain_weighted_values(np.where(weights < least, 0, weights), values, seen)
+                if not _may_round_to_int16(node, self.options):
+                    return result
+                peaks = _finite_magnitudes(values).max(-1, keepdims=True, initial=0)
+                error = _plain_weighted_values(weights, peaks, seen) * _SHORT_WEIGHTS_STEP
+                return result + np.nan_to_num(error) * self.rng.uniform(-1, 1, result.shape)
 
             with patch.object(transformer, "_weighted_values", underflowing):
                 return _plain_call(scope, node)

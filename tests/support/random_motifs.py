@@ -265,6 +265,16 @@ def spelled_out_attention(d):
 
 
 @motif
+def long_attention(d):
+    """With enough rows and features to be worth rounding to int16."""
+    queries, keys = d.pick(64, d.randint(64, 100)), d.pick(64, d.randint(64, 200), dims.named("m") + 62)
+    features, heads = d.pick(32, 33, 64), d.pick(1, 2)
+    query, key = d.input(float32, [1, heads, queries, features]), d.input(float32, [1, 1, keys, features])
+    value, mask = d.input(float32, [1, 1, keys, d.pick(32, 41)]), d.maybe(float32, d.narrowed([queries, keys]))
+    return ops.attention(query, key, value, mask, causal=d.chance(0.3), window=d.pick(None, None, 65))
+
+
+@motif
 def mask_of_positions(d):
     dtype, batch, heads, _, features = _heads(d)
     queries, past = d.pick(1, d.size(), d.randint(1, 70)), d.randint(1, 40)
