@@ -1,7 +1,9 @@
 """Only `isa/` knows one instruction set from another, and the portable default needs nothing of any."""
 
+import ctypes
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +27,7 @@ NAMING_A_SET = re.compile(
 def test_only_isa_names_an_instruction_set():
     files = {file for pattern in CPU_CODE for file in PACKAGE.glob(f"{pattern}.py") if file.parent.name != "isa"}
     files.remove(PACKAGE / "compiler/dsl/linker.py")  # ELF numbers its relocations by architecture.
-    lines = [(file.name, line) for file in files for line in file.read_text().splitlines()]
+    lines = [(file.name, line) for file in files for line in file.read_text("utf-8").splitlines()]
     may_tell_the_user = "{target.name}"
     assert not [(name, line) for name, line in lines if NAMING_A_SET.search(line.replace(may_tell_the_user, ""))]
 
@@ -52,6 +54,23 @@ def test_linux_lists_the_features_that_numpy_does_not(tmp_path, label):
     (tmp_path / "cpuinfo").write_text(f"processor\t: 0\n{label}: avx_vnni_int8 i8mm\n\n{label}: avx_vnni\n")
     listed = detection._listed_by_linux(tmp_path / "cpuinfo")
     assert "i8mm" in listed and "avx_vnni" not in listed
+
+
+@pytest.mark.parametrize("platform", ["win32", "darwin"])
+@pytest.mark.parametrize("extras", [set(), {"dotprod"}, {"dotprod", "i8mm"}], ids=len)
+def test_windows_and_macos_are_asked_for_arms_products(monkeypatch, platform, extras):
+    def sysctlbyname(name, answer, *_):
+        answer.contents.value = name.decode().removeprefix("hw.optional.arm.FEAT_").lower() in extras
+
+    def is_present(number):
+        return {43: "dotprod", 66: "i8mm"}[number] in extras
+
+    system = SimpleNamespace(sysctlbyname=sysctlbyname, IsProcessorFeaturePresent=is_present)
+    for loader in "CDLL", "WinDLL":
+        monkeypatch.setattr(ctypes, loader, lambda _: system, raising=False)
+    monkeypatch.setattr(detection, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(detection, "__cpu_features__", {"ASIMD": True, "ASIMDDP": False})
+    assert detection.host_features.__wrapped__() == {"neon", *extras}
 
 
 def test_detection_agrees_with_llvm():

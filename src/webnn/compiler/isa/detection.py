@@ -1,5 +1,6 @@
 """Which instruction sets this processor runs."""
 
+import ctypes
 import os
 import sys
 from functools import cache
@@ -18,7 +19,9 @@ NAMES = tuple(dict.fromkeys(kind.name for kind in _BEST_FIRST))
 # Every processor with AVX2 accepts PREFETCHW, if only as a no-op.
 _NUMPY_NAMES = {"fma": "FMA3", "prfchw": "AVX2", "neon": "ASIMD", "dotprod": "ASIMDDP"}
 _LINUX_NAMES = {"avxvnni": "avx_vnni", "i8mm": "i8mm"}
-"""Of the features that NumPy does not look for."""
+"""Of the features that NumPy does not look for. Outside Linux, it does not look for ARM's dot products either."""
+_WINDOWS_NUMBERS = {"dotprod": 43, "i8mm": 66}  # PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE, and the same with I8MM.
+_MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
 
 
 @cache
@@ -29,8 +32,7 @@ def host_features() -> frozenset[str]:
     """
     known = {name for kind in _BEST_FIRST for name in kind.required_features | kind.optional_features}
     present = {name: __cpu_features__.get(_NUMPY_NAMES.get(name, name.upper())) for name in known}
-    if listed := _listed_by_linux():
-        present |= {name: spelling in listed for name, spelling in _LINUX_NAMES.items()}
+    present |= _reported_by_the_system()
     if not present["gfni"]:  # AVX-VNNI never comes without it, whatever the system under an emulator says.
         present["avxvnni"] = False
     if present["avx2"] and None in (present[name] for name in known - Neon.optional_features):
@@ -38,6 +40,23 @@ def host_features() -> frozenset[str]:
 
         present = get_host_cpu_features()
     return frozenset(filter(present.get, known))
+
+
+def _reported_by_the_system() -> dict[str, bool]:
+    if sys.platform == "win32":
+        is_present = ctypes.WinDLL("kernel32").IsProcessorFeaturePresent
+        return {name: bool(is_present(number)) for name, number in _WINDOWS_NUMBERS.items()}
+    if sys.platform == "darwin":
+        return {name: _is_set_on_macos(spelling) for name, spelling in _MACOS_NAMES.items()}
+    listed = _listed_by_linux()
+    return {name: spelling in listed for name, spelling in _LINUX_NAMES.items()} if listed else {}
+
+
+def _is_set_on_macos(name: bytes) -> bool:
+    """A name that the system does not know leaves the answer at 0."""
+    answer, size = ctypes.c_int32(0), ctypes.c_size_t(4)
+    ctypes.CDLL(None).sysctlbyname(name, ctypes.pointer(answer), ctypes.pointer(size), None, ctypes.c_size_t(0))
+    return answer.value != 0
 
 
 def _listed_by_linux(file: Path = Path("/proc/cpuinfo")) -> list[str]:
