@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from support.fuzzing import Isolated, on_cpu
@@ -10,7 +8,6 @@ from webnn import ops
 from webnn.ir import DataType
 
 
-@pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 @pytest.mark.parametrize(
     ("source", "target"), [("float32", "bfloat16"), ("int32", "uint8"), ("int64", "int32"), ("float32", "float16")]
 )

@@ -1,3 +1,4 @@
+import ctypes
 import math
 import os
 import sys
@@ -13,9 +14,10 @@ import webnn
 import webnn.onnxruntime as ort
 from webnn import ops
 from webnn.onnxruntime import errors
-from webnn.runtime import janitor
+from webnn.runtime import janitor, memory
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+measures_memory = pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="asks Linux or Windows")
+FORKED = pytest.param("forked", marks=[pytest.mark.full, pytest.mark.skipif(os.name != "posix", reason="forks")])
 
 # A row takes 4 KB in an intermediate, and as much in the output.
 WIDE = """m (float[n, 1] x) => (float[n, 1024] y) {
@@ -30,6 +32,10 @@ def wide(tmp_path):
 
 
 def resident_megabytes():
+    if sys.platform == "win32":
+        counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, whose third word is the working set.
+        assert ctypes.WinDLL("kernel32").K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+        return counters[2] >> 20
     return int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]) >> 10
 
 
@@ -58,8 +64,8 @@ def after_large_requests(path, afterwards):
     print("returned")
 
 
-@on_linux
-@pytest.mark.parametrize("afterwards", ["idle", "small requests", pytest.param("forked", marks=pytest.mark.full)])
+@measures_memory
+@pytest.mark.parametrize("afterwards", ["idle", "small requests", FORKED])
 def test_memory_that_lies_unused_goes_back(wide, afterwards):
     assert processes.run(after_large_requests, wide, afterwards) == "returned\n"
 
@@ -104,7 +110,7 @@ def test_blocks_do_not_age_during_the_run_that_uses_them(wide, monkeypatch):
     assert workspace.bytes_kept() == 0
 
 
-@on_linux
+@measures_memory
 @pytest.mark.parametrize("option", ["no arena", "shrinkage", "neither"])
 def test_the_arena_options_give_memory_back_at_once(wide, option):
     options, run_options = ort.SessionOptions(), ort.RunOptions()
@@ -117,6 +123,16 @@ def test_the_arena_options_give_memory_back_at_once(wide, option):
     assert y[-1, -1] == 1024
     del y
     assert (resident_megabytes() < before + 20) == (option != "neither")
+
+
+@measures_memory
+def test_weights_go_back_while_their_neighbours_stay():
+    kept, dropped = memory.adjacent_bytes([100_000, 64 << 20])
+    kept[:] = dropped[:] = 1
+    before = resident_megabytes()
+    del dropped
+    assert resident_megabytes() < before - 50
+    assert kept.all()
 
 
 def test_shrinking_an_arena_that_is_not_there_is_refused(wide):

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,6 +21,9 @@ _HUGE_PAGE = 2 << 20
 LEAST_RETURNED = 256 << 10
 """Smaller blocks are not worth giving back to the system."""
 _MOST_GUARDED = 64 << 20
+_PAGE_NOACCESS = 1
+# The child of a fork needs pages of its own. Windows has no fork, and would charge twice for pages that it may copy.
+_PRIVATE = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 def aligned_bytes(count: int, *, zeroed: bool = False) -> Array:
@@ -42,9 +46,14 @@ def returnable_bytes(count: int) -> Array:
 
 
 def adjacent_bytes(counts: Sequence[int]) -> list[Array]:
-    """Zeroed arrays, one after the other. Each gives its pages back once it and its views are dropped."""
+    """Zeroed arrays, one after the other. Each gives its pages back once it and its views are dropped.
+
+    Windows takes back only a whole mapping, so there each array has its own.
+    """
     if not counts:
         return []
+    if sys.platform == "win32" and len(counts) > 1:
+        return [array for count in counts for array in adjacent_bytes([count])]
     *offsets, total = accumulate((dims.ceildiv(count, CACHE_LINE) * CACHE_LINE for count in counts), initial=0)
     pages, start = _fresh_pages(total)
     arrays = []
@@ -61,7 +70,7 @@ def _fresh_pages(count: int) -> tuple[mmap.mmap, int]:
     """A mapping, and where its `count` aligned bytes start."""
     alignment = _HUGE_PAGE if count >= _HUGE_PAGE else 1
     try:
-        pages = mmap.mmap(-1, count + alignment, access=mmap.ACCESS_COPY)
+        pages = mmap.mmap(-1, count + alignment, access=_PRIVATE)
     except (OSError, OverflowError):
         raise _no_memory_for(count) from None
     if count >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
@@ -79,7 +88,7 @@ def _no_memory_for(count: int) -> OperationError:
 
 
 def wants_guard_pages() -> bool:
-    """WEBNN_GUARD_PAGES makes a kernel that runs past the end of a buffer crash, for tests on POSIX systems."""
+    """WEBNN_GUARD_PAGES makes a kernel that runs past the end of a buffer crash, for tests."""
     return bool(os.environ.get("WEBNN_GUARD_PAGES"))
 
 
@@ -91,8 +100,16 @@ def guarded_bytes(count: int) -> Array:
     pages = np.frombuffer(mmap.mmap(-1, dims.ceildiv(count, page) * page + 2 * page), np.uint8)
     pages[:] = 0xFF
     for guard in pages[:page], pages[-page:]:
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0)
+        _forbid_access(guard)
     return pages[-page - count :][:count]
+
+
+def _forbid_access(page: Array) -> None:
+    span = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(page.size)
+    if sys.platform == "win32":
+        ctypes.WinDLL("kernel32").VirtualProtect(*span, _PAGE_NOACCESS, ctypes.byref(ctypes.c_ulong()))
+    else:
+        ctypes.CDLL(None).mprotect(*span, 0)
 
 
 class Block:
