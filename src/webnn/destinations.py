@@ -5,10 +5,13 @@ import hashlib
 import mmap
 import os
 import shutil
-import tempfile
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# On Windows, a file that was made in a private folder stays private wherever it is moved to.
+_DRAFTS_MODE = 0o777 if sys.platform == "win32" else 0o700
 
 
 def receipt(companion: Path) -> str:
@@ -35,8 +38,9 @@ def check_destination(path: Path, sources: Collection[Path] = ()) -> None:
 def replacing(path: Path, sources: Collection[Path] = ()) -> Iterator[Path]:
     """Gives a name to write to, in an empty folder. All that is then there moves beside `path`, or nothing does."""
     check_destination(path, sources)
-    with tempfile.TemporaryDirectory(prefix=".webnn-", dir=path.parent) as folder:
-        draft, aside = Path(folder, "new", path.name), Path(folder, "old")
+    (folder := path.parent / f".webnn-{os.urandom(4).hex()}").mkdir(_DRAFTS_MODE)
+    try:
+        draft, aside = folder / "new" / path.name, folder / "old"
         draft.parent.mkdir()
         aside.mkdir()
         yield draft
@@ -44,6 +48,8 @@ def replacing(path: Path, sources: Collection[Path] = ()) -> Iterator[Path]:
         for companion in companions:
             _check_companion(companion, path, sources)
         _move_in([*companions, draft], path.parent, aside)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
