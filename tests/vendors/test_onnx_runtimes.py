@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import networks, wpt
+from support.processes import saved_model
 from support.samples import floats
 from support.shared import needs_wpt
 from support.single_nodes import Fed, single_node
@@ -231,6 +232,24 @@ def test_directml_gets_the_options_that_it_requires(monkeypatch):
     assert given["providers"] == providers
     assert given["sess_options"].enable_mem_pattern is False
     assert given["sess_options"].execution_mode is ort.ExecutionMode.ORT_SEQUENTIAL
+
+
+@pytest.mark.parametrize("sign", ["raises", "leaves the provider out"])
+def test_directml_without_a_device_is_refused_but_explained(monkeypatch, tmp_path, capsys, sign):
+    ort = mock.MagicMock(__name__="onnxruntime")
+    monkeypatch.setitem(sys.modules, "onnxruntime", ort)
+    ort.get_available_providers.return_value = ["DmlExecutionProvider", "CPUExecutionProvider"]
+    for name in "Fail", "EPFail", "NotImplemented", "RuntimeException", "InvalidGraph":
+        setattr(ort.capi.onnxruntime_pybind11_state, name, type(name, (Exception,), {}))
+    if sign == "raises":
+        ort.InferenceSession.side_effect = RuntimeError("Failed to load dxcore.dll")
+    else:
+        ort.InferenceSession().get_providers.return_value = ["CPUExecutionProvider"]
+    with pytest.raises(webnn.NotSupportedError, match=r"finds no Direct3D 12 device.*could not start"):
+        webnn.create_context("directml")
+    path = saved_model(tmp_path / "m.onnx", "m (float[2] x) => (float[2] y) { y = Sin(x) }")
+    assert main(["explain", str(path), "--backend", "directml"]) == 0
+    assert "0 moved from directml" in capsys.readouterr().out
 
 
 @pytest.mark.full

@@ -67,7 +67,13 @@ def create_directml(options: Options) -> VendorBackend:
         session_options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
         return [provider, CPU_PROVIDER]
 
-    return _backend(OrtRuntime(ort, DIRECTML, provider, configure, options.threads, lock=new_lock()), options)
+    runtime = OrtRuntime(ort, DIRECTML, provider, configure, options.threads, lock=new_lock())
+    try:
+        runtime.check_device()
+    except NotSupportedError as error:
+        advice = "install or update the GPU's driver"
+        raise NotSupportedError(f"the directml back end finds no Direct3D 12 device; {advice}. {error}") from None
+    return _backend(runtime, options)
 
 
 def create_qnn(options: Options) -> VendorBackend:

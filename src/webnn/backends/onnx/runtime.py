@@ -100,6 +100,12 @@ class OrtRuntime:
             return Loaded(call, moves)
         return Loaded(call, moves, functools.partial(call, run=functools.partial(self.memory.run, session)))
 
+    def check_device(self) -> None:
+        """Raises NotSupportedError unless the provider starts, which it first tries to do for a session."""
+        with Builder() as builder:
+            graph = builder.finish({"y": ops.neg(builder.input("x", TensorType(float32, (1,))))})
+        self.load(graph)
+
     def _session(self, writer: OnnxWriter) -> Any:
         options = self.ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # Errors come back as exceptions, and placement through explain().
@@ -118,6 +124,9 @@ class OrtRuntime:
         except self._errors("Fail", "EPFail", "NotImplemented", "RuntimeException", "InvalidGraph") as error:
             reason = str(error).strip().splitlines()[0]
             raise NotSupportedError(f"{self.table.name} could not compile the part that holds it ({reason})") from None
+        except RuntimeError as error:  # What a provider raises that finds no device or no driver.
+            reason = str(error).strip().partition("\n")[0]
+            raise NotSupportedError(f"ONNX Runtime could not start {self.provider} ({reason})") from None
         return session
 
     def _errors(self, *names: str) -> tuple[type[Exception], ...]:
