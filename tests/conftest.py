@@ -1,4 +1,5 @@
 import os
+import zlib
 
 import pytest
 from support.shared import absent_sets
@@ -18,6 +19,8 @@ def pytest_addoption(parser):
     for name, meaning in OPT_IN.items():
         parser.addoption(f"--{name}", action="store_true", help=f"also run tests marked {name}: {meaning}")
     parser.addoption("--emulate", metavar="TARGET", help="run the CPU's code for one of emulation.TARGETS in QEMU")
+    sample = "run only COUNT of the tests whose names start with PREFIX, the same ones each time"
+    parser.addoption("--sample", action="append", default=[], metavar="COUNT:PREFIX", help=sample)
 
 
 def pytest_configure(config):
@@ -32,6 +35,9 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     left_out = [name for name in OPT_IN if not config.getoption(name)]
     unwanted = {item for item in items if any(item.get_closest_marker(name) for name in left_out)}
+    for count, prefix in (sample.split(":", 1) for sample in config.getoption("sample")):
+        candidates = [item for item in items if item.nodeid.startswith(prefix) and item not in unwanted]
+        unwanted.update(sorted(candidates, key=lambda item: zlib.crc32(item.nodeid.encode()))[int(count) :])
     config.hook.pytest_deselected(items=list(unwanted))
     items[:] = [item for item in items if item not in unwanted]
 

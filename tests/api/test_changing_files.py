@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -136,8 +137,14 @@ def test_a_file_may_be_truncated_while_it_compiles(files, monkeypatch):
 
 def test_a_file_that_is_written_while_it_is_read_is_refused(files, monkeypatch):
     path, weights, _ = files
-    digest = held._digest_of_file
-    monkeypatch.setattr(held, "_digest_of_file", lambda *given: os.truncate(weights, 9) or digest(*given))
+    mapping_of = held.mapping_of
+
+    def append_and_map(*given):
+        with weights.open("ab") as file:
+            file.write(b"more")
+        return mapping_of(*given)
+
+    monkeypatch.setattr(held, "mapping_of", append_and_map)
     with pytest.raises(webnn.OperationError, match="has changed while it was being read"):
         webnn.load(path)
 
@@ -215,7 +222,7 @@ def test_the_copy_lies_in_memory_if_there_is_no_temporary_folder(files, monkeypa
     assert weight(loaded(files[0], "reference"), 2) == 2
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs the list of mappings")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the list of mappings")
 @pytest.mark.parametrize("locks", [False, True])
 def test_a_file_is_let_go_at_once_where_a_mapping_locks_it_and_otherwise_with_the_model(files, monkeypatch, locks):
     path, weights, _ = files

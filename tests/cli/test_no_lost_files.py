@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from support.links import symlink
 
 import webnn
 from webnn.backends.onnx import writer
@@ -48,7 +49,7 @@ def test_a_wildcard_after_an_option_replaces_no_model(command, refused):
     refused(f"{command} net.onnx other.onnx", '"net.onnx"')
 
 
-@pytest.mark.parametrize("link", [None, os.link, os.symlink])
+@pytest.mark.parametrize("link", [None, os.link, symlink])
 @pytest.mark.parametrize("command", ["export net.onnx", "profile net.onnx --trace", "inspect net.onnx --html"])
 def test_the_model_is_not_replaced_under_any_name(command, link, refused):
     if link:

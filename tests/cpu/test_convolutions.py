@@ -7,6 +7,7 @@ from support.templates import (
     has_wide_vectors,
     kernel_kinds,
     levels,
+    needs_sparse_products,
     normal,
     weights,
 )
@@ -139,6 +140,7 @@ def test_max_pools_whose_windows_overlap_and_hold_a_pixel(taps, stride, padding,
 
 
 @pytest.mark.parametrize(("first", "is_sparse"), [(ops.relu, True), (ops.abs, False)])
+@needs_sparse_products
 def test_zeros_are_skipped_after_squeeze_and_excitation(first, is_sparse):
     def block(x):
         image = first(convolved(x, 64, 20, 1, 1, padding=(0, 0)))
@@ -149,6 +151,7 @@ def test_zeros_are_skipped_after_squeeze_and_excitation(first, is_sparse):
 
 
 @every_instruction_set
+@needs_sparse_products
 def test_zeros_after_a_relu_are_skipped(instruction_set):
     graph = graph_of(
         lambda x: convolved(ops.clamp(x, min_value=0, max_value=1), 100, 70, 3, 3, stride=2), x=[2, 70, 9, 8]

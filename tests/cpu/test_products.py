@@ -8,6 +8,7 @@ from support.templates import (
     graph_of,
     kernel_kinds,
     levels,
+    needs_sparse_products,
     normal,
     weights,
 )
@@ -83,6 +84,7 @@ def test_weights_that_narrow_without_loss_take_half_the_memory(instruction_set, 
 
 @every_instruction_set
 @pytest.mark.parametrize(("inner", "columns"), [(64, 128), (150, 250)])
+@needs_sparse_products
 def test_zeros_after_a_relu_are_skipped_with_the_same_result(instruction_set, inner, columns):
     matrix = weights(inner, columns)
     sparse, dense = (

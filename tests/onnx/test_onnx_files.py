@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from support.links import symlink
 from support.onnx_text import floats, parse
 
 import webnn
@@ -71,8 +72,9 @@ def test_external_data_cannot_lie_outside_the_folder(tmp_path, way):
     WEIGHTS.tofile(outside := tmp_path / "private.bin")
     location = {"parent": "../private.bin", "absolute": outside, "link": "link", "linked folder": "up/private.bin"}[way]
     path = save_apart(tmp_path / "model" / "model.onnx", location)
-    (path.parent / "link").symlink_to(outside)
-    (path.parent / "up").symlink_to(tmp_path)
+    if way in ("link", "linked folder"):
+        symlink(outside, path.parent / "link")
+        symlink(tmp_path, path.parent / "up")
     with pytest.raises(webnn.OperationError, match="outside the model's folder"):
         read_model(path)
 
@@ -82,10 +84,10 @@ def test_the_links_of_the_hugging_face_cache_are_followed(tmp_path):
     snapshot = repository / "snapshots" / "revision" / "onnx"
     for folder in snapshot, tmp_path / "blobs" / "ab":
         folder.mkdir(parents=True)
-    (snapshot / "model.onnx").symlink_to(save_apart(repository / "blobs" / "1"))
+    symlink(save_apart(repository / "blobs" / "1"), snapshot / "model.onnx")
     WEIGHTS.tofile(tmp_path / "blobs" / "ab" / "2")
-    (repository / "blobs" / "2").symlink_to(tmp_path / "blobs" / "ab" / "2")
-    (snapshot / "weights.bin").symlink_to(repository / "blobs" / "2")
+    symlink(tmp_path / "blobs" / "ab" / "2", repository / "blobs" / "2")
+    symlink(repository / "blobs" / "2", snapshot / "weights.bin")
     assert np.array_equal(weights_of(snapshot / "model.onnx"), WEIGHTS)
 
 

@@ -102,7 +102,7 @@ def test_numpy_and_llvm_agree_about_this_processor():
 )
 def test_the_tests_of_kernels_pass_under_emulation(name, files):
     emulation.command_for(name)
-    x86_only = " and not zeros_after_a_relu" if name.startswith("neon") else ""
+    x86_only = " and not (zeros and skipped)" if name.startswith("neon") else ""
     arguments = ["-q", "-p", "no:cacheprovider", "--full", "--emulate", name, "-k", f"not on_request{x86_only}"]
     command = [sys.executable, "-m", "pytest", *arguments, *(TESTS / "cpu" / file for file in files)]
     result = subprocess.run(command, capture_output=True, text=True, cwd=TESTS.parent)

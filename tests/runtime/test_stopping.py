@@ -147,14 +147,13 @@ def interrupt_one_kernel():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
     for threads in 1, 2:
         context, graph = one_kernel(threads)
-        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             context.compute(graph, HUGE)
         check_one_kernel(context, graph)
     print("usable")
 
 
-@on_posix
 def test_ctrl_c_ends_one_huge_kernel():
     assert processes.run(interrupt_one_kernel) == "usable\n"
 

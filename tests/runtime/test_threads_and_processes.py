@@ -193,13 +193,12 @@ def loop_until_interrupted(path):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
     model, x = webnn.load(path), np.zeros(8, np.float32)
     for _ in range(2):
-        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             model.run({"go": True, "x": x})
     print(model.run({"go": False, "x": x + 1})["y"].sum())
 
 
-@on_posix
 def test_ctrl_c_ends_an_endless_loop_and_the_model_goes_on(tmp_path):
     text = """m (bool go, float[8] x) => (float[8] y) {
         y = Loop ("", go, x) <body = b (int64 i, bool c, float[8] v) => (bool d, float[8] w) {

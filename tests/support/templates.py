@@ -14,6 +14,7 @@ every_instruction_set = pytest.mark.parametrize(
     "instruction_set",
     [_BEST, *(pytest.param(name, marks=pytest.mark.full) if name in _RARER else name for name in _OTHERS)],
 )
+needs_sparse_products = pytest.mark.skipif(not host_target().tuning.skips_zeros, reason="this set skips no zeros")
 
 
 def has_wide_vectors(instruction_set):
