@@ -73,7 +73,8 @@ def test_the_model_is_described_in_its_own_words(ort, session):
     meta = session.get_modelmeta()
     assert (meta.producer_name, meta.graph_name, meta.domain, meta.version) == ("maker", "scaling", "tests", 3)
     assert (meta.description, meta.custom_metadata_map) == ("about", {"key": "value"})
-    assert (session.get_providers(), session.get_provider_options(), ort.get_device()) == ([CPU], {CPU: {}}, "CPU")
+    assert (session.get_providers(), session.get_provider_options()) == ([CPU], {CPU: {}})
+    assert ort.get_device() in ("CPU", "CPU-DML")  # The second where DirectML's build is installed.
 
 
 def test_the_private_names_that_libraries_read(ort, session):

@@ -13,6 +13,7 @@ from support.processes import saved_model
 import webnn
 from webnn.backends.cpu import CpuBackend
 from webnn.cli import main
+from webnn.compiler.isa.detection import host_features
 from webnn.runtime import cache, trust
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="is about POSIX permissions")
@@ -73,7 +74,8 @@ def test_a_warm_process_loads_no_compiler_and_no_importer(model, varying, tmp_pa
         "webnn.compiler.dsl",
     }
     assert "llvmlite" in cold[1]
-    assert not heavy.intersection(warm[1]) - ({"llvmlite"} if OLD_NUMPY else set())
+    asks_llvm_for_features = OLD_NUMPY or (sys.platform != "linux" and "gfni" in host_features())
+    assert not heavy.intersection(warm[1]) - ({"llvmlite"} if asks_llvm_for_features else set())
 
 
 def test_each_variant_has_its_own_entry(tmp_path, compilations):
