@@ -102,3 +102,11 @@ def test_a_scatter_of_truth_values_is_logical(reduction, expected):
 
     result = compiled(graph_of(scattered, x=("bool", [4]))).run({"x": np.array([False, False, True, True])})["0"]
     assert result.tolist() == [digit == "1" for digit in f"{expected:04b}"]
+
+
+@pytest.mark.parametrize("distinct", [(1, 1), (7, 1)])
+def test_a_broadcast_constant_is_spread_out_for_a_kernel_that_reads_rows(distinct):
+    repeated = np.broadcast_to(np.arange(2, 2 + math.prod(distinct), dtype=np.float32).reshape(distinct), (7, 27))
+    x = np.arange(27 * 40, dtype=np.float32).reshape(27, 40) % 5
+    result = compiled(graph_of(lambda x: Constant(repeated) @ x, x=[27, 40])).run({"x": x})["0"]
+    np.testing.assert_array_equal(result, repeated @ x)

@@ -85,9 +85,9 @@ class Fuser:
 
     def view(self, value: Value) -> View:
         """`value` in memory with any strides. Rearranging what is already there costs nothing."""
-        if isinstance(value, Constant):
-            return self._sources.constant(value)
         if value not in self._stored:
+            if isinstance(value, Constant):
+                return self._sources.constant(value)
             assert isinstance(value, Output), f"{value} is not bound"
             if value.made_by(ops.expand):
                 self.view(value.node["input"])
