@@ -122,7 +122,8 @@ class Draft(random.Random):
     def weights(self, dtype, shape):
         if dims.names_in(shape) or not self.is_small(shape) or self.chance(0.15):
             return self.input(dtype, shape)
-        return Constant(self.array(dtype, shape))
+        distinct = [self.pick(size, 1) for size in shape] if self.chance(0.1) else shape  # As a folded `expand` is.
+        return Constant(np.broadcast_to(self.array(dtype, distinct), shape))
 
     def maybe(self, dtype, shape):
         return self.weights(dtype, shape) if self.chance(0.6) else None
