@@ -67,6 +67,8 @@ _SHORT_STEP = 2.0**-16
 _SHORT_WEIGHTS_STEP = 2.0**-13
 """Attention's weights share the range of int32 with the values and with each other."""
 _WINOGRAD_GAIN = 16
+_LONGEST_CHAIN = 128
+"""So many of attention's weighted values may be added one after another."""
 
 
 def _interpolates(node):
@@ -219,6 +221,11 @@ class _Noise:
 
             def underflowing(weights, values, seen):
                 result = _plain_weighted_values(np.where(weights < least, 0, weights), values, seen)
+                if 0 < len(values) <= _LONGEST_CHAIN and np.isfinite(values).all() and self.rng.random() < 0.25:
+                    # Equal terms all round the same way as they join a sum, which noise on the operands never does.
+                    peak = np.maximum(weights.max(1, keepdims=True), least)
+                    terms = np.where(weights < least, 0, weights / peak).T[:, :, None] * values[:, None]
+                    result = terms.cumsum(0, least.dtype)[-1] * peak
                 if not _may_round_to_int16(node, self.options):
                     return result
                 peaks = _finite_magnitudes(values).max(-1, keepdims=True, initial=0)
