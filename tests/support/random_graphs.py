@@ -181,6 +181,8 @@ def random_case(seed):
     parts.insert(draft.randrange(max(count, 1)), featured)
     with draft.builder:
         made = [value for part in parts for value in draft.grow(part)]
+        while not made:
+            made = list(draft.grow(draft.choice(FAVOURITES)))
     read = {value for node in draft.builder.finish(made).nodes for value in node.inputs}
     outputs = [value for value in made if value not in read or draft.chance(0.1)]
     graph = trimmed(draft.builder.finish(outputs + draft.kept))
