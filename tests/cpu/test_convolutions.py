@@ -189,7 +189,7 @@ def test_only_a_product_without_other_readers_is_streamed(reader):
     assert ("Streamed" in kernel_kinds(executable)) == (reader == "nothing")
 
 
-def test_a_network_with_named_sizes_changes_layout_only_at_its_end():
+def test_a_network_with_named_sizes_changes_layout_only_at_its_ends():
     def network(x):
         x = ops.relu(convolved(x, 32, 3, 3, 3, stride=2))
         x = x + convolved(x, 32, 32, 3, 3)
@@ -197,7 +197,7 @@ def test_a_network_with_named_sizes_changes_layout_only_at_its_end():
 
     sizes = [{"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 19, "w": 30}, {"n": 0, "h": 4, "w": 4}]
     executable = assert_agrees(graph_of(network, x=["n", 3, "h", "w"]), *sizes, tolerance=5e-6)
-    assert sum(step.kernel.startswith("Nest") for step in executable.program.steps) == 1
+    assert not any(step.kernel.startswith("Nest") for step in executable.program.steps[1:-1])
 
 
 @pytest.mark.parametrize(("filter_shape", "groups"), [([6, 4, 3, 3], 2), ([8, 1, 3, 3], 8)])

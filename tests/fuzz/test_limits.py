@@ -30,6 +30,7 @@ def calls_to_load(model):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_work_of_loading_grows_linearly(shape, monkeypatch):
     monkeypatch.delenv("WEBNN_VERIFY")
+    monkeypatch.setenv("WEBNN_CACHE", "")
     _, short, long = (calls_to_load(SHAPES[shape](length)) for length in (300, 300, 1200))
     assert long < 5 * short  # A balanced tree adds a logarithm; a square would give 16.
 

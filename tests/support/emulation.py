@@ -278,8 +278,14 @@ class Emulated:
             return output.read_bytes()
 
 
+standing_in = None
+"""The target that `stand_in_for_the_host` was given."""
+
+
 def stand_in_for_the_host(name):
     """From now on the `cpu` back end compiles for this target, and tests take only one turn of the instruction sets."""
+    global standing_in
+    standing_in = TARGETS[name]
     best = isa.available_instruction_sets()[:1]
     isa.available_instruction_sets = lambda: best
     CpuBackend.compile = lambda backend, graph: Emulated(graph, name, backend.options)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support import emulation
 from webnn import reference
 from webnn.backends import Options, create
 from webnn.compiler.isa import available_instruction_sets, host_target
@@ -17,9 +18,13 @@ every_instruction_set = pytest.mark.parametrize(
 needs_sparse_products = pytest.mark.skipif(not host_target().tuning.skips_zeros, reason="this set skips no zeros")
 
 
+def compiled_for(instruction_set):
+    return emulation.standing_in or host_target(instruction_set)
+
+
 def has_wide_vectors(instruction_set):
     """In four lanes, a few features or a small group leave too little idle for a kernel of their own."""
-    return host_target(instruction_set).vector_bytes > 16
+    return compiled_for(instruction_set).vector_bytes > 16
 
 
 def normal(*shape, dtype=np.float32, seed=0):
