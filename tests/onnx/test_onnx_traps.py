@@ -60,4 +60,6 @@ def run_script(path, backend):
     "file", sorted([*TRAPS.glob("wrong/*.py"), *TRAPS.glob("refused/*.py")]), ids=lambda file: file.stem
 )
 def test_scripted_trap(file, backend):
+    if "tflite_file(" in file.read_text():
+        pytest.importorskip("ai_edge_litert")
     processes.run(run_script, str(file), backend)

@@ -3,7 +3,6 @@ from statistics import NormalDist
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from support.single_nodes import Fed, single_node
 
@@ -75,7 +74,8 @@ def test_nodes_with_one_seed_each_read_the_same_sequence(backend):
                 else_branch = b () => (float[3] v) { v = Constant <value = float[3] {0, 0, 0}> () }>
         }""")
     model = webnn.load(source, webnn.create_context(backend))
-    for run in model.run, partial(run_on, onnxruntime.InferenceSession(source.SerializeToString())):
+    peer = pytest.importorskip("onnxruntime").InferenceSession(source.SerializeToString())
+    for run in model.run, partial(run_on, peer):
         runs = [run({"n": np.array(n), "flag": np.array(flag)}) for n, flag in [(2, True), (1, False), (3, True)]]
         sequence = runs[0]["whole"]
         assert np.array_equal(np.concatenate([each["looped"] for each in runs]).ravel(), sequence)

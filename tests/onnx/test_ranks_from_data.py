@@ -1,7 +1,6 @@
 """Squeeze without axes, of a size that depends on data."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from support.onnx_text import floats, load, on_both_back_ends, parse
 
@@ -44,7 +43,7 @@ def feeds(count):
 @pytest.mark.parametrize("name", BODIES)
 def test_any_number_of_detections_gives_what_onnx_runtime_gives(name, backend):
     model = load(graph(BODIES[name]), backend)
-    peer = onnxruntime.InferenceSession(parse(graph(BODIES[name])).SerializeToString())
+    peer = pytest.importorskip("onnxruntime").InferenceSession(parse(graph(BODIES[name])).SerializeToString())
     assert list(model.outputs) == ["y"]
     for count in 2, 1, 0, 3, 4:
         ((_, result),), (expected,) = model.run(feeds(count)).items(), peer.run(None, feeds(count))

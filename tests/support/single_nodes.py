@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 from webnn.importers import read_model
@@ -41,8 +42,7 @@ def single_node(op_type, *inputs, outputs=1, version=22, **attributes):
 
 
 def run_onnx_runtime(model, feeds):
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
