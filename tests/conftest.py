@@ -11,6 +11,7 @@ OPT_IN = {
     "full": "slow, or needs downloads or optional packages; CI runs these",
     "webgpu": "needs a device for WebGPU, such as the software one of .ci/webgpu",
     "clients": "needs the libraries that .ci/clients installs",
+    "pytorch": "needs PyTorch and the libraries that .ci/pytorch installs",
     "manual": "needs hardware, programs or time that CI lacks",
 }
 
