@@ -1,0 +1,1 @@
+"""Makes models smaller and faster by rounding their weights."""
