@@ -28,6 +28,7 @@ __all__ = [
     "create_context",
     "export",
     "load",
+    "quantize",
 ]
 
 if TYPE_CHECKING:
@@ -42,21 +43,23 @@ if TYPE_CHECKING:
     from webnn.api.operand import MLOperand, MLOperator
     from webnn.api.state import State
     from webnn.api.tensor import MLTensor
+    from webnn.quantization.api import quantize
 else:
     # Each name is imported when it is first used: a model from the cache needs neither operators nor a compiler.
     _HOMES = {
-        "activation": ["MLActivation"],
-        "builder": ["MLGraphBuilder"],
-        "context": ["ML", "MLContext", "MLContextLostInfo", "create_context"],
-        "descriptor": ["MLDimension", "MLOperandDescriptor"],
-        "exporting": ["export"],
-        "graph": ["MLGraph"],
-        "model": ["Model", "load"],
-        "operand": ["MLOperand", "MLOperator"],
-        "state": ["State"],
-        "tensor": ["MLTensor"],
+        "api.activation": ["MLActivation"],
+        "api.builder": ["MLGraphBuilder"],
+        "api.context": ["ML", "MLContext", "MLContextLostInfo", "create_context"],
+        "api.descriptor": ["MLDimension", "MLOperandDescriptor"],
+        "api.exporting": ["export"],
+        "api.graph": ["MLGraph"],
+        "api.model": ["Model", "load"],
+        "api.operand": ["MLOperand", "MLOperator"],
+        "api.state": ["State"],
+        "api.tensor": ["MLTensor"],
+        "quantization.api": ["quantize"],
     }
-    _WARM = ("context", "descriptor", "graph", "model", "tensor")
+    _WARM = ("api.context", "api.descriptor", "api.graph", "api.model", "api.tensor")
 
     def __getattr__(name: str) -> object:
         if name == "onnx_backend":
@@ -65,7 +68,7 @@ else:
             if name in names:
                 # A warm start does not wait for a compiler, whose imports the other modules share.
                 with nullcontext() if home in _WARM else concurrency.COMPILING, concurrency.STARTING:
-                    return globals().setdefault(name, getattr(importlib.import_module(f"webnn.api.{home}"), name))
+                    return globals().setdefault(name, getattr(importlib.import_module(f"webnn.{home}"), name))
         raise AttributeError(f"module 'webnn' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

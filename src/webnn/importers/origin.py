@@ -47,19 +47,21 @@ def model_files(source: str | os.PathLike[str]) -> list[Path]:
 class Origin:
     """A model's bytes and external data as they were when first seen. It pickles as the same, or fails to unpickle."""
 
-    def __init__(self, source: ModelSource, extra_outputs: Sequence[str] = ()) -> None:
+    def __init__(self, source: ModelSource | ImportedModel, extra_outputs: Sequence[str] = ()) -> None:
         self.extra_outputs = tuple(dict.fromkeys(extra_outputs))
         self._name = "the data"
         self._beside: Callable[[str], Path] = nothing_beside
         self._companions: dict[str, Held | str] = {}
         """By location, each file of external data, or why it could not be had."""
-        self._model: Held | ModelProto
+        self._model: Held | ModelProto | ImportedModel
         if isinstance(source, str | os.PathLike):
             file = file_at(source)
             self._name, self._beside = os.fspath(source), file.beside
             self._model = hold(file.fetch)
         elif isinstance(source, bytes | bytearray | memoryview):
             self._model = HeldBytes(bytes(source))
+        elif isinstance(source, ImportedModel):
+            self._model = source
         else:
             from webnn.importers.onnx import as_proto
 
@@ -67,7 +69,7 @@ class Origin:
 
     @property
     def digest(self) -> str | None:
-        """Of the model's own file. A `ModelProto` has none."""
+        """Of the model's own file. A `ModelProto` has none, nor has a model that is given as a graph."""
         return self._model.digest if isinstance(self._model, Held) else None
 
     @property
@@ -90,6 +92,8 @@ class Origin:
     def read(self, sizes: Mapping[str, int] | None = None) -> ImportedModel:
         if isinstance(self._model, Held):
             return _read(self._name, self.content(), self._companion, sizes, self.extra_outputs)
+        if isinstance(self._model, ImportedModel):
+            return self._model
         from webnn.importers.onnx import read_proto
 
         with within_resources("reading the model"):

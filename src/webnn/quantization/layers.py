@@ -1,0 +1,108 @@
+"""Finds the layers of a graph: the nodes that multiply by constant weights, or that look rows up in them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from webnn import ops, passes
+from webnn.ir import Array, Builder, Constant, DataType, Graph, Node, Replay, Value, rewrite
+from webnn.ir.types import float32, float64
+from webnn.passes.decomposition import decompose
+from webnn.passes.folding import FOLDING
+from webnn.passes.simplify import SIMPLIFICATION
+
+Kind = Literal["matmul", "convolution", "table"]
+
+_KINDS: Mapping[object, Kind] = {ops.matmul: "matmul", ops.convolution: "convolution", ops.gather: "table"}
+_WEIGHTS = {"matmul": "b", "convolution": "filter", "table": "input"}
+_INPUTS = {"matmul": "a", "convolution": "input", "table": "indices"}
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One tensor of weights, and all the nodes that use it in the same way."""
+
+    kind: Kind
+    name: str
+    nodes: tuple[Node, ...]
+    constant: Constant
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def dtype(self) -> DataType:
+        return self.node.output.dtype
+
+    @property
+    def weights(self) -> Array:
+        """A float32 matrix with a row for each output. A convolution's columns go by tap, and then by channel."""
+        array = self.constant.array
+        if self.kind == "matmul":
+            array = array.T
+        elif self.kind == "convolution":
+            array = np.moveaxis(array, 1, -1)
+        return np.ascontiguousarray(array, np.float32).reshape(len(array), -1)
+
+    def stored(self, matrix: Array) -> Array:
+        """A matrix like `weights`, in the layout of `constant`."""
+        shape = self.constant.array.shape
+        if self.kind == "matmul":
+            matrix = matrix.T
+        elif self.kind == "convolution":
+            matrix = np.moveaxis(matrix.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
+        return np.ascontiguousarray(matrix)
+
+    def is_tied_to(self, matmul: Layer) -> bool:
+        """Whether this is a table that a language model also multiplies by, to score each of its rows."""
+        if (self.kind, matmul.kind) != ("table", "matmul") or self.constant.shape != matmul.constant.shape[::-1]:
+            return False
+        rows, columns = self.constant.array, matmul.constant.array
+        return np.array_equal(rows[0], columns[:, 0]) and np.array_equal(rows, columns.T)
+
+    def input_of(self, node: Node) -> Value:
+        input: Value = node[_INPUTS[self.kind]]
+        return input
+
+
+def prepared(graph: Graph) -> Graph:
+    """With normalisations folded into the weights, and each layer spelled as one of three operators."""
+    graph = passes.optimize(graph, keep_quantization=True)
+    graph = decompose(graph, keep=lambda node: node.operator not in (ops.gemm, ops.conv2d))
+    return rewrite(graph, (*FOLDING, *SIMPLIFICATION), "prepare")
+
+
+def with_inputs_of(source: Graph, graph: Graph) -> Graph:
+    """A pass makes plain inputs, but those of an imported graph say which of them are a model's variables."""
+    with Builder() as builder:
+        builder.inputs.extend(source.inputs)
+        return builder.finish(dict(zip(source.outputs, Replay().inline(graph, source.inputs))))
+
+
+def find_layers(graph: Graph) -> list[Layer]:
+    """In the order in which they run, those inside control flow included."""
+    users: defaultdict[tuple[Kind, Constant, Hashable], list[Node]] = defaultdict(list)
+    for node in graph.walk():
+        if (kind := _KINDS.get(node.operator)) and (constant := _weights_of(kind, node)):
+            users[kind, constant, (node.output.dtype, node.options.get("groups"))].append(node)
+    return [
+        Layer(kind, nodes[0].label or constant.name or f"{kind} {number}", tuple(nodes), constant)
+        for number, ((kind, constant, _), nodes) in enumerate(users.items())
+    ]
+
+
+def _weights_of(kind: Kind, node: Node) -> Constant | None:
+    weights: Value = node[_WEIGHTS[kind]]
+    if (widened := weights.made_by(ops.cast)) and weights.dtype in (float32, float64):
+        weights = widened["input"]
+    if not isinstance(weights, Constant) or not weights.dtype.is_float or not weights.array.size:
+        return None
+    if (kind != "convolution" and weights.rank != 2) or (kind == "table" and node["axis"] != 0):
+        return None
+    return weights
