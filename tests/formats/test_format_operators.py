@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from support.blocks import random_blocks
 from support.contract import FEEDS, built, fed
 from support.exported import on
 from support.samples import floats, levels
@@ -98,6 +99,14 @@ def quantised():
         fed(floats(2, 5)) @ ops.dequantize_linear(*nibbles),
         *ops.dynamic_quantize_linear(fed(floats(20))),
     ]
+
+
+def blocks():
+    x, indices, results = fed(floats(3, 256)), fed(np.int32([4, 0])), []
+    for name in "Q4_0", "Q5_K", "F16":
+        table = random_blocks(name, 5, 256)
+        results += [ops.matmul_blocks(x / 16, table, format=name), ops.gather_blocks(table, indices, format=name)]
+    return results
 
 
 def ties_of_a_quantisation():
@@ -195,7 +204,7 @@ def test_every_format_matches_the_reference(context, make):
 
 
 @on("xla", "iree", "node", "chromium", "gpu")
-@pytest.mark.parametrize("make", [integer_arithmetic, casts, quantised, sorting_and_combining])
+@pytest.mark.parametrize("make", [integer_arithmetic, casts, quantised, blocks, sorting_and_combining])
 def test_integers_of_any_size(context, make):
     check(context, make)
 
@@ -215,7 +224,7 @@ def small_integers():
 
 @on("mlpackage")
 @pytest.mark.filterwarnings("ignore:Core ML computes")
-@pytest.mark.parametrize("make", [small_integers, quantised, sorting_and_combining])
+@pytest.mark.parametrize("make", [small_integers, quantised, blocks, sorting_and_combining])
 def test_a_package_is_exact_on_small_integers(context, make):
     check(context, make)
 

@@ -48,13 +48,14 @@ _CANCELLING = {
 """Their definitions add terms of about 1 on the way to a result that may be small."""
 _MULTIPLYING = {
     ops.matmul, ops.gemm, ops.matmul_n_bits, ops.convolution, ops.conv2d, ops.transposed_convolution,
-    ops.conv_transpose2d, ops.attention, ops.lstm, ops.lstm_cell, ops.gru, ops.gru_cell, ops.rnn,
+    ops.matmul_blocks, ops.conv_transpose2d, ops.attention, ops.lstm, ops.lstm_cell, ops.gru, ops.gru_cell, ops.rnn,
 }  # fmt: skip
 _ROOTS_OF_SQUARES = {ops.reduce_l2, ops.l2_pool2d}
 _ANY_ZERO = _SUMS | {
     ops.gemm, ops.matmul_n_bits, ops.attention, ops.reduce_mean, ops.pool, ops.average_pool2d, ops.resize,
     ops.resample2d, ops.layer_normalization, ops.instance_normalization, ops.max, ops.min, ops.relu, ops.clamp,
-    ops.reduce_max, ops.reduce_min, ops.max_pool2d, ops.hard_sigmoid, ops.sign, ops.pow,
+    ops.reduce_max, ops.reduce_min, ops.max_pool2d, ops.hard_sigmoid, ops.sign, ops.pow, ops.matmul_blocks,
+    ops.gather_blocks,
 }  # fmt: skip
 """Their definitions leave the sign of a zero open, or to the order of terms. A division by it would show that."""
 _SETTINGS = {(ops.resize, "scales"), (ops.resize, "region"), (ops.pow, "b")}
@@ -80,7 +81,7 @@ def _finite_magnitudes(array):
 
 
 def _may_round_to_int16(node, options):
-    return options.precision == "int16" and node.operator in _MULTIPLYING - {ops.matmul_n_bits}
+    return options.precision == "int16" and node.operator in _MULTIPLYING - {ops.matmul_n_bits, ops.matmul_blocks}
 
 
 def _scaled_together(node, name, rank):

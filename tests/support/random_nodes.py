@@ -10,6 +10,7 @@ import typing
 
 import numpy as np
 
+from support.blocks import random_blocks
 from webnn import ops
 from webnn.ir import OPERATORS, Constant, DataType, dims
 from webnn.ir.types import boolean, float32, int8, int32, int64, uint8
@@ -228,6 +229,21 @@ def _gather_block_quantized(d, _, given):
     table = {"input": d.weights(dtype, [rows, 16 * blocks]), "zero_points": d.maybe(dtype, [rows, blocks])}
     indices = _indices(d, d.shape(1), rows, given["rule"])
     return table | {"indices": indices, "scales": d.weights(float32, [rows, blocks]), "block_size": 16}
+
+
+@recipe("matmul_blocks")
+def _matmul_blocks(d, _, given):
+    name = d.choice(sorted(ops.BLOCK_FORMATS))
+    terms = 256 if name.endswith("K") else d.pick(32, 96)
+    a, b = d.input(float32, [d.size(), terms]), random_blocks(name, d.width(), terms, d.numbers)
+    return {"a": a, "b": b, "format": name, "accuracy_level": d.pick(0, 0, 4)}
+
+
+@recipe("gather_blocks")
+def _gather_blocks(d, _, given):
+    name, rows = d.choice(sorted(ops.BLOCK_FORMATS)), d.width()
+    indices = _indices(d, d.shape(1), rows, IndexRule.STRICT)
+    return {"input": random_blocks(name, rows, 256, d.numbers), "indices": indices, "format": name}
 
 
 @recipe("resize resample2d")

@@ -5,6 +5,8 @@ from webnn.ir.scalars import cast_number as cast_number
 from webnn.ops.activations import *
 from webnn.ops.arrangement import *
 from webnn.ops.axiswise import *
+from webnn.ops.block_formats import BLOCK_FORMATS as BLOCK_FORMATS
+from webnn.ops.blocks import *
 from webnn.ops.control import *
 from webnn.ops.convolutions import *
 from webnn.ops.elementwise import *

@@ -98,7 +98,7 @@ def _operand_places(node: Node, place: Place, selection: Selection) -> _Operands
         batch = Place(place.first, min(place.end, rank - 2))
         varies = _aligned(node, batch, [node["b"]])
         return None if varies else _only(node, "a", place.shifted(node["a"].rank - rank))
-    if operator is ops.matmul_n_bits:
+    if operator in (ops.matmul_n_bits, ops.matmul_blocks):
         return _only(node, "a", place)
     if operator is ops.gemm and not node["a_transpose"] and node["b"] not in (node["a"], node["c"]):
         return _aligned(node, place, [node["a"], node["c"]])

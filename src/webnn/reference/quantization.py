@@ -102,3 +102,27 @@ def gather_block_quantized(
         levels -= 2 ** (bits - 1)
     table = levels * scales.take(blocks, quantize_axis)
     return np.asarray(IMPLEMENTATIONS[ops.gather](input=table, indices=indices, axis=gather_axis, rule=rule))
+
+
+def _dequantized(rows: Array, name: str) -> Array:
+    """As float32, in which an offset is added to its level's product."""
+    format, rows = ops.BLOCK_FORMATS[name], np.ascontiguousarray(rows)
+    if isinstance(format, DataType):
+        return rows.view(format.numpy).astype(np.float32)
+    bodies, floats = format.split(rows)
+    scales, offsets = format.scales_and_offsets(bodies, floats)
+    weights = format.levels.read(bodies).reshape(*scales.shape, format.group) * scales[..., None]
+    if offsets is not None:
+        weights += offsets[..., None]
+    return np.asarray(weights.reshape(*rows.shape[:-1], bodies.shape[-2] * format.weights))
+
+
+@implements(ops.matmul_blocks)
+def matmul_blocks(a: Array, b: Array, format: str, accuracy_level: int) -> Array:
+    return np.asarray(a @ _dequantized(b, format).T)
+
+
+@implements(ops.gather_blocks)
+def gather_blocks(input: Array, indices: Array, format: str) -> Array:
+    rows = IMPLEMENTATIONS[ops.gather](input=input, indices=indices, axis=0, rule=ops.IndexRule.STRICT)
+    return _dequantized(rows, format)

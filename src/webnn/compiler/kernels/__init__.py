@@ -7,6 +7,7 @@ from webnn import ops
 from webnn.compiler import operators
 from webnn.compiler.kernels import (
     attention,
+    block_gather,
     blocked,
     cache_rows,
     convolution,
@@ -37,6 +38,8 @@ TUNED_KERNELS: dict[object, TunedKernel] = {
     ops.matmul: TunedKernel(matmul.declines, matmul.lower),
     ops.convolution: TunedKernel(convolution.declines, convolution.lower),
     ops.matmul_n_bits: TunedKernel(blocked.declines, blocked.lower),
+    ops.matmul_blocks: TunedKernel(_never, blocked.lower),
+    ops.gather_blocks: TunedKernel(_never, block_gather.lower, has_epilogue=False),
     operators.narrow_matmul: TunedKernel(_never, matmul.lower),
     operators.narrow_convolution: TunedKernel(_never, convolution.lower),
     operators.planar_convolution: TunedKernel(_never, planar.lower),

@@ -16,7 +16,7 @@ from webnn.ir.choices import ASCII_SIGNS, KernelChoice
 from webnn.ir.types import float32
 
 _MOST_PARTS = 6
-_MATMULS = (ops.matmul, operators.narrow_matmul, ops.matmul_n_bits)
+_MATMULS = (ops.matmul, operators.narrow_matmul, ops.matmul_n_bits, ops.matmul_blocks)
 _CONVOLUTIONS = (ops.convolution, operators.narrow_convolution, operators.planar_convolution)
 _MOVEMENTS = (*operators_with(Trait.VIEW), ops.cast, ops.dimensions, ops.iota)
 """These are mentioned only in a kernel that does nothing else."""
@@ -118,6 +118,8 @@ def _heavy_name(node: Node, method: str) -> str:
     number_format = "" if dtype is float32 else str(dtype)
     if node.operator is ops.matmul_n_bits:
         number_format = f"{node['bits']}-bit weights"
+    elif node.operator is ops.matmul_blocks:
+        number_format = f"{node['format']} weights"
     if node.operator in _MATMULS:
         name = f"matmul {_times([_terms(node, node['a'].shape[-1]), node.output.shape[-1]])}"
     else:
