@@ -148,6 +148,8 @@ class Emitter:
 
     def pinned(self, vector: Reg) -> Reg:
         """The same register. LLVM can neither regroup a sum through it, nor move loads and other pins past it."""
+        if self.target.vector_constraint is None:
+            return vector
         assembly = f'asm sideeffect "", "={self.target.vector_constraint},0"({vector})'
         return self.effect(f"call {vector.type} {assembly}", vector.dtype, vector.lanes)
 
@@ -256,7 +258,8 @@ class Emitter:
         a, b, c = self.alike(a, b, c)
         if not a.dtype.is_float:
             return a * b + c
-        return self.function("fma", a, b, c) if self.target.has_fma else self.module.expand_fma(a, b, c)
+        is_known_to_llvm = self.target.has_fma and not self.target.fused
+        return self.function("fma", a, b, c) if is_known_to_llvm else self.module.expand_fma(a, b, c)
 
     def multiply_add(self, a: Reg, b: Number, c: Number) -> Reg:
         """a * b + c in the fastest way, which may round the product."""
@@ -649,7 +652,8 @@ class Pointer:
 
     def prefetch(self, offset: Index = 0, level: Literal[1, 2] = 1, to_write: bool = False) -> None:
         """Any address is safe."""
-        self.k.procedure("llvm.prefetch.p0", self + offset, f"i32 {to_write:d}", f"i32 {4 - level}", "i32 1")
+        if self.k.target.has_prefetch:
+            self.k.procedure("llvm.prefetch.p0", self + offset, f"i32 {to_write:d}", f"i32 {4 - level}", "i32 1")
 
     def acquire(self, offset: Index = 0) -> Reg:
         return self.k.effect(f"load atomic i64, {self + offset} acquire, align 8", int64, 1)

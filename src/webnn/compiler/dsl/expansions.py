@@ -1,14 +1,19 @@
 """Spells out the arithmetic that a processor may lack, and for which LLVM would call a library."""
 
+from functools import partial
+
 import numpy as np
 
 from webnn.compiler.dsl.emitter import Reg
+from webnn.compiler.dsl.registers import by_register
 from webnn.ir.types import float16, float32, float64, int32, int64, uint16
 
 
 def fma(a: Reg, b: Reg, c: Reg) -> Reg:
     """Exact if the result can be. Otherwise only a near tie may round the wrong way."""
     k = a.k
+    if fused := k.target.fused.get(a.dtype):
+        return by_register(partial(k.instruction, fused, a.dtype), a, b, c)
     if a.dtype is float32:
         return (a.to(float64) * b.to(float64) + c.to(float64)).to(float32)
     plain, is_a_larger = a * b, k.abs(a) > k.abs(b)

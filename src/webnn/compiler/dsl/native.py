@@ -1,4 +1,4 @@
-"""From LLVM IR to machine code, as an ELF object on every system."""
+"""From LLVM IR to machine code, as an ELF object on every system but WebAssembly."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _new_machine(target: Target) -> Any:
         cpu=target.llvm_cpu,
         features=",".join(f"+{feature}" for feature in sorted(features)),
         opt=2,
-        reloc="pic",
+        reloc=target.relocation_model,
         codemodel="small",
     )
 

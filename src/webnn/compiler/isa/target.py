@@ -45,15 +45,16 @@ class Target:
     registers: ClassVar[int] = 16
     tuning: ClassVar[Tuning] = Tuning()
 
-    # What LLVM is told. Every system gets ELF objects, from one triple for each architecture.
+    # What LLVM is told. Every system gets the objects of one triple for each architecture.
     triple: ClassVar[str]
     llvm_cpu: ClassVar[str] = "generic"
     llvm_settings: ClassVar[frozenset[str]] = frozenset()
     """Those that LLVM takes as features, though no processor has them."""
     frame_pointer: ClassVar[str] = "none"
+    relocation_model: ClassVar[str] = "pic"
 
-    vector_constraint: ClassVar[str]
-    """What inline assembly calls a vector register."""
+    vector_constraint: ClassVar[str | None]
+    """What inline assembly calls a vector register, if it is LLVM that assigns registers."""
 
     # Memory
     masked_itemsizes: ClassVar[tuple[int, ...]] = ()
@@ -61,11 +62,14 @@ class Target:
     has_mask_registers: ClassVar[bool] = False
     """Whether any mask, however it was shuffled, costs next to nothing."""
     has_fast_gather: ClassVar[bool] = False
+    has_prefetch: ClassVar[bool] = True
     widens_masked_stores: ClassVar[bool] = False
     """Whether LLVM wrongly turns a narrowing store under a constant one-lane mask into a 32-bit store."""
 
     # Arithmetic
     has_fma: ClassVar[bool] = False
+    fused: ClassVar[Mapping[DataType, Intrinsic]] = {}
+    """(a, b, c) gives a * b + c, where LLVM does not know that this is a fused multiply-add."""
     has_rounding: ClassVar[bool] = False
     converts_float16: ClassVar[bool] = False
     has_saturating_casts: ClassVar[bool] = False
@@ -81,6 +85,8 @@ class Target:
     """(table, positions) looks up float32 in one register of at least eight, modulo its length."""
     permute_bytes: ClassVar[Intrinsic | None] = None
     """(low, high, positions) looks up bytes in two registers of 16."""
+    select_bytes: ClassVar[Intrinsic | None] = None
+    """(table, positions) looks up bytes in one register of 16, and gives 0 for a position beyond it."""
 
     # Dot products. Each lane of the result takes the products of the elements that lie in it.
     byte_pairs: ClassVar[Intrinsic | None] = None
@@ -129,6 +135,10 @@ class Target:
 
     def lanes(self, dtype: DataType) -> int:
         return self.vector_bytes // dtype.itemsize
+
+    def most_rows(self, vectors: int) -> int:
+        """Of a tile of sums with so many vectors a row, however few registers its loop seems to need."""
+        return self.registers
 
     def has_masks(self, dtype: DataType) -> bool:
         return dtype.itemsize in self.masked_itemsizes

@@ -19,6 +19,10 @@ class Tuning(NamedTuple):
     """With fewer, weights come from memory as they are used, and narrow panels prefetch more evenly."""
     most_tile_rows: int = 12
     """Each needs a general register for its address."""
+    widest_float_tile: int | None = None
+    """In vectors, if that does not follow from the registers. Of tiles that are as fast, the widest is then taken."""
+    widens_panels: bool = False
+    """Whether narrow floats are converted once for all the rows of a block, and not by each tile."""
     rows_a_block: int = 128
     """Enough that fetching a panel costs little beside using it."""
     rows_that_hide_memory: int = 96
@@ -37,6 +41,8 @@ class Tuning(NamedTuple):
     # Convolutions and attention
     most_unrolled_taps: int = 9
     """A larger depthwise window loops over its rows."""
+    most_winograd_bytes: float = float("inf")
+    """Of one transformed filter, which is up to four times the size of the original."""
     most_strided_strip_features: int = 16
     """With strides, strips share few loads. Short ones beat a product only if its tiles would be narrow."""
     vectors_at_once: int = 6
@@ -55,6 +61,12 @@ class Tuning(NamedTuple):
     """The instructions that a piece of work should take, so that finding it costs little."""
     round_trip: int = 8
     """What it costs to send a vector to memory for another kernel."""
+
+    # Functions
+    tabulates_functions: bool = True
+    """Whether looking up the coefficients of a short polynomial beats a long one and a division."""
+    rounds_polynomials_once: bool = True
+    """Whether the steps of a polynomial take `fma`, where it has to be spelled out."""
 
     # Threads
     spins_before_sleep: int = 20_000

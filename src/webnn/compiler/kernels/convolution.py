@@ -18,6 +18,7 @@ from webnn.compiler.kernels.site import FLOATS, Site, known_array, typical_exten
 from webnn.compiler.kernels.sparse import TYPICAL_COST, SparseProduct, sparse_tile
 from webnn.compiler.kernels.tile import Tile
 from webnn.compiler.kernels.tiles import choose_tile
+from webnn.compiler.kernels.widened import product_for
 from webnn.compiler.plan import Plan
 from webnn.ir import Constant, Dim, Input, Node, dims
 from webnn.ir.types import float32
@@ -168,7 +169,7 @@ def product(site: Site, method: Method) -> Product:
     windows = partial(_windows, node, site.rows(input), group, site.transposed(fill, [0]), format.depth)
     left = Rows.over(node.output.shape[:-1], windows)
     epilogue = site.epilogue(row, group * columns + column)
-    kernel = SparseProduct if sparse else Product
+    kernel = SparseProduct if sparse else product_for(plan.target, tile)
     return kernel(
         tile=tile,
         batches=groups,

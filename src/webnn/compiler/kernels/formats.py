@@ -56,6 +56,16 @@ class Half(Format):
 
 
 @dataclass(frozen=True)
+class FiniteHalf(Half):
+    """For a target that cannot convert float16. Without infinities, moving the bits and one product do it."""
+
+    def weights(self, step: Pointer, vectors: int) -> list[Reg]:
+        lanes = step.k.target.lanes(float32)
+        halves = [step.of(int16).load(vector * lanes, lanes).to(int32) for vector in range(vectors)]
+        return [(bits << 13 & 0x8FFFE000).bits_as(float32) * 2.0**112 for bits in halves]
+
+
+@dataclass(frozen=True)
 class Truncated(Format):
     """Weights stay bfloat16 until they reach a register."""
 
@@ -213,7 +223,10 @@ def format_for(target: Target, left: DataType, weights: Array | None, rows: Dim,
     has_many_rows = dims.at_most(target.tuning.rows_that_hide_memory, rows)
     if weights is None or (weights.dtype == np.float32 and has_many_rows):
         return Format()
-    return narrowest_format(weights)
+    format = narrowest_format(weights)
+    if isinstance(format, Half) and target.tuning.widens_panels and np.isfinite(weights).all():
+        return FiniteHalf()
+    return format
 
 
 def byte_format(target: Target) -> Format:

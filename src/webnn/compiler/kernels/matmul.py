@@ -9,6 +9,7 @@ from webnn.compiler.kernels.product import STEP, Prepacked, Product, Rows, Stage
 from webnn.compiler.kernels.site import FLOATS, Site, known_stack, unflatten
 from webnn.compiler.kernels.sparse import SparseProduct, sparse_tile
 from webnn.compiler.kernels.tiles import choose_tile
+from webnn.compiler.kernels.widened import product_for
 from webnn.compiler.loops.algebra import broadcast_index
 from webnn.ir import Dim, Node, dims
 
@@ -55,7 +56,7 @@ def product(site: Site) -> Product:
 
     source = Rows.over(tuple(leading[varying:]), rows_at)
     epilogue = site.epilogue(batch * rows + row, column)
-    kernel = SparseProduct if sparse else Product
+    kernel = SparseProduct if sparse else product_for(plan.target, tile)
     return kernel(
         tile=tile,
         batches=batches,

@@ -56,6 +56,7 @@ class StateTile(Routine):
         """0 if it is too tall. One row multiplies its weights as it loads them, and more keep them in registers."""
         vectors_a_panel = _PANEL_VECTORS * (1 if self.height == 1 else self.height + 1)
         fitting = (count for count in range(1, self.panels + 1) if count * vectors_a_panel < target.registers)
+        fitting = (count for count in fitting if self.height <= target.most_rows(count * _PANEL_VECTORS))
         return max((count for count in fitting if self.panels % count == 0), default=0)
 
     def tallest(self, target: Target) -> int:

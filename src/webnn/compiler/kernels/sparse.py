@@ -52,6 +52,8 @@ def sparse_tile(
         return Declined("each multiply-add would need a load, which this processor has no room for")
     if weights is None:
         return Declined("the weights are not constant")
+    if target.tuning.widens_panels and format.stored is not float32:
+        return Declined("each row would have to convert the narrow weights again")
     lanes, chains = target.lanes(float32), target.tuning.sums_in_flight
     needed = dims.evaluate(dims.ceildiv(columns, lanes), {})
 

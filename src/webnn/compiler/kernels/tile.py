@@ -33,11 +33,15 @@ class Tile(Routine):
         lanes = target.lanes(float32)
         may_be_few = dims.low(rows) < target.tuning.few_rows
         tallest, widest = (8, 2) if may_be_few else (target.tuning.most_tile_rows, target.registers // 8)
+        counts = range(1, widest + 1)
+        if target.tuning.widest_float_tile and format.depth == 1:
+            widest = target.tuning.widest_float_tile
+            counts = range(widest, 0, -1)
         shapes = [
-            Tile(format, min((target.registers - vectors - 2) // vectors, tallest), vectors, lanes)
-            for vectors in range(1, widest + 1)
+            Tile(format, min((target.registers - count - 2) // count, tallest, target.most_rows(count)), count, lanes)
+            for count in counts
         ]
-        if widest < 3 and not may_be_few and target.has_fma and type(format) is Format:
+        if widest < 3 < target.most_rows(3) and not may_be_few and target.has_fma and type(format) is Format:
             # Three vectors fill the file, which only plain weights allow. So low a tile serves just to avoid padding.
             shapes.append(Tile(format, (target.registers - 4) // 3, 3, lanes))
 
@@ -181,6 +185,11 @@ class Tile(Routine):
 
     def step(self, k: Emitter, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
         sums.add([row.of(self.format.accumulator) for row in rows], weights.of(self.format.stored))
+
+    def widen(self, weights: Pointer, floats: Pointer) -> None:
+        """Writes one step of weights as `Format` would hold them."""
+        for number, vector in enumerate(self.format.weights(weights.of(self.format.stored), self.vectors)):
+            floats.store(vector, number * self.lanes)
 
 
 def even_split(k: Emitter, count: Index, parts: Index, part: Index) -> Reg:

@@ -75,7 +75,11 @@ def best_size(node: Node, target: Target, direct_cost: float = 1) -> int | Decli
         transforms = patches * points * (channels + features) * 4 / (lanes * _THREADS) if size else 0
         return float(max(products, 4 * points * channels * features / bytes_a_cycle) + transforms)
 
-    return min([None, *_POINTS], key=cycles) or Declined("the direct method should be faster at this size")
+    most_points = target.tuning.most_winograd_bytes / (4 * channels * all_features)
+    sizes = [size for size in _POINTS if (size + 2) ** 2 <= most_points]
+    if not sizes:
+        return Declined("the transformed filter would be too large")
+    return min([None, *sizes], key=cycles) or Declined("the direct method should be faster at this size")
 
 
 def _combine(k: Emitter, weights: Sequence[float], terms: Sequence[Reg]) -> Reg:

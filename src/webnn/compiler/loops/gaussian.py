@@ -25,6 +25,10 @@ def _single_tail(x: Reg) -> Reg:
     """The tail's logarithm is nearly a parabola. The leading bits of 1 + x pick a polynomial for it."""
     k, pieces = x.k, permute_lanes(x.k)
     x = k.min(x, 2**_OCTAVES - 1.01)
+    if not k.target.tuning.tabulates_functions:
+        inverse = 1 / (x + KNEE)
+        ratio = horner((x - KNEE) * inverse, ratio_polynomial(float32)) * inverse
+        return maths.exp2_of_negative(x * x * (-0.5 / math.log(2)), denormals=True) * ratio
     piece = maths.bits_of(x + 1) >> maths.fraction_bits(float32) - int(math.log2(pieces // _OCTAVES))
     coefficients = [permuted(k.vector(row, float32), piece) for row in _logarithm_table(pieces)]
     return maths.exp2_of_negative(horner(x, coefficients), denormals=True)

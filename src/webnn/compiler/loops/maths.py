@@ -11,8 +11,9 @@ from functools import cache, partial
 import numpy as np
 
 from webnn.compiler.dsl import Reg
-from webnn.compiler.loops.polynomials import Coefficients, approximation, economized, horner
-from webnn.compiler.loops.vectors import by_register, permute_lanes, permuted
+from webnn.compiler.dsl.registers import by_register
+from webnn.compiler.loops.polynomials import Coefficients, approximation, economized, horner, polynomial_step
+from webnn.compiler.loops.vectors import permute_lanes, permuted
 from webnn.ir import DataType
 from webnn.ir.types import float32, int32, int64
 
@@ -47,7 +48,7 @@ def parts_of(number: Fraction, dtype: DataType, count: int) -> list[float]:
 def nearest_multiple(x: Reg, unit: float) -> tuple[Reg, Reg]:
     """round(x / unit), as a float and as the low bits of an integer. Adding a huge number does both at once."""
     huge = 1.5 * 2 ** fraction_bits(x.dtype)
-    shifted = x.k.fma(x, 1 / unit, huge)
+    shifted = polynomial_step(x, 1 / unit, huge)
     return shifted - huge, bits_of(shifted)
 
 
@@ -58,6 +59,14 @@ def less_multiple(x: Reg, count: Reg, unit: Fraction, parts: int) -> Reg:
     return x
 
 
+def _less_octaves(x: Reg, count: Reg, sign: int = 1) -> Reg:
+    """x - count * sign * log(2), for a count that an exponent can hold."""
+    if x.dtype is not float32 or x.k.target.has_fma or x.k.target.tuning.rounds_polynomials_once:
+        return less_multiple(x, count, sign * _LN2, 2)
+    leading = Fraction(round(sign * _LN2 * 2**15), 2**15)  # So short that its products are exact.
+    return x - count * float(leading) - count * float(sign * _LN2 - leading)
+
+
 def _two_to(bits: Reg, dtype: DataType) -> Reg:
     return ((bits + _exponent_bias(dtype)) << fraction_bits(dtype)).bits_as(dtype)
 
@@ -65,7 +74,7 @@ def _two_to(bits: Reg, dtype: DataType) -> Reg:
 def _nearest_power(x: Reg, unit: float, lift: int) -> tuple[Reg, Reg]:
     """n = round(x / unit) and 2^(n + lift), which must be normal, in float32. The sum's low bits are its exponent."""
     huge = 1.5 * 2 ** fraction_bits(float32) + _exponent_bias(float32) + lift
-    shifted = x + huge if unit == 1 else x.k.fma(x, 1 / unit, huge)
+    shifted = x + huge if unit == 1 else polynomial_step(x, 1 / unit, huge)
     return shifted - huge, (bits_of(shifted) << fraction_bits(float32)).bits_as(float32)
 
 
@@ -83,10 +92,10 @@ def exp(x: Reg, correction: Reg | None = None) -> Reg:
     k, reach = x.k, 1.2 * _exponent_bias(x.dtype)
     x = k.min(k.max(x, -reach), reach)
     power, bits = nearest_multiple(x, float(_LN2))
-    r = less_multiple(x, power, _LN2, 2)
+    r = _less_octaves(x, power)
     r = r if correction is None else r + correction
     quotient = approximation(r, (1, *_EXP_TAIL), -_HALF_LN2, _HALF_LN2, single=6, double=11)
-    return _scaled(k.fma(quotient, r, 1), power, bits)
+    return _scaled(polynomial_step(quotient, r, 1), power, bits)
 
 
 def exp_of_negative(x: Reg) -> Reg:
@@ -113,17 +122,18 @@ def logistic(x: Reg) -> Reg:
     k, lift = x.k, -32
     x = k.min(k.max(x, -110), 20)  # Beyond these, the result rounds to 0 or 1.
     count, power = _nearest_power(x, -float(_LN2), lift)
-    r = less_multiple(x, count, -_LN2, 2)
+    r = _less_octaves(x, count, -1)
     series = tuple((-1) ** n / math.factorial(n) for n in range(1, 14))
-    mantissa = k.fma(approximation(r, series, -_HALF_LN2, _HALF_LN2, single=5, double=11), r, 1)
-    return 2.0**lift / k.fma(mantissa, power, 2.0**lift)
+    mantissa = polynomial_step(approximation(r, series, -_HALF_LN2, _HALF_LN2, single=5, double=11), r, 1)
+    return 2.0**lift / polynomial_step(mantissa, power, 2.0**lift)
 
 
 def _expm1_parts(x: Reg) -> tuple[Reg, Reg]:
     """(p, n) with exp(x) = (1 + p) * 2^n."""
     power, bits = nearest_multiple(x, float(_LN2))
-    r = less_multiple(x, power, _LN2, 2)
-    return x.k.fma(approximation(r, _EXP_TAIL, -_HALF_LN2, _HALF_LN2, single=5, double=11), r * r, r), bits
+    r = _less_octaves(x, power)
+    tail = approximation(r, _EXP_TAIL, -_HALF_LN2, _HALF_LN2, single=5, double=11)
+    return polynomial_step(tail, r * r, r), bits
 
 
 def expm1(x: Reg) -> Reg:
@@ -139,7 +149,7 @@ def tanh(x: Reg) -> Reg:
     k = x.k
     p, bits = _expm1_parts(k.min(k.abs(x), 20) * 2)
     scale = _two_to(bits, x.dtype)
-    rise = k.fma(scale, p, scale - 1)
+    rise = polynomial_step(scale, p, scale - 1)
     return k.function("copysign", rise / (rise + 2), x)
 
 

@@ -29,11 +29,16 @@ def economized(series: Coefficients, low: float, high: float, terms: int) -> Coe
     return tuple(kept)
 
 
+def polynomial_step(a: Reg, b: Number, c: Number) -> Reg:
+    """a * b + c, where nothing cancels, so that it matters little whether the product is rounded."""
+    return a.k.fma(a, b, c) if a.k.target.tuning.rounds_polynomials_once else a.k.multiply_add(a, b, c)
+
+
 def horner(x: Reg, coefficients: Sequence[Number]) -> Reg:
     *lower, second, highest = coefficients
-    result = x.k.fma(x, highest, second)
+    result = polynomial_step(x, highest, second)
     for coefficient in reversed(lower):
-        result = x.k.fma(result, x, coefficient)
+        result = polynomial_step(result, x, coefficient)
     return result
 
 

@@ -1,9 +1,12 @@
 """Operations across the lanes of vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from webnn.compiler.dsl import Emitter, Reg, Routine
+from webnn.compiler.dsl.registers import by_register
+from webnn.compiler.dsl.registers import joined as joined
+from webnn.compiler.dsl.registers import pieces as pieces
 from webnn.compiler.dsl.spelling import type_suffix
 from webnn.ir.types import DataType, boolean, float32, int32, int64, uint8
 
@@ -16,33 +19,11 @@ def flipped(x: Reg) -> Reg:
     return x.shuffle(range(x.lanes)[::-1])
 
 
-def pieces(x: Reg, lanes: int) -> list[Reg]:
-    """`x` cut into vectors of `lanes`. If it is shorter than that, it is repeated."""
-    if x.lanes == lanes:
-        return [x]
-    return [x.shuffle([(start + lane) % x.lanes for lane in range(lanes)]) for start in range(0, x.lanes, lanes)]
-
-
-def joined(parts: Sequence[Reg]) -> Reg:
-    """Vectors of one length end to end. Their number is a power of two."""
-    while len(parts) > 1:
-        parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2])]
-    return parts[0]
-
-
 def lane_by_lane(scalars: Sequence[Reg]) -> Reg:
     result = scalars[0].k.constant(0, scalars[0].dtype, len(scalars))
     for lane, scalar in enumerate(scalars):
         result = result.with_lane(lane, scalar)
     return result
-
-
-def by_register(function: Callable[..., Reg], *arguments: Reg) -> Reg:
-    """Applies a function that only takes whole registers, as the intrinsics of one processor do, to any vectors."""
-    first = arguments[0]
-    lanes = first.k.target.lanes(first.dtype)
-    result = joined([function(*parts) for parts in zip(*(pieces(argument, lanes) for argument in arguments))])
-    return result if result.lanes == first.lanes else result.shuffle(range(first.lanes))
 
 
 def compressed(x: Reg, mask: Reg) -> Reg:
@@ -69,10 +50,14 @@ def permuted(table: Reg, positions: Reg) -> Reg:
         if words := k.target.permute_words:
             return k.instruction(words, float32, entries, picks)
         picks &= entries.lanes - 1
-        if bytes := k.target.permute_bytes:
-            picked_bytes = (picks * 0x04040404 + 0x03020100).bits_as(uint8)
-            return k.instruction(bytes, uint8, *pieces(entries.bits_as(uint8), 16), picked_bytes).bits_as(float32)
-        return lane_by_lane([entries.lane(picks.lane(lane)) for lane in range(picks.lanes)])
+        if not (k.target.permute_bytes or k.target.select_bytes):
+            return lane_by_lane([entries.lane(picks.lane(lane)) for lane in range(picks.lanes)])
+        places, (low, high) = (picks * 0x04040404 + 0x03020100).bits_as(uint8), pieces(entries.bits_as(uint8), 16)
+        if select := k.target.select_bytes:
+            found = k.instruction(select, uint8, low, places) | k.instruction(select, uint8, high, places ^ 16)
+            return found.bits_as(float32)
+        assert k.target.permute_bytes
+        return k.instruction(k.target.permute_bytes, uint8, low, high, places).bits_as(float32)
 
     return by_register(look_up, positions.bits_as(int32)).bits_as(table.dtype)
 

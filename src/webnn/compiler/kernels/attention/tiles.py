@@ -21,7 +21,7 @@ def usual_vectors(target: Target) -> int:
 
 def tile_rows(target: Target, vectors: int) -> int:
     """Sums take three quarters of the registers."""
-    return min(target.registers * 3 // 4 // vectors, MOST_ROWS)
+    return min(target.registers * 3 // 4 // vectors, MOST_ROWS, target.most_rows(vectors))
 
 
 def panel_vectors(target: Target, features: int) -> int:
