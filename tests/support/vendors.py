@@ -74,7 +74,7 @@ def on_cpu_provider(table):
 
 def device_graphs(graph, table):
     """The graphs that a back end with this table is asked to load."""
-    plan = PlacedGraph.of(graph, table)
+    plan = PlacedGraph.of(graph, table, speculate=True)
     return [plan.guarded(part).graph for part in partition(plan.graph, plan.on_host).parts if not part.on_host]
 
 

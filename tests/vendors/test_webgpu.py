@@ -14,10 +14,10 @@ from support.vendors import emitted_onnx, tally
 
 import webnn
 from webnn import backends, ops, reference
-from webnn.backends.onnx import WEBGPU
+from webnn.backends.onnx import WEBGPU, webgpu_attention
 from webnn.backends.onnx.memory import DeviceArray
-from webnn.ir import Constant
-from webnn.ir.types import int64
+from webnn.ir import Builder, Constant, TensorType, dims
+from webnn.ir.types import float32, int64
 
 pytestmark = pytest.mark.filterwarnings("ignore::webnn.FallbackWarning")
 on_a_device = pytest.mark.webgpu
@@ -147,6 +147,117 @@ def test_a_state_stays_on_the_device(context):
         np.testing.assert_allclose(result, oracle.run(feeds, state=truth)["y"], atol=1e-5)
         assert isinstance(state.arrays["past_key"], DeviceArray) == bool(outputs)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(state)).arrays["past_key"], truth.arrays["past_key"])
+
+
+def decoder(rotary=0, window=-1, dtype="float", packed=True):
+    parts = "x, , " if packed else "q, k, v"
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21, "com.microsoft": 1]>
+    g ({dtype}[b, s, 128] x, int32[b] last, {dtype}[b, 1, p, 32] past_key, {dtype}[b, 1, p, 32] past_value, int8[t] all)
+        => ({dtype}[b, s, 64] y, {dtype}[b, 1, n, 32] present_key, {dtype}[b, 1, n, 32] present_value)
+        <int64[3] widths = {{64, 32, 32}}, float zero = {{0}}, float end = {{960}}, float one = {{1}},
+         int64[2] rows = {{60, 16}}> {{
+        length = Shape(all)
+        total = Cast<to = 6>(length)
+        flipped = Neg(x)
+        q, unread_k, unread_v = Split<axis = 2>(x, widths)
+        unread_q, k, v = Split<axis = 2>(flipped, widths)
+        steps = Range(zero, end, one)
+        wide = Reshape(steps, rows)
+        angles = CastLike(wide, x)
+        cos = Cos(angles)
+        sin = Sin(angles)
+        y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1,
+            do_rotary = {min(rotary, 1)}, rotary_interleaved = {rotary // 2}, local_window_size = {window}>(
+            {parts}, past_key, past_value, last, total, cos, sin)
+    }}""")
+
+
+def decoder_feeds(queries, past, counts, total, dtype=np.float32):
+    cache = floats(len(counts), 1, past, 32).astype(dtype)
+    x, last = floats(len(counts), queries, 128).astype(dtype), np.int32(counts) - 1
+    return {"x": x, "last": last, "past_key": cache, "past_value": -cache[:, :, ::-1], "all": np.zeros(total, np.int8)}
+
+
+DECODERS = [{}, {"rotary": 1}, {"rotary": 2, "packed": False}, {"rotary": 1, "window": 6}, {"dtype": "float16"}]
+USUAL_RUNS = [(40, 0, [40, 40], 40), (1, 7, [8, 8], 8), (33, 27, [60], 60), (1, 0, [1], 1)]
+PADDED_RUNS = [(5, 0, [5, 3], 5), (1, 7, [8, 4], 8), (1, 20, [8], 8), (5, 0, [0], 5)]
+OTHER_RUNS = [*PADDED_RUNS, (3, 7, [10, 10], 10), (0, 4, [4], 4)]
+
+
+@pytest.mark.parametrize("options", DECODERS, ids=str)
+def test_a_layer_of_a_decoder_is_one_kernel(options):
+    (model,) = emitted_onnx(webnn.load(decoder(**options), webnn.create_context("reference")).graph, WEBGPU)
+    kernels = [node.op_type for node in model.graph.node if node.op_type not in ("Neg", "Split", "Reshape", "Shape")]
+    assert [kernel for kernel in kernels if kernel != "Concat"] == ["GroupQueryAttention"]
+
+
+@on_a_device
+@pytest.mark.parametrize("options", DECODERS, ids=str)
+def test_runs_that_the_fused_decoder_does_not_take_get_another_program(context, options):
+    model, oracle = (webnn.load(decoder(**options), c) for c in (context, webnn.create_context("reference")))
+    dtype, tolerance = (np.float16, 4e-3) if "dtype" in options else (np.float32, 1e-5)
+    for run in USUAL_RUNS + OTHER_RUNS:
+        feeds = decoder_feeds(*run, dtype)
+        results = model.run(feeds)
+        for name, expected in oracle.run(feeds).items():
+            np.testing.assert_allclose(results[name], expected, atol=tolerance, err_msg=f"{name} of {run}")
+        assert ("_careful" in vars(model.executables[0])) == (run in OTHER_RUNS)
+
+
+@on_a_device
+def test_a_position_beyond_the_rotary_table_is_an_error(context):
+    with pytest.raises(webnn.OperationError, match="60"):
+        webnn.load(decoder(rotary=1), context).run(decoder_feeds(1, 60, [61], 61))
+
+
+@on_a_device
+def test_flash_attention_is_used_only_where_the_device_gets_it_right(context, monkeypatch):
+    load = context._backend.load
+    assert not webgpu_attention.streams_rightly(load, float32, 32)
+    monkeypatch.setattr(webgpu_attention, "_PROBED_QUERIES", 20)  # So few take another shader, which Mesa runs rightly.
+    assert webgpu_attention.streams_rightly(load, float32, 32)
+    model, feeds = webnn.load(decoder(rotary=1), context), decoder_feeds(3, 7, [10], 10)
+    np.testing.assert_allclose(model.run(feeds)["y"], webnn.load(decoder(rotary=1)).run(feeds)["y"], atol=1e-5)
+
+
+@on_a_device
+@pytest.mark.parametrize("keys", [0, 1, 45])
+def test_fused_attention_takes_rows_that_are_wholly_masked_or_empty(context, keys):
+    def attend(x, memory, mask):
+        query, key = ops.split_heads(x, 2), ops.split_heads(memory, 2)
+        return ops.merge_heads(ops.attention(query, key, key, mask, softmax="plain"))
+
+    with Builder() as builder:
+        shapes = {"x": (2, 40, 64), "memory": (2, dims.named("keys"), 64), "mask": (2, 1, 1, dims.named("keys"))}
+        graph = builder.finish({"y": attend(*(builder.input(n, TensorType(float32, s)) for n, s in shapes.items()))})
+    assert "MultiHeadAttention" in {node.op_type for node in emitted_onnx(graph, WEBGPU)[0].graph.node}
+    mask = np.zeros((2, 1, 1, keys), np.float32)
+    mask[0, ..., 30:] = mask[1] = np.finfo(np.float32).min
+    feeds = {"x": floats(2, 40, 64), "memory": floats(2, keys, 64), "mask": mask}
+    result = context._backend.compile(graph).run(feeds)["y"]
+    np.testing.assert_allclose(result, reference.evaluate(graph, feeds)["y"], atol=1e-5)
+
+
+@on_a_device
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda b, x: b.softmax(x, 1),
+        lambda b, x: b.softmax(x, 2),
+        lambda b, x: b.transpose(x, permutation=[0, 2, 1]) @ x,
+        lambda b, x: b.gemm(x[0], x[1], a_transpose=True),
+        lambda b, x: b.reduce_max(x, axes=[1]),
+        lambda b, x: b.arg_min(x, 2),
+    ],
+)
+def test_a_named_size_may_be_zero(context, make):
+    def computed(context, rows):
+        builder = webnn.MLGraphBuilder(context)
+        graph = builder.build({"y": make(builder, builder.input("x", [2, "rows", 8]))})
+        return context.compute(graph, {"x": floats(2, rows, 8)})["y"]
+
+    for rows in 0, 3:
+        np.testing.assert_allclose(computed(context, rows), computed(webnn.create_context("reference"), rows), 0, 1e-5)
 
 
 @on_a_device

@@ -23,6 +23,8 @@ Objection = Callable[[Node], str | Literal[False] | None]
 """Says why a node is declined, in words that can follow "because"."""
 
 ANY_RANK = range(MAX_RANK + 1)
+MISFITS = "webnn:misfits"
+"""The output that a speculating pass adds. The host computes it first, and it is 0 if the pass guessed rightly."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class LoweringTable(Generic[Writer]):
     sizes: Literal["fixed", "named", "any"] = "any"
     """Whether sizes must be numbers, may follow from those of the inputs, or may also depend on data."""
     empty_tensors: bool = True
+    fails_on_empty: tuple[AnyOperator, ...] = ()
+    """Operators that must not meet an empty tensor. A run in which one would is compiled for its own sizes."""
     cut_types: frozenset[DataType] = frozenset()
     """Integer types of which the back end gets only those values that provably lie in `held`."""
     held: Interval = INT32
@@ -74,6 +78,8 @@ class LoweringTable(Generic[Writer]):
     """The searches for an extreme that pass over NaN, and so get a guard."""
     prepare: Callable[[Graph], Graph] = field(default=lambda graph: graph)
     """A pass of the back end's own, which runs before any node is decomposed."""
+    speculate: Callable[[Graph], Graph] = field(default=lambda graph: graph)
+    """A pass before that, for forms that suit most runs. The others take a second program, made without it."""
     on_host: Callable[[Graph], Mapping[Node, Placement]] = field(default=lambda graph: {})
     """The nodes that must stay on the host for the sake of their readers."""
     entries: dict[AnyOperator, tuple[Lowering[Writer], ...]] = field(default_factory=dict)
@@ -141,6 +147,8 @@ class LoweringTable(Generic[Writer]):
             return f"{self.name} has no {node.operator.name}"
         if self.sizes == "fixed" and (names := node.dimension_names()):
             return f"{self.name} needs fixed sizes, and {min(names)} is not pinned"
+        if node.operator in self.fails_on_empty and any(0 in value.shape for value in node.operands):
+            return f"{self.name} has no {node.operator.name} of empty tensors"
         indices = node["indices"] if node.operator in self.indexing else None
         for value in (*node.operands, *node.outputs):
             if reason := self.tensor_refusal(value, any_type=value is indices):

@@ -12,7 +12,7 @@ import numpy as np
 
 from webnn import backends, stopping
 from webnn.backends.base import Executable, Options
-from webnn.backends.lowering import LoweringTable
+from webnn.backends.lowering import MISFITS, LoweringTable
 from webnn.backends.pipeline import PlacedGraph, count, listing
 from webnn.errors import FallbackWarning, NotSupportedError, OperationError, warn_caller
 from webnn.ir import Array, Builder, Constant, Graph, Signature, Value, dims, rewrite
@@ -76,7 +76,7 @@ class Partitioned:
         self._seen: dict[tuple[Any, ...], tuple[_Program, dict[str, int]]] = {}
         self._warned = False
         self._for_sizes = functools.lru_cache(_REMEMBERED_PROGRAMS)(functools.partial(_pinned, backend, graph))
-        plan = PlacedGraph.of(graph, backend.table)
+        plan = PlacedGraph.of(graph, backend.table, speculate=True)
         self._announce(plan.explanation, final=False)
         is_named = any(dims.names_in(value.shape) for value in graph.inputs)
         self._program = None if backend.per_shape and is_named else _Program(backend, plan)
@@ -95,11 +95,20 @@ class Partitioned:
         if program is None:
             arrays, program, sizes = self._bind(feeds, on_device)
         try:
-            return program.run(arrays, sizes, on_device)
+            results = program.run(arrays, sizes, on_device)
+            if results is None:
+                results = self._usable(self._careful, sizes).run(arrays, sizes, on_device)
+            assert results is not None
+            return results
         except OperationError as error:
             failure = error
         self._diagnose(list(map(np.asarray, arrays)))
         raise failure
+
+    @functools.cached_property
+    def _careful(self) -> _Program:
+        """For the runs about which the table's speculation was wrong."""
+        return self._announced(_Program(self._backend, PlacedGraph.of(self._graph, self._backend.table)))
 
     def run_keeping(self, feeds: Mapping[str, Any], kept: frozenset[str]) -> dict[str, Any]:
         if not isinstance(self._backend, DeviceVendorBackend) or not (holds := self._backend.holds):
@@ -119,12 +128,7 @@ class Partitioned:
         key = (len(arrays), on_device, *[(type(a), a.shape, a.dtype) for a in arrays])
         if known := self._seen.get(key):
             return arrays, *known
-        program = self._program
-        if program is None:
-            program = self._for_sizes(tuple(sizes.items()))
-            if len(program.explanation.moved) > len(self._explanation.moved):
-                self._announce(program.explanation)
-                self._explanation = program.explanation
+        program = self._usable(self._program, sizes)
         for condition in program.conditions:
             if dims.evaluate(condition.zero, sizes):
                 raise TypeError(condition.describe(sizes))
@@ -132,6 +136,17 @@ class Partitioned:
             self._seen.clear()
         self._seen[key] = program, sizes
         return arrays, program, sizes
+
+    def _usable(self, program: _Program | None, sizes: Mapping[str, int]) -> _Program:
+        if program and all(dims.evaluate(size, sizes) for size in program.nonzero_sizes):
+            return program
+        return self._announced(self._for_sizes(tuple(sizes.items())))
+
+    def _announced(self, program: _Program) -> _Program:
+        if len(program.explanation.moved) > len(self._explanation.moved):
+            self._announce(program.explanation)
+            self._explanation = program.explanation
+        return program
 
     def _announce(self, explanation: Explanation, final: bool = True) -> None:
         if not (moved := explanation.moved):
@@ -172,6 +187,9 @@ class _Program:
     def __init__(self, backend: VendorBackend, plan: PlacedGraph) -> None:
         cut = partition(plan.graph, plan.on_host)
         self.conditions = cut.conditions
+        fragile = (node for node in plan.graph.nodes if node.operator in plan.table.fails_on_empty)
+        sizes = {size for node in fragile for value in node.operands for size in value.shape}
+        self.nonzero_sizes = [s for s in sizes if dims.names_in([s]) and not (dims.low(s) or dims.has_fresh_names(s))]
         slots: dict[Value, int] = {value: slot for slot, value in enumerate(plan.graph.inputs)}
         placements: list[Placement] = []
         self._steps: list[_Step] = []
@@ -184,23 +202,30 @@ class _Program:
 
         self._blank: list[Any] = [None] * (len(slots) - len(plan.graph.inputs))
         self._results: list[tuple[str, int, bool]] = []
+        self._misfits: int | None = None
         held = set[Value](plan.graph.inputs)
         for name, value in plan.graph.outputs.items():
             if isinstance(value, Constant) and value not in held:
                 slots[value] = len(slots)
                 self._blank.append(value.array)
                 held.add(value)
-            self._results.append((name, slots[value], value in held))
+            if name == MISFITS:
+                self._misfits = slots[value]
+            else:
+                self._results.append((name, slots[value], value in held))
             held.add(value)
         needed = {slots[value] for value in held}
         for step in reversed(self._steps):
             step.frees = [slot for slot in step.reads if slot not in needed]
             needed.update(step.reads)
 
-    def run(self, arrays: list[Array], sizes: dict[str, int], on_device: bool) -> dict[str, Array]:
+    def run(self, arrays: list[Array], sizes: dict[str, int], on_device: bool) -> dict[str, Array] | None:
+        """Gives None for a run that the program was not made for."""
         values = arrays + self._blank
         for step in self._steps:
             stopping.check()
+            if self._misfits is not None and values[self._misfits]:
+                return None
             inputs = [values[slot] for slot in step.reads]
             for name in step.part.witnesses:
                 inputs.append(np.empty((sizes[name], 0), np.int32))

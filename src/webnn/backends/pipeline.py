@@ -30,9 +30,10 @@ class PlacedGraph:
     placements: dict[Node, Placement]
 
     @staticmethod
-    def of(graph: Graph, table: LoweringTable[Any]) -> "PlacedGraph":
-        legalizer = Legalizer(table.abilities)
-        graph = legalizer.run(keep_nan(table.prepare(optimize(graph, keep_quantization=True)), table.loses_nan))
+    def of(graph: Graph, table: LoweringTable[Any], speculate: bool = False) -> "PlacedGraph":
+        legalizer, graph = Legalizer(table.abilities), optimize(graph, keep_quantization=True)
+        graph = table.prepare(table.speculate(graph) if speculate else graph)
+        graph = legalizer.run(keep_nan(graph, table.loses_nan))
         return PlacedGraph(table, graph, place(graph, legalizer, table.on_host(graph)))
 
     @property

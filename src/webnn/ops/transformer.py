@@ -16,6 +16,8 @@ from webnn.ops.reduction import reduce_max, reduce_sum
 from webnn.ops.sizes import iota, size_as
 
 _PER_BATCH = Operand(frozenset({int64}), ranks(1, 1))
+HEADS_AND_POSITIONS = (0, 2, 1, 3)
+"""The permutation that exchanges them."""
 
 Softmax = Literal["blind_zeros", "plain", "guarded"]
 """What becomes of a row of weights that a softmax leaves undefined.
@@ -85,6 +87,18 @@ def attention(
     if scale is None and isinstance(features, int):
         check.settle(scale=1 / math.sqrt(max(features, 1)))
     return TensorType(query.dtype, (batch, heads, queries, value.shape[3]))
+
+
+def split_heads(input: Value, heads: Dim) -> Value:
+    """[batch, position, head * feature] as [batch, head, position, feature]."""
+    batch, positions, width = input.shape
+    by_position = reshape(input, (batch, positions, heads, dims.floordiv(width, heads)))
+    return transpose(by_position, permutation=HEADS_AND_POSITIONS)
+
+
+def merge_heads(input: Value) -> Value:
+    batch, heads, positions, features = input.shape
+    return reshape(transpose(input, permutation=HEADS_AND_POSITIONS), (batch, positions, heads * features))
 
 
 class AttentionStages(NamedTuple):

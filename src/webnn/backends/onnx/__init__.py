@@ -13,6 +13,7 @@ from webnn.backends.onnx.optimizer import with_fences, with_unsigned_weights
 from webnn.backends.onnx.qnn import QNN
 from webnn.backends.onnx.runtime import CPU_PROVIDER, OrtRuntime, import_runtime
 from webnn.backends.onnx.webgpu import WEBGPU
+from webnn.backends.onnx.webgpu_attention import streams_rightly, with_fused_attention
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.backends.optional import import_optional
 from webnn.backends.partitioned import DeviceVendorBackend, VendorBackend
@@ -109,7 +110,9 @@ def create_webgpu(options: Options) -> DeviceVendorBackend:
     runtime = OrtRuntime(
         ort, WEBGPU, provider, configure, options.threads, lock=memory.lock, fences=False, memory=memory
     )
-    return DeviceVendorBackend(WEBGPU, runtime.load, options, to_device=memory.to_device, holds=memory.holds)
+    can_stream = functools.cache(functools.partial(streams_rightly, runtime.load))
+    table = WEBGPU.derive(speculate=functools.partial(with_fused_attention, can_stream=can_stream))
+    return DeviceVendorBackend(table, runtime.load, options, to_device=memory.to_device, holds=memory.holds)
 
 
 def _is_real_gpu(ort: Any, device: Any) -> bool:

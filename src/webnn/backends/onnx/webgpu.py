@@ -5,7 +5,8 @@ It leaves out what the provider gets wrong, and what it would hand to the CPU bu
 
 from webnn import ops
 from webnn.backends import forms
-from webnn.backends.onnx import reductions, webgpu_fusions
+from webnn.backends.lowering import MISFITS
+from webnn.backends.onnx import reductions, webgpu_attention, webgpu_fusions
 from webnn.backends.onnx.dialects import WORKED_AROUND, for_a_session, scales_by_powers_of_two
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Constant, Graph, Node, Output, Trait, Value, copy, ranks
@@ -17,6 +18,7 @@ from webnn.passes.placement import HOST, Placement
 _REALS = frozenset({float16, float32})
 _NUMBERS = _REALS | {int32, uint32, int64}
 _WIDE = frozenset({int64, uint64})
+_EXTREMES = (ops.reduce_max, ops.reduce_min, ops.arg_max, ops.arg_min)
 _COUNTING = (ops.reduce_sum, ops.cumulative_sum, ops.pad, ops.iota, ops.dimensions)
 
 
@@ -28,7 +30,8 @@ def _positions(graph: Graph) -> dict[Node, Placement]:
         is_integer = not any(value.dtype.is_float for value in (*node.operands, *node.outputs))
         if is_light and is_integer and all(v.node in light for v in node.operands if isinstance(v, Output)):
             light[node] = None
-    results, needed, placements = set(graph.outputs.values()), set[Value](), {}
+    results = {value for name, value in graph.outputs.items() if name != MISFITS}
+    needed, placements = set(graph.outputs.values()) - results, {}
     for node in reversed(light):
         if not results.isdisjoint(node.outputs):  # A result of the model is the device's work.
             results.update(node.operands)
@@ -43,11 +46,14 @@ WEBGPU = for_a_session(WORKED_AROUND).derive(
     indexing=dict.fromkeys(INDEX_OPERATORS, Indexing((int32,), wraps=True, outside="unsafe")),
     types=ANY - {float64, bfloat16},
     sizes="named",
+    fails_on_empty=(ops.matmul, ops.gemm, ops.softmax, *_EXTREMES),  # An empty sum of products ends the process.
     cut_types=_WIDE,
-    loses_nan=(ops.reduce_max, ops.reduce_min, ops.arg_max, ops.arg_min),
+    loses_nan=_EXTREMES,
+    speculate=webgpu_attention.with_fused_attention,
     prepare=webgpu_fusions.fused,
     on_host=_positions,
 )
+webgpu_attention.add_lowerings(WEBGPU)
 webgpu_fusions.add_lowerings(WEBGPU)
 
 WEBGPU.remove(ops.if_else, ops.loop, ops.softsign, ops.round_even, ops.sign, ops.remainder, ops.quantize_linear)

@@ -1,7 +1,4 @@
-"""Groups of nodes for which the WebGPU provider has one kernel. On a GPU, a small model's time goes on launches.
-
-Its kernels for attention are not among them: from 32 queries on they were wrong on Mesa's driver.
-"""
+"""Groups of nodes for which the WebGPU provider has one kernel. On a GPU, a small model's time goes on launches."""
 
 from __future__ import annotations
 

@@ -65,6 +65,7 @@ class OnnxWriter:
         self._axes: ChainMap[Dim, tuple[str, int]] = ChainMap()
         self._sizes: ChainMap[Any, str] = ChainMap()
         self._domains = {"": OPSET}
+        self._declared: list[onnx.ValueInfoProto] = []
         self._graph = self._main(spell_out(graph, table, {}, frozenset()))
 
     def op(self, op_type: str, *inputs: Tensor, **attributes: Any) -> str:
@@ -79,6 +80,10 @@ class OnnxWriter:
         outputs = ["" if place in unused else self._tensor_names.unique(op_type.lower()) for place in range(count)]
         self._nodes.append(helper.make_node(op_type, names, outputs, domain=domain or None, **attributes))
         return outputs
+
+    def declare(self, name: str, type: TensorType) -> None:
+        """For a result in the main graph whose type its operator's schema does not infer."""
+        self._declared.append(_info(name, type, named=False))
 
     def __getitem__(self, tensor: Tensor) -> str:
         if not isinstance(tensor, Value):
@@ -163,7 +168,7 @@ class OnnxWriter:
         sizes = {size for value in (*graph.inputs, *graph.outputs.values()) for size in value.shape}
         is_unambiguous = len(set(map(str, sizes))) == len(sizes)
         outputs = [_info(name, value.type, named=is_unambiguous) for name, value in graph.outputs.items()]
-        main = helper.make_graph(self._named_nodes(), "main", inputs, outputs)
+        main = helper.make_graph(self._named_nodes(), "main", inputs, outputs, value_info=self._declared)
         _rename(main, renamed)
         return main
 

@@ -10,25 +10,16 @@ from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.registry import converts
 from webnn.importers.shaping import widened
 from webnn.importers.static import as_tensor
-from webnn.ir import Dim, Value, dims
+from webnn.ir import Dim, Value
 from webnn.ir.types import boolean, float64, int64
-
-_SWAP_HEADS_AND_POSITIONS = (0, 2, 1, 3)
 
 
 def split_heads(input: Value, heads: Dim) -> Value:
-    """[batch, position, head * feature] as [batch, head, position, feature]. Rank 4 already is that."""
+    """An input of rank 4 has its heads split already."""
     if input.rank == 4:
         return input
-    batch, positions, width = checks.shape_of(input, 3)
-    by_position = ops.reshape(input, (batch, positions, heads, dims.floordiv(width, heads)))
-    return ops.transpose(by_position, permutation=_SWAP_HEADS_AND_POSITIONS)
-
-
-def merge_heads(input: Value) -> Value:
-    batch, heads, positions, features = input.shape
-    by_position = ops.transpose(input, permutation=_SWAP_HEADS_AND_POSITIONS)
-    return ops.reshape(by_position, (batch, positions, heads * features))
+    checks.shape_of(input, 3)
+    return ops.split_heads(input, heads)
 
 
 def appended(past: Value | None, new: Value) -> Value:
@@ -98,7 +89,7 @@ def attention(node: OnnxNode) -> Sequence[Value | None]:
     if node.wants(3):
         stages = dict(enumerate(attention_stages(query, key, mask, **options)))
         scores = ops.cast(node.choice("qk_matmul_output_mode", stages, 0), result.dtype)
-    return merge_heads(result) if node[0].rank == 3 else result, *presents, scores
+    return ops.merge_heads(result) if node[0].rank == 3 else result, *presents, scores
 
 
 def rotated(input: Value, cos: Value, sin: Value, positions: Value | None, interleaved: bool) -> Value:
@@ -123,4 +114,4 @@ def rotary_embedding(node: OnnxNode) -> Value:
     pairs, width = node[1].shape[-1], node.attribute("rotary_embedding_dim", 0) or input.shape[3]
     node.require(2 * pairs - width, "the caches hold {} angles for {} features", pairs, width)
     result = rotated(input, node[1], node[2], node.optional(3), node.flag("interleaved"))
-    return merge_heads(result) if node[0].rank == 3 else result
+    return ops.merge_heads(result) if node[0].rank == 3 else result

@@ -8,7 +8,6 @@ from webnn.importers.onnx.node import OnnxNode
 from webnn.importers.onnx.operators.attention import (
     appended,
     attention_stages,
-    merge_heads,
     offsets_after,
     positions_from,
     rotated,
@@ -80,7 +79,7 @@ def _attend(
         penalty = ops.select(visible, query.like(0), query.like(node.attribute("mask_filter_value", -10000.0)))
         bias = penalty if bias is None else bias + penalty
     scores = attention_stages(query, key, bias, **options)[2] if node.wants(3) else None
-    return merge_heads(ops.attention(query, key, value, bias, **options)), key, value, scores
+    return ops.merge_heads(ops.attention(query, key, value, bias, **options)), key, value, scores
 
 
 def _self_attend(node: OnnxNode, projected: Value, past: Value | None, *rest: Value | None) -> Sequence[Value | None]:
@@ -200,7 +199,7 @@ def group_query_attention(node: OnnxNode) -> Sequence[Value | None]:
         *_, masked, weights = attention_stages(query, key, bias, **options)
         before_softmax = ops.select(masked.equals(float("-inf")), masked.like(0), masked)
         scores = ops.slice_axis(node.choice("qk_output", {1: before_softmax, 2: weights}), 3, 0, total)
-    result = merge_heads(ops.attention(query, key, value, bias, **options))
+    result = ops.merge_heads(ops.attention(query, key, value, bias, **options))
     if evicted:
         rows = ops.along(evicted, 0, 4) + ops.along(ops.iota(node[3].shape[2]), 2, 4)
         rows = ops.between(rows, 0, as_scalar(key.shape[2] - 1))
@@ -234,4 +233,4 @@ def rotary_embedding(node: OnnxNode) -> Value:
     if positions.rank < 2:
         positions = positions_from(positions, input.shape[2])
     result = rotated(input, cos, sin, positions, node.flag("interleaved"))
-    return merge_heads(result) if node[0].rank == 3 else result
+    return ops.merge_heads(result) if node[0].rank == 3 else result
