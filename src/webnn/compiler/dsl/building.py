@@ -44,6 +44,8 @@ class Build:
 
     def catch_up(self) -> None:
         """Starts on the functions that were closed since the last call."""
+        if not self._module.target.has_elf_objects:
+            return
         for name in list(self._module.functions)[len(self._units) :]:
             source, callees = self._alone(name)
             digest = xxhash.xxh3_128_digest((self._settings + source).encode())
@@ -61,6 +63,8 @@ class Build:
     def image(self) -> Image:
         self.catch_up()
         self._crew.finish()
+        if not self._module.target.has_elf_objects:
+            return Image(self._module.source().encode(), {})
         self._collect()
         objects.keep(self._made)
         compiled, code = self._found | self._made, bytearray()

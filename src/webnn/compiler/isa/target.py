@@ -51,12 +51,16 @@ class Target:
     llvm_settings: ClassVar[frozenset[str]] = frozenset()
     """Those that LLVM takes as features, though no processor has them."""
     frame_pointer: ClassVar[str] = "none"
+    has_elf_objects: ClassVar[bool] = True
+    """Otherwise a program's image holds its IR, for a linker that knows the format."""
     relocation_model: ClassVar[str] = "pic"
 
     vector_constraint: ClassVar[str | None]
     """What inline assembly calls a vector register, if it is LLVM that assigns registers."""
 
     # Memory
+    most_bytes: ClassVar[int | None] = None
+    """What a model's weights and tensors may take together, if addresses are so short that this is a limit."""
     masked_itemsizes: ClassVar[tuple[int, ...]] = ()
     """The sizes of the elements that one instruction loads or stores under a mask."""
     has_mask_registers: ClassVar[bool] = False
@@ -93,6 +97,8 @@ class Target:
     """(uint8, int8) gives int16, which may saturate."""
     short_pairs: ClassVar[Intrinsic | None] = None
     """(int16, int16) gives int32."""
+    small_byte_dot: ClassVar[Intrinsic | None] = None
+    """(int32 total, bytes from 0 to 127, int8) adds to the total."""
     byte_dot_type: ClassVar[DataType] = int8
 
     @property

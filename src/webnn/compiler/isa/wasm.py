@@ -7,6 +7,11 @@ from webnn.compiler.isa.target import Intrinsic, Target
 from webnn.compiler.isa.tuning import Tuning
 from webnn.ir.types import DataType, float32, float64
 
+MOST_BYTES = (1 << 32) - (1 << 24)
+"""The rest of the memory is for stacks and the model's description."""
+WAIT_WHILE_EQUAL = "llvm.wasm.memory.atomic.wait64"
+NOTIFY = "llvm.wasm.memory.atomic.notify"
+
 
 class Simd128(Target):
     """What every current browser runs."""
@@ -24,10 +29,13 @@ class Simd128(Target):
         sums_in_flight=6,
         tabulates_functions=False,
         rounds_polynomials_once=False,
+        spins_before_sleep=400_000,  # There is no pause, so a spin takes about a cycle.
     )
     triple = "wasm32-unknown-unknown"
     llvm_cpu = "mvp"
+    has_elf_objects = False
     relocation_model = "static"
+    most_bytes = MOST_BYTES
     vector_constraint = None
     has_prefetch = False
     has_rounding = has_saturating_casts = True
@@ -45,7 +53,12 @@ class RelaxedSimd(Simd128):
     name = "relaxed-simd"
     required_features = Simd128.required_features | {"relaxed-simd"}
     has_fma = True
+    small_byte_dot = Intrinsic("llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed", (2, 1, 0))
     fused: ClassVar[Mapping[DataType, Intrinsic]] = {
         float32: Intrinsic("llvm.wasm.relaxed.madd.v4f32"),
         float64: Intrinsic("llvm.wasm.relaxed.madd.v2f64"),
     }
+
+
+TARGETS = {kind.name: kind(kind.required_features, "wasm") for kind in (RelaxedSimd, Simd128)}
+"""Best first."""

@@ -33,7 +33,8 @@ class Panels(NamedTuple):
 
 
 def _tile(target: Target, layout: BlockFormat, accuracy_level: int) -> BlockTile:
-    in_bytes = accuracy_level == INT8_LEVEL and (target.byte_dot is not None or target.byte_pairs is not None)
+    dot = target.byte_dot or target.byte_pairs or (target.small_byte_dot if layout.levels.bits < 8 else None)
+    in_bytes = accuracy_level == INT8_LEVEL and dot is not None
     height = target.registers // 4
     if in_bytes:  # A dot product that also adds takes longer, so more must be in flight.
         height = 6 if target.byte_dot else target.registers // 8 + 2

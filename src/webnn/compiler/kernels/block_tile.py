@@ -198,6 +198,19 @@ class BlockTile(Tile):
                 self._add_bytes(k, sums.rows * (len(rows) // self.height), records, blocks, group)
 
     def _add_floats(self, k: Emitter, sums: list[list[Variable]], rows: list[Pointer], step: Pointer) -> None:
+        for first, term, weights in self._float_weights(k, step):
+            for row, totals in zip(rows, sums):
+                factor = (row + first)[term]
+                for total, weight in zip(totals, weights):
+                    total.value = k.multiply_add(factor, weight, total.value)
+
+    def widen(self, weights: Pointer, floats: Pointer) -> None:
+        for first, term, vectors in self._float_weights(weights.k, weights):
+            for number, vector in enumerate(vectors):
+                (floats + first * self.width).store(vector, term * self.width + number * self.lanes)
+
+    def _float_weights(self, k: Emitter, step: Pointer) -> Iterable[tuple[Reg, int, list[Reg]]]:
+        """For a plain tile. Yields the first term of a word, a term's distance from that, and its weights."""
         levels, sign = self.layout.levels, self.layout.minimum_sign
         first_terms = [term for term, position in enumerate(levels.parts[0].positions) if position < 32]
         terms_a_word = min(set(range(len(first_terms) + 1)) - set(first_terms))
@@ -213,10 +226,7 @@ class BlockTile(Tile):
                 weights = [level * scale for level, scale in zip(weights, scales)]
                 if sign:
                     weights = [weight + minimum * float(sign) for weight, minimum in zip(weights, seconds)]
-                for row, totals in zip(rows, sums):
-                    factor = (row + word * terms_a_word)[term]
-                    for total, weight in zip(totals, weights):
-                        total.value = k.multiply_add(factor, weight, total.value)
+                yield word * terms_a_word, term, weights
 
     def _add_bytes(
         self, k: Emitter, sums: list[list[Variable]], records: list[Pointer], blocks: list[Block], group: int
@@ -229,7 +239,7 @@ class BlockTile(Tile):
         # A zero point that all groups share is taken off beforehand: the trailer has its product with the row's sum.
         starts = [k.constant(0, int32) if self.row_sums.as_float else record[trailer + 1] for record in records]
         dots = [[start.spread(self.lanes)] * self.vectors for start in starts]
-        if k.target.byte_dot:
+        if k.target.byte_dot or k.target.small_byte_dot:
             dots = self._dots(k, records, range(trailer), levels, dots)
         else:
             dots = self._dots_in_int16(k, records, levels, dots)

@@ -16,6 +16,7 @@ from webnn.compiler.kernels.block_tile import TRAILER_BYTES, BlockTile, RowSums,
 from webnn.compiler.kernels.formats import ROUNDER
 from webnn.compiler.kernels.product import ROW, Item, Product, Rows, counters
 from webnn.compiler.kernels.site import Site, known_stack, unflatten
+from webnn.compiler.kernels.widened import product_for
 from webnn.ir import Dim, Node, dims
 from webnn.ir.types import float32, int8, int32, int64
 from webnn.runtime.memory import CACHE_LINE
@@ -175,7 +176,7 @@ def product(site: Site) -> Product:
     is_n_bits = node.operator is ops.matmul_n_bits
     tile, right, steps = panels_of_n_bits(site) if is_n_bits else panels_of_blocks(site, node["b"])
     view = site.rows(node["a"])
-    kernel: Callable[..., Product] = Product
+    kernel: Callable[..., Product] = product_for(plan.target, tile)
     left = Rows.over(leading, lambda index, line: Rows(view.buffer, view.at([*index, 0]), 1, steps, line))
     if isinstance(tile, BlockTile) and tile.in_bytes:
         offset = view.at([*unflatten(row, leading), 0])

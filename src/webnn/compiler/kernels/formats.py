@@ -189,11 +189,12 @@ def _words(step: Pointer, vectors: int) -> list[Reg]:
 def dot_bytes(k: Emitter, first: Reg, second: Reg, total: Reg) -> Reg:
     """Adds to each lane the products of its bytes. Those of `first` have the target's `byte_dot_type`.
 
-    Without `byte_dot`, this needs `byte_pairs` and int16 lanes, which the caller must keep from overflowing.
+    Without `byte_dot`, this needs `small_byte_dot` and a `first` that suits it, or else `byte_pairs` and int16 lanes,
+    which the caller must keep from overflowing.
     """
     a, b = first.bits_as(int8), second.bits_as(int8)
-    if k.target.byte_dot:
-        return k.instruction(k.target.byte_dot, int32, total, a, b)
+    if dot := k.target.byte_dot or k.target.small_byte_dot:
+        return k.instruction(dot, int32, total, a, b)
     assert k.target.byte_pairs
     products = k.instruction(k.target.byte_pairs, int16, a, b)
     # LLVM would reorder a chain of plain additions, and run out of registers.

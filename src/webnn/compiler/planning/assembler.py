@@ -19,6 +19,7 @@ from webnn.compiler.dsl.building import Build
 from webnn.compiler.dsl.native import assembly
 from webnn.compiler.kernel import SCRATCH_HEADER_BYTES, THREADS, KernelEmitter, Parameter, Word, fingerprint
 from webnn.compiler.plan import Branch, Define, Launch, Plan, Repeat, Require, Reserve, Step, Swap
+from webnn.compiler.planning.footprint import check_footprint
 from webnn.compiler.planning.needs import outputs_needing
 from webnn.compiler.planning.slots import assign_slots
 from webnn.concurrency import Crew
@@ -80,6 +81,7 @@ class _Assembler:
             Path(self.dump_folder, "kernels.ll").write_text(source := self.module.source(), "utf-8")
             Path(self.dump_folder, "kernels.s").write_text(assembly(source, self.plan.target), "utf-8")
         used = [buffer for buffer in self.addresses if buffer in self.plan.constants]
+        check_footprint(self.plan, used, self.slots)
         large = [buffer for buffer in used if _bytes_of(buffer) >= LEAST_BYTES]
         for buffer in filter(self.is_table, large):
             if (table := self.plan.sources.get(buffer)) is not None and table.size > _MOST_COPIED_BYTES:
