@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from webnn import ops
 from webnn.compiler.buffers import View
 from webnn.compiler.kernels import cache_rows
 from webnn.compiler.kernels.attention.few_queries import Combine, FewQueries
@@ -14,6 +15,7 @@ from webnn.compiler.kernels.attention.problem import Problem
 from webnn.compiler.kernels.attention.rounded import ManyRoundedQueries, spare_length
 from webnn.compiler.kernels.formats import BfloatPairs, Format, Shorts
 from webnn.compiler.kernels.site import FLOATS, Site, broadcast_view
+from webnn.compiler.operators import extend_in_place
 from webnn.compiler.plan import Branch, Plan
 from webnn.ir import Node, Shape, Value, dims
 from webnn.ir.types import float32
@@ -30,13 +32,21 @@ def declines(node: Node) -> str | None:
     return None
 
 
+def _held(rows: Value) -> Value:
+    """A cache of narrow floats is widened as it is read."""
+    widened = rows.made_by(ops.cast)
+    if widened and widened["input"].dtype in FLOATS and widened["input"].made_by(ops.extend_cache, extend_in_place):
+        return widened.operands[0]
+    return rows
+
+
 def lower(site: Site) -> None:
     plan, node = site.plan, site.node
 
     def optional(value: Value | None, shape: Shape) -> View | None:
         return None if value is None else broadcast_view(site.fuser.view(value), shape)
 
-    query, key, value = (site.rows(node[name]) for name in ("query", "key", "value"))
+    query, key, value = site.rows(node["query"]), site.rows(_held(node["key"])), site.rows(_held(node["value"]))
     scores = (*query.shape[:3], key.shape[2])
     problem = Problem(
         query=query,

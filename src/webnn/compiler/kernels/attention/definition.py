@@ -43,7 +43,7 @@ def recompute(k: KernelEmitter, problem: Problem, batch: Index, head: Index, que
             valid = k.lanes_below(problem.features - at, lanes)
             factors = problem.scaled_query(element(k, problem.query, batch, head, query).load(at, lanes, valid))
             row = element(k, problem.key, batch, head // problem.group, key)
-            products.value = k.fma(factors, row.load(at, lanes, valid), products.value)
+            products.value = k.fma(factors, row.load(at, lanes, valid).to(float32), products.value)
         product = k.reduce(Reg.__add__, products.value)
         weights[key] = score = problem.score(k, product, partial(entry, key))
         peak.value = higher(score, peak.value)

@@ -102,7 +102,7 @@ class FewQueries(Kernel):
         for number in k.loop(count):
             prefetch_row(problem.key, keys + (number + k.target.tuning.keys_ahead) * key_stride)
             prefetch_row(problem.value, values + number * value_stride)
-            key = [(keys + number * key_stride).load(at, lanes, mask) for at, mask in vectors]
+            key = [(keys + number * key_stride).load(at, lanes, mask).to(float32) for at, mask in vectors]
             for position, query in enumerate(factors):
                 product = key[0] * query[0]
                 for a, b in zip(key[1:], query[1:]):
@@ -135,7 +135,8 @@ class FewQueries(Kernel):
             vectors = list(_vectors(k, start, min(start + _VECTORS_AT_ONCE * lanes, problem.value_features), lanes))
             sums = [[k.variable(k.constant(0, float32, lanes)) for _ in vectors] for _ in results]
             for key in k.loop(count):
-                row = [(values + key * k.size(problem.value.strides[2])).load(at, lanes, mask) for at, mask in vectors]
+                first = values + key * k.size(problem.value.strides[2])
+                row = [first.load(at, lanes, mask).to(float32) for at, mask in vectors]
                 for number, totals in enumerate(sums):
                     share = (weights + key)[number * ROWS_A_CHUNK]
                     for total, vector in zip(totals, row):

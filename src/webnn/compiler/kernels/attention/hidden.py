@@ -15,7 +15,7 @@ from webnn.compiler.dsl import Emitter, Index, Reg, Routine
 from webnn.compiler.kernel import KernelEmitter
 from webnn.compiler.kernels.attention.problem import Problem, higher
 from webnn.compiler.kernels.site import element
-from webnn.ir import dims
+from webnn.ir import DataType, dims
 from webnn.ir.types import float32, int32
 
 _LOW = -5000.0  # Exporters hide a key with -10,000 or less.
@@ -57,7 +57,7 @@ def has_no_weight(score: Reg, peak: Reg) -> Reg:
 
 
 def _largest(k: KernelEmitter, view: View, batch: Reg, head: Reg, first: Reg, rows: Index) -> Reg:
-    routine = Largest(dims.evaluate(view.shape[3], {}))
+    routine = Largest(dims.evaluate(view.shape[3], {}), view.buffer.dtype)
     return (
         k.call(routine, element(k, view, batch, head, first), k.size(view.strides[2]), rows).to(int32).bits_as(float32)
     )
@@ -65,9 +65,10 @@ def _largest(k: KernelEmitter, view: View, batch: Reg, head: Reg, first: Reg, ro
 
 @dataclass(frozen=True)
 class Largest(Routine):
-    """Takes (a float32 matrix, its row stride, rows). Gives the bits of the largest magnitude, or of a NaN."""
+    """Takes (a matrix, its row stride, rows). Gives the float32 bits of the largest magnitude, or of a NaN."""
 
     columns: int
+    dtype: DataType
 
     def emit(self, k: Emitter, *arguments: Reg) -> None:
         address, stride, rows = arguments
@@ -75,6 +76,6 @@ class Largest(Routine):
         largest = k.variable(k.constant(0, int32, lanes))
         for row in k.loop(rows):
             for at, mask in k.vector_loop(self.columns, lanes):
-                bits = (k.pointer(address, int32) + row * stride).load(at, lanes, mask)
-                largest.value = k.max(largest.value, bits & 0x7FFFFFFF)
+                vector = (k.pointer(address, self.dtype) + row * stride).load(at, lanes, mask)
+                largest.value = k.max(largest.value, vector.to(float32).bits_as(int32) & 0x7FFFFFFF)
         k.ret(k.reduce(k.max, largest.value))

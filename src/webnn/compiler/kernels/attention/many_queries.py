@@ -205,7 +205,7 @@ class Block:
                 self.panel_of_values(at - at % panel, step).store(vector, at % panel)
 
     def load(self, row: Pointer, at: int, length: int) -> Reg:
-        return row.load(at, self.lanes, self.within(at, length))
+        return row.load(at, self.lanes, self.within(at, length)).to(float32)
 
     def within(self, at: int, length: int) -> Reg | None:
         return None if at + self.lanes <= length else self.k.lanes_below(length - at, self.lanes)

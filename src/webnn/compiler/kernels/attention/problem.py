@@ -129,7 +129,7 @@ class Problem:
 
 
 def prefetch_row(view: View, row: Pointer, to_write: bool = False) -> None:
-    for feature in range(0, min(dims.evaluate(view.shape[3], {}), 128), CACHE_LINE // 4):
+    for feature in range(0, min(dims.evaluate(view.shape[3], {}), 128), CACHE_LINE // view.buffer.dtype.itemsize):
         row.prefetch(feature, to_write=to_write)
 
 
