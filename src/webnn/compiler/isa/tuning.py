@@ -33,6 +33,8 @@ class Tuning(NamedTuple):
     """How many it takes to hide the latency of a multiply-add."""
     rows_worth_prefetching: int = 8
     """A sparse product of fewer is over before the next weights could arrive."""
+    block_bytes_ahead: int = 8192
+    """How far a row or two prefetch weights that are quantised in blocks."""
     int16_cost: float = 0.6
     """The time of a product in int16, as a share of one in float32."""
     vectors_worth_rounding: int = 4
@@ -53,8 +55,6 @@ class Tuning(NamedTuple):
     """With fewer queries or keys, rounding attention's operands to int16 takes longer than it saves."""
     features_worth_rounding: int = 32
     """The same, for the size of a head."""
-    keys_ahead: int = 16
-    """How far the kernel for few queries prefetches."""
 
     # Loop nests
     item_weight: int = 4096

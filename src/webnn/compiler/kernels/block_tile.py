@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from itertools import chain
 from typing import NamedTuple
 
 from webnn.compiler.dsl import Emitter, Index, Pointer, Reg, Routine, Variable
@@ -20,6 +21,8 @@ from webnn.ops.block_formats import Bits, BlockFormat, Integers
 TRAILER_BYTES = 8
 """After each group of a rounded row: its scale, and a multiple of its sum."""
 _EACH_BYTE = 0x01010101
+_STREAMING_ROWS = 2
+"""So low a tile is the only one to read its panel, and waits for memory."""
 _INT16_PRODUCTS = (2**15 - 1) // 127
 """int16 holds a sum of products with a rounded row if their levels add up to no more than this."""
 
@@ -67,6 +70,13 @@ class Block:
 
     def _multiplied(self, factor: Reg, multipliers: Integers | None, group: int) -> Reg:
         return factor * self.integer(multipliers, group) if multipliers else factor
+
+
+class Upcoming(NamedTuple):
+    """What one step prefetches."""
+
+    first: Pointer
+    bytes: Index
 
 
 class RowSums(NamedTuple):
@@ -153,7 +163,7 @@ class BlockTile(Tile):
             return None if self.is_plain else 0
         if self.layout.levels.bits == 8:
             return None
-        return self.height if self.layout.groups == 1 else 2  # A step of many groups is long to compile.
+        return self.height if self.layout.groups == 1 else _STREAMING_ROWS  # Many groups are long to compile.
 
     @cached_property
     def unpacked(self) -> BlockTile:
@@ -186,16 +196,49 @@ class BlockTile(Tile):
         for body in k.loop(self.repeats) if self.repeats > 1 else [0]:
             yield body * (self.words // self.repeats), body * self.layout.groups
 
-    def step(self, k: Emitter, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
+    def add_steps(
+        self,
+        k: Emitter,
+        sums: Sums,
+        rows: list[Pointer],
+        start: Reg,
+        end: Reg,
+        weights: Variable,
+        prefetched: Variable,
+        ahead_stride: Reg,
+    ) -> None:
         if not self.in_bytes:
-            self._add_floats(k, sums.rows, [row.of(float32) for row in rows], weights)
+            super().add_steps(k, sums, rows, start, end, weights, prefetched, ahead_stride)
             return
-        record_bytes = self.layout.group + TRAILER_BYTES
+        panel_bytes = (end - start) * self.step_bytes
+        distance = k.min(panel_bytes, k.target.tuning.block_bytes_ahead)
+        for step in k.loop(start, end):
+            here, there = weights.value, prefetched.value
+            upcoming = Upcoming(k.pointer(there, uint8), ahead_stride)
+            if self.height <= _STREAMING_ROWS:  # The next panel as a whole would push this one out of the L1 cache.
+                address = k.select((end - step) * self.step_bytes > distance, here, there - panel_bytes) + distance
+                upcoming = Upcoming(k.pointer(address, uint8), self.step_bytes)
+            self._add_groups(k, sums, [row + step * self.row_bytes for row in rows], k.pointer(here, uint8), upcoming)
+            weights.value, prefetched.value = here + self.step_bytes, there + ahead_stride
+
+    def _add_groups(self, k: Emitter, sums: Sums, rows: list[Pointer], step: Pointer, upcoming: Upcoming) -> None:
+        """Each group prefetches its share. A burst for a whole step would stall, and then leave memory idle."""
+        prefetches, record_bytes = self.prefetches(self.step_bytes // self.groups), self.layout.group + TRAILER_BYTES
+        gap = upcoming.bytes // (self.groups * prefetches)
         for first_word, first_group in self.each_body(k):
-            blocks, starts = self.blocks(weights, first_word), [row + first_group * record_bytes for row in rows]
+            starts = [row + first_group * record_bytes for row in rows]
             for group in range(self.layout.groups):
+                for number in range(prefetches):
+                    (upcoming.first + first_group * prefetches * gap).prefetch((group * prefetches + number) * gap)
                 records = [(start + group * record_bytes).of(int32) for start in starts]
+                blocks = self.blocks(step, first_word)
                 self._add_bytes(k, sums.rows * (len(rows) // self.height), records, blocks, group)
+                if self.layout.groups > 1:  # LLVM would gather the prefetches, and load all the words early.
+                    for total in chain(*sums.rows):
+                        total.value = k.pinned(total.value)
+
+    def step(self, k: Emitter, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
+        self._add_floats(k, sums.rows, [row.of(float32) for row in rows], weights)
 
     def _add_floats(self, k: Emitter, sums: list[list[Variable]], rows: list[Pointer], step: Pointer) -> None:
         for first, term, weights in self._float_weights(k, step):

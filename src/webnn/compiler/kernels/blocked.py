@@ -97,6 +97,12 @@ class UnpackingProduct(Product):
     packed_steps: int
 
     @property
+    def cost(self) -> Dim:
+        """A lone row takes as long as its weights take to arrive."""
+        weight_bytes = self.panels * self.steps * self.tile.step_bytes
+        return dims.maximum(super().cost, weight_bytes // self.target.tuning.weight_bytes_a_cycle)
+
+    @property
     def scratch_bytes(self) -> Dim:
         return self._room + self.packed_steps * self.packed_tile.groups * self.packed_tile.unpacked.step_bytes
 

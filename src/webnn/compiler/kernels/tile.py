@@ -171,14 +171,18 @@ class Tile(Routine):
         ahead_stride: Reg,
     ) -> None:
         """The two variables are addresses, which it advances."""
-        lines = dims.ceildiv(self.step_bytes, CACHE_LINE)
-        prefetches = lines if self.height <= 3 else dims.ceildiv(lines, 2)
+        prefetches = self.prefetches(self.step_bytes)
         for step in k.loop(start, end):
             here, there = weights.value, prefetched.value
             for number in range(prefetches):
                 k.pointer(there + ahead_stride * number // prefetches, uint8).prefetch()
             self.step(k, sums, [row + step * self.row_bytes for row in rows], k.pointer(here, uint8))
             weights.value, prefetched.value = here + self.step_bytes, there + ahead_stride
+
+    def prefetches(self, weight_bytes: int) -> int:
+        """How many go with so many bytes. Tall tiles are seldom alone, and share the work."""
+        lines = dims.ceildiv(weight_bytes, CACHE_LINE)
+        return lines if self.height <= 3 else dims.ceildiv(lines, 2)
 
     def rows_at(self, addresses: Pointer, steps: Reg) -> list[Pointer]:
         return [addresses.k.pointer(addresses[row], uint8) for row in range(self.height)]

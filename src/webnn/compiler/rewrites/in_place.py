@@ -39,6 +39,7 @@ def _caches(graph: Graph) -> dict[Node, str]:
 def append_as_caches(graph: Graph) -> Graph:
     """Where attention reads an input with rows added, it can make that copy itself, if that is an `extend_cache`."""
     read = [node[name] for node in graph.nodes if node.operator is ops.attention for name in ("key", "value")]
+    read = [widened["input"] if (widened := value.made_by(ops.cast)) else value for value in read]
     appends = {node for value in read if (node := value.made_by(ops.concat)) and _past_and_new(node)}
     if not (appends := {node for node in appends if isinstance(node["inputs"][0], Input)}):
         return graph

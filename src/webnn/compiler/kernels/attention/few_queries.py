@@ -6,8 +6,9 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from webnn.compiler.buffers import Buffer
+from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.attention import definition
@@ -27,6 +28,18 @@ def _partial(
     """One query's result over one chunk of keys: the peak score, the total weight, then the weighted values."""
     row = (batch * problem.heads + head) * k.size(problem.queries) + query
     return k.buffer(partials) + (row * k.size(chunks_of(problem.key)) + chunk) * (problem.value_features + 2)
+
+
+class _Rows(NamedTuple):
+    """A chunk of keys or values."""
+
+    view: View
+    first: Pointer
+    stride: Index
+    length: Reg
+
+    def prefetch(self, number: Reg) -> None:
+        prefetch_row(self.view, self.first + number.k.min(number, self.length - 1) * self.stride)
 
 
 @dataclass(frozen=True)
@@ -67,11 +80,16 @@ class FewQueries(Kernel):
         return 4 * self.together * ROWS_A_CHUNK * (1 + self.problem.lanes)
 
     def emit(self, k: KernelEmitter, begin: Reg, end: Reg) -> None:
-        problem, chunks = self.problem, k.size(chunks_of(self.problem.key))
-        key_heads, together = problem.heads // problem.group, self.together
+        problem, together = self.problem, self.together
         weights, products = k.scratch.of(float32), k.scratch.of(float32) + together * ROWS_A_CHUNK
         for item in k.loop(begin, end):
-            batch, key_head, chunk = item // chunks // key_heads, item // chunks % key_heads, item % chunks
+            batch, key_head, chunk = self._place(k, item)
+            next_keys, next_values = (self._rows(k, view, item + 1) for view in (problem.key, problem.value))
+            with k.when(k.has_prepared_nothing()), k.unless_prepared(0):  # No item came before to fetch this one.
+                for view in problem.key, problem.value:
+                    own = self._rows(k, view, item)
+                    for number in k.loop(own.length):
+                        own.prefetch(number)
             for copy in self.copies:
                 copy.write_chunk(k, batch, key_head, chunk)
             for query in k.loop(k.size(problem.queries)):
@@ -81,7 +99,7 @@ class FewQueries(Kernel):
                 keys, values = (element(k, view, batch, key_head, first) for view in (problem.key, problem.value))
                 for head in k.loop(key_head * problem.group, (key_head + 1) * problem.group, together):
                     queries = [element(k, problem.query, batch, head + number, query) for number in range(together)]
-                    self._multiply(k, queries, keys, values, count, products)
+                    self._multiply(k, queries, keys, next_keys, count, products)
                     for number in k.loop(together):
                         row = products + number * (ROWS_A_CHUNK * problem.lanes), weights + number * ROWS_A_CHUNK
                         partial = _partial(k, problem, self.partials, batch, head + number, query, chunk)
@@ -89,19 +107,29 @@ class FewQueries(Kernel):
                     results = [
                         _partial(k, problem, self.partials, batch, head + n, query, chunk) for n in range(together)
                     ]
-                    self._add_values(k, values, count, weights, [partial + 2 for partial in results])
+                    self._add_values(k, values, next_values, count, weights, [partial + 2 for partial in results])
+
+    def _place(self, k: KernelEmitter, item: Reg) -> tuple[Reg, Reg, Reg]:
+        """A batch entry, a head of the keys and a chunk."""
+        chunks, key_heads = k.size(chunks_of(self.problem.key)), self.problem.heads // self.problem.group
+        return item // chunks // key_heads, item // chunks % key_heads, item % chunks
+
+    def _rows(self, k: KernelEmitter, view: View, item: Reg) -> _Rows:
+        batch, key_head, chunk = self._place(k, item)
+        top = chunk * ROWS_A_CHUNK
+        count = k.min(k.size(self.problem.keys) - top, ROWS_A_CHUNK)
+        return _Rows(view, element(k, view, batch, key_head, top), k.size(view.strides[2]), count)
 
     def _multiply(
-        self, k: KernelEmitter, queries: list[Pointer], keys: Pointer, values: Pointer, count: Reg, products: Pointer
+        self, k: KernelEmitter, queries: list[Pointer], keys: Pointer, upcoming: _Rows, count: Reg, products: Pointer
     ) -> None:
         """Leaves a vector for each query and key, whose lanes add up to their product."""
         problem, lanes = self.problem, self.problem.lanes
         vectors = list(_vectors(k, 0, problem.features, lanes))
         factors = [[problem.scaled_query(query.load(at, lanes, mask)) for at, mask in vectors] for query in queries]
-        key_stride, value_stride = (k.size(view.strides[2]) for view in (problem.key, problem.value))
+        key_stride = k.size(problem.key.strides[2])
         for number in k.loop(count):
-            prefetch_row(problem.key, keys + (number + k.target.tuning.keys_ahead) * key_stride)
-            prefetch_row(problem.value, values + number * value_stride)
+            upcoming.prefetch(number)
             key = [(keys + number * key_stride).load(at, lanes, mask).to(float32) for at, mask in vectors]
             for position, query in enumerate(factors):
                 product = key[0] * query[0]
@@ -128,13 +156,15 @@ class FewQueries(Kernel):
         return peak, k.reduce(Reg.__add__, totals.value)
 
     def _add_values(
-        self, k: KernelEmitter, values: Pointer, count: Reg, weights: Pointer, results: list[Pointer]
+        self, k: KernelEmitter, values: Pointer, upcoming: _Rows, count: Reg, weights: Pointer, results: list[Pointer]
     ) -> None:
         problem, lanes = self.problem, self.problem.lanes
         for start in range(0, problem.value_features, _VECTORS_AT_ONCE * lanes):
             vectors = list(_vectors(k, start, min(start + _VECTORS_AT_ONCE * lanes, problem.value_features), lanes))
             sums = [[k.variable(k.constant(0, float32, lanes)) for _ in vectors] for _ in results]
             for key in k.loop(count):
+                if start == 0:
+                    upcoming.prefetch(key)
                 first = values + key * k.size(problem.value.strides[2])
                 row = [first.load(at, lanes, mask).to(float32) for at, mask in vectors]
                 for number, totals in enumerate(sums):
