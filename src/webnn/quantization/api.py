@@ -20,8 +20,10 @@ from webnn.importers import Origin
 from webnn.ir import Constant, Graph, dims
 from webnn.ir.types import float64
 from webnn.quantization.error import Errors
+from webnn.quantization.int4 import Int4
 from webnn.quantization.int8 import Int8
-from webnn.quantization.layers import Layer, prepared, with_inputs_of
+from webnn.quantization.invention import with_invented_samples
+from webnn.quantization.layers import Layer, find_layers, prepared, with_inputs_of
 from webnn.quantization.model import QuantizedModel
 from webnn.quantization.observing import Observer
 from webnn.quantization.report import Change, LayerReport, Report
@@ -80,7 +82,8 @@ def quantize(
 
 def _scheme(model: Model, to: str, observer: Observer) -> Scheme:
     if to == "int4":
-        raise NotSupportedError("int4 is not supported")
+        samples = with_invented_samples(model, find_layers(observer.graph), observer.samples)
+        return Int4(Observer(observer.graph, samples, observer.threads))
     return Int8(observer)
 
 

@@ -11,6 +11,7 @@ from webnn.backends.onnx.dialects import CUDA, DIRECTML, IN_A_FILE, ONNXRUNTIME
 from webnn.backends.onnx.memory import OrtMemory
 from webnn.backends.onnx.optimizer import with_fences, with_unsigned_weights
 from webnn.backends.onnx.qnn import QNN
+from webnn.backends.onnx.quantization import with_tied_tables
 from webnn.backends.onnx.runtime import CPU_PROVIDER, OrtRuntime, import_runtime
 from webnn.backends.onnx.webgpu import WEBGPU
 from webnn.backends.onnx.webgpu_attention import streams_rightly, with_fused_attention
@@ -45,7 +46,7 @@ _WEBGPU_SETTINGS = {
 
 def export(model: Exported, path: Path) -> None:
     graph = with_fences(with_unsigned_weights(whole(model.graph, IN_A_FILE).graph))
-    OnnxWriter(IN_A_FILE, graph).save(path, model.metadata)
+    OnnxWriter(IN_A_FILE, with_tied_tables(graph)).save(path, model.metadata)
 
 
 def create(options: Options) -> VendorBackend:

@@ -136,6 +136,10 @@ _ACCURATE.remove(ops.instance_normalization)  # Its mean is too coarse to take a
 
 IN_A_FILE = _ACCURATE.derive()
 IN_A_FILE.rewrites(ops.reduce_product)(forms.product_from_loop)
+IN_A_FILE.lowers(ops.gather_block_quantized, unless=quantization.block_gather_objection)(
+    quantization.lower_block_gather
+)
+IN_A_FILE.rewrites(ops.gather_block_quantized)(quantization.gather_positions_first)
 
 
 def for_a_session(table: LoweringTable[OnnxWriter]) -> LoweringTable[OnnxWriter]:

@@ -8,7 +8,7 @@ from webnn import ops
 from webnn.backends.onnx.table import ONNX
 from webnn.backends.onnx.windows import window_attributes, window_objection
 from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter
-from webnn.ir import Array, Constant, Node, Value, copy, dims
+from webnn.ir import Array, Builder, Constant, Graph, Node, Replay, Value, copy, dims
 from webnn.ir.types import NIBBLES, float16, float32, int8, int16, int32, uint8, uint16
 from webnn.reference import evaluate_node
 
@@ -105,6 +105,52 @@ def _n_bits_objection(node: Node) -> str | None:
 def lower_matmul_n_bits(out: OnnxWriter, node: Node) -> str:
     sizes = {"K": node["a"].shape[-1], "N": node["b"].shape[0]}
     return out.op("MatMulNBits", *node.operands, domain=MICROSOFT, **sizes, **node.options)
+
+
+def _reads_packed_rows(node: Node) -> bool:
+    is_plain = node["input"].rank == 2 and (node["gather_axis"], node["quantize_axis"]) == (0, 1)
+    is_packed = node["input"].dtype is uint8 and node["bits"] in (4, 8) and isinstance(node["input"], Constant)
+    return is_plain and is_packed and node["input"].array.size > 0 and node.output.dtype in (float32, float16)
+
+
+def block_gather_objection(node: Node) -> str | None:
+    if not _reads_packed_rows(node):
+        return "GatherBlockQuantized reads rows of packed bytes"
+    return None if node["rule"] is ops.IndexRule.ZEROS else "GatherBlockQuantized gives zeros outside its table"
+
+
+def lower_block_gather(out: OnnxWriter, node: Node) -> str:
+    options = {name: node[name] for name in ("gather_axis", "quantize_axis", "block_size", "bits")}
+    return out.op("GatherBlockQuantized", *node.operands, domain=MICROSOFT, **options)
+
+
+def gather_positions_first(node: Node) -> Value | None:
+    """A plain gather applies the rule for indices, so that the table meets none that lie outside it."""
+    if not _reads_packed_rows(node):
+        return None
+    rows = ops.cast(ops.iota(node["input"].shape[0]), int32)
+    positions = ops.gather(rows, node["indices"], rule=node["rule"])
+    return copy(node, indices=positions, rule=ops.IndexRule.ZEROS)[0]
+
+
+def with_tied_tables(graph: Graph) -> Graph:
+    """A table that holds the bytes of a matmul's weights becomes a reshape of those, so that a file has them once."""
+    nodes = list(graph.walk())
+    tables = {node["input"] for node in nodes if node.operator is ops.gather_block_quantized}
+    matrices = [node["b"] for node in nodes if node.operator is ops.matmul_n_bits and isinstance(node["b"], Constant)]
+    ties = {
+        table: matrix
+        for table in tables
+        for matrix in matrices
+        if isinstance(table, Constant) and np.array_equal(table.array, matrix.array.reshape(len(matrix.array), -1))
+    }
+    if not ties:
+        return graph
+    replay = Replay()
+    with Builder() as builder:
+        inputs = [builder.input(old.name, old.type) for old in graph.inputs]
+        replay.values.update({table: ops.reshape(matrix, table.shape) for table, matrix in ties.items()})
+        return builder.finish(dict(zip(graph.outputs, replay.inline(graph, inputs))))
 
 
 def _constant_scales(value: Value) -> Array | None:
