@@ -1,37 +1,111 @@
-"""Run a model in two ways, and find the first node where they part, and the first infinity and NaN.
+"""Compare two models on your samples, or run one in two ways and find the first node where they part.
 
-The baseline is the reference back end. With --precision or --instruction-set, it is the same back end without them.
+With two models, the first is the baseline, and -i may name a folder of samples. With one, the baseline is the reference
+back end or, with --precision or --instruction-set, the same back end without them.
 """
 
 import argparse
+import sys
 from dataclasses import asdict
 
-from webnn.cli import options
-from webnn.cli.reporting import Status, as_json, print_table, printable, progress
+from webnn.api.graph import without
+from webnn.api.model import Model, load
+from webnn.cli import options, sample_files
+from webnn.cli.media import Normalization
+from webnn.cli.reporting import Status, as_json, note, print_table, printable, progress
+from webnn.importers import Origin
+from webnn.ir import dims
+from webnn.quantization.samples import Sample
 from webnn.tools.compare import TOLERANCE, compare
+from webnn.tools.compare_models import OutputComparison, compare_models, paired_outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
+    parser.add_argument("other", nargs="?", metavar="OTHER", help="a second model, such as a quantised one")
     options.add_inputs(parser)
     options.add_context(parser)
     parser.add_argument("--against", choices=options.BACKENDS, help="the baseline's back end")
     parser.add_argument(
         "--tolerance",
         type=options.at_least(0, float),
-        default=TOLERANCE,
-        help=f"the difference allowed, as a share of a tensor's largest value; default: {TOLERANCE}",
+        help=f"the difference allowed, as a share of a tensor's largest value; default: {TOLERANCE}. "
+        "With two models, the relative error allowed; default: any",
     )
 
 
 def execute(arguments: argparse.Namespace) -> Status:
+    words = [arguments.other, *arguments.input] if arguments.other else arguments.input
+    others = list(filter(_is_model, words))
+    arguments.input = [word for word in words if word not in others]
+    if len(others) > 1:
+        raise TypeError(f"compare takes one model or two, not {len(others) + 1}")
+    return _compare_models(arguments, others[0]) if others else _compare_runs(arguments)
+
+
+def _is_model(word: str) -> bool:
+    return word.startswith("hf://") or word.lower().endswith((".onnx", ".tflite"))
+
+
+def _compare_models(arguments: argparse.Namespace, path: str) -> Status:
+    elsewhere = {"backend": arguments.against, "device": None} if arguments.against else {}
+    with progress("Loading the models"):
+        baseline = load(arguments.model, options.context_from(arguments, **elsewhere), dimensions=dict(arguments.dim))
+        other = _load_other(path, arguments)
+    pairs = paired_outputs(baseline, other)
+    if unpaired := [*without(pairs.keys(), baseline.outputs), *without(set(pairs.values()), other.outputs)]:
+        note(f"Only one of the models gives {', '.join(map(printable, unpaired))}.")
+    samples = _samples_for_both(arguments, baseline, other)
+    with progress("Comparing"):
+        outputs = compare_models(baseline, other, samples)
+    limit = sys.float_info.max if arguments.tolerance is None else arguments.tolerance
+    agree = all(output.error <= limit and not output.has_nan for output in outputs.values())
+    if arguments.json:
+        figures = {name: asdict(output) for name, output in outputs.items()}
+        print(as_json({"samples": len(samples), "agree": agree, "outputs": figures}))
+    else:
+        heading = ["output", "error", "same largest", "worst sample"]
+        print_table([heading, *(_row(name, output) for name, output in outputs.items())])
+        worst = max(output.error for output in outputs.values())
+        verdict = "" if arguments.tolerance is None else f", {'within' if worst <= limit else 'over'} {limit:g}"
+        print(f"On {len(samples)} sample{'s' if samples[1:] else ''}, the largest error is {worst:.2g}{verdict}.")
+    return Status.SUCCESS if agree else Status.DIFFERENT
+
+
+def _load_other(path: str, arguments: argparse.Namespace) -> Model:
+    """It may have been written with its dimensions pinned already."""
+    inputs = Origin(path).read({}).graph.inputs if arguments.dim else ()
+    free = dims.names_in(size for input in inputs for size in input.shape)
+    return load(path, options.context_from(arguments), dimensions={n: size for n, size in arguments.dim if n in free})
+
+
+def _samples_for_both(arguments: argparse.Namespace, baseline: Model, other: Model) -> list[tuple[Sample, Sample]]:
+    if not arguments.input:
+        return [(sample := Sample("made-up inputs", options.feeds_from(arguments, baseline)), sample)]
+    if arguments.shape:
+        raise TypeError("--shape is for made-up inputs, but two models get only the samples that -i names")
+    found, normalization = sample_files.find_samples(arguments.input, baseline), Normalization(arguments.mean, arguments.std)
+    samples = sample_files.read_samples(found, baseline, normalization)
+    if other.signature.inputs == baseline.signature.inputs:
+        return list(zip(samples, samples))
+    return list(zip(samples, sample_files.read_samples(found, other, normalization)))
+
+
+def _row(name: str, output: OutputComparison) -> list[str]:
+    error = f"{output.error:.2g}, with NaN" if output.has_nan else f"{output.error:.2g}"
+    same_largest = "" if output.same_largest is None else f"{output.same_largest:.1%}"
+    return [name, error, same_largest, f"{output.worst_error:.2g} on {output.worst_sample}" if output.error else ""]
+
+
+def _compare_runs(arguments: argparse.Namespace) -> Status:
+    tolerance = TOLERANCE if arguments.tolerance is None else arguments.tolerance
     varied = arguments.precision != "model" or arguments.instruction_set
     against = arguments.against or (arguments.backend if varied else "reference")
     baseline = options.context_from(arguments, backend=against, device=None, precision="model", instruction_set=None)
     model = options.model_from(arguments)
     feeds = options.feeds_from(arguments, model)
     with progress("Comparing"):
-        result = compare(model, feeds, baseline, arguments.tolerance)
+        result = compare(model, feeds, baseline, tolerance)
     if arguments.json:
         print(as_json({"backend": arguments.backend, "against": against, "agree": result.agree, **asdict(result)}))
     else:
@@ -43,5 +117,5 @@ def execute(arguments: argparse.Namespace) -> Status:
         if result.first_nan:
             print(f"The first NaN is in {printable(result.first_nan)}.")
         if result.agree:
-            print(f"{arguments.backend} agrees with {against} to within {arguments.tolerance:g}.")
+            print(f"{arguments.backend} agrees with {against} to within {tolerance:g}.")
     return Status.SUCCESS if result.agree and not result.first_nan else Status.DIFFERENT

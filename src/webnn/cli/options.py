@@ -104,11 +104,23 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--shape", action="append", default=[], type=_shape, metavar="NAME=1x3x8", help="the shape of a made-up input"
     )
+    _add_normalization(group)
+    group.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="for made-up inputs; default: 0")
+
+
+def add_samples(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("samples", "Inputs like those that the model will meet.")
+    kinds = ", ".join(tensor_files.READERS)
+    text = f"a folder of {kinds} files, one such file, or JSON such as rate=16000 for every sample"
+    group.add_argument("-i", "--input", action="append", default=[], metavar="[NAME=]SOURCE", help=text)
+    _add_normalization(group)
+
+
+def _add_normalization(group: argparse._ActionsContainer) -> None:
     for name, meaning in ("mean", "taken from"), ("std", "to divide"):
         default = getattr(Normalization, name)
         text = f"numbers {meaning} the channels of an image, whose pixels run from 0 to 1"
         group.add_argument(f"--{name}", type=_numbers, default=default, metavar="R,G,B", help=text)
-    group.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="for made-up inputs; default: 0")
 
 
 def backend_options(arguments: argparse.Namespace) -> Options:

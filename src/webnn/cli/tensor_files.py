@@ -26,7 +26,9 @@ def _read_numpy(path: Path) -> Tensors:
         if not file.peek().startswith((b"\x93NUMPY", b"PK")):
             raise ValueError("NumPy did not write it")
         content = np.load(file)
-        return {"": content} if isinstance(content, np.ndarray) else dict(content)
+        if isinstance(content, np.ndarray):
+            return {"": content}
+        return {"": content["arr_0"]} if content.files == ["arr_0"] else dict(content)  # np.savez made that name up.
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -76,11 +78,15 @@ READERS: dict[str, Callable[[Path], Tensors]] = {
 }
 
 
-def _read(source: str) -> Tensors:
+def is_json(source: str) -> bool:
+    return bool(re.match(r"\s*([\[{]|(-?[\d.]+([eE][-+]?\d+)?|true|false|NaN|-?Infinity)\s*$)", source))
+
+
+def read_tensors(source: str) -> Tensors:
     try:
         if (suffix := Path(source).suffix.lower()) in READERS:
             return dict(READERS[suffix](Path(source)))
-        if re.match(r"\s*([\[{]|(-?[\d.]+([eE][-+]?\d+)?|true|false|NaN|-?Infinity)\s*$)", source):
+        if is_json(source):
             return _parse_json(source)
     except FileNotFoundError:
         raise FileNotFoundError(f"there is no input file at {source}") from None
@@ -105,7 +111,7 @@ def _named(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
     if not name and Path(source).suffix.lower() not in READERS and source[:1] not in "[{" and Path(source).is_dir():
         yield from _read_test_data(Path(source), names)
         return
-    tensors = _read(source)
+    tensors = read_tensors(source)
     if not tensors:
         raise TypeError(f"{source} holds no tensors")
     if not name and "" not in tensors:

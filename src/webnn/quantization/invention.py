@@ -16,7 +16,7 @@ from webnn.api.model import Model
 from webnn.errors import BadFeedError, NotSupportedError, OperationError
 from webnn.ir import Array, Dim, Input, Value, dims
 from webnn.quantization.layers import Layer
-from webnn.quantization.samples import Sample, checked_samples
+from webnn.quantization.samples import Sample, checked_samples, needed_inputs
 
 ENOUGH_TOKENS = 4096
 _LENGTHS = (128, 64, 32, 16, 8)
@@ -48,8 +48,7 @@ class _Inventor:
         for table in (layer for layer in layers if layer.kind == "table"):
             tokens = _source_of(table.node["indices"])
             if isinstance(tokens, Input) and tokens.rank == 2 and tokens.name not in _COMPANIONS:
-                known = {tokens.name, *_COMPANIONS, *model._caches.inputs, "use_cache_branch"}
-                is_whole = tokens.name in model.signature.inputs and model.signature.inputs.keys() <= known
+                is_whole = set(needed_inputs(model)).difference(_COMPANIONS) == {tokens.name}
                 return _Inventor(model, tokens, len(table.constant.array)) if is_whole else None
         return None
 

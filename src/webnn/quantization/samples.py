@@ -37,6 +37,12 @@ def naming(sample: Sample) -> Iterator[None]:
         raise type(error)(f"{sample.title}: {error}") from error.__cause__
 
 
+def needed_inputs(model: Model) -> list[str]:
+    """Those that a sample cannot leave out."""
+    caches = {*model._caches.inputs, "use_cache_branch"} if model._caches.inputs else ()
+    return [name for name in model.signature.inputs if name not in caches]
+
+
 def runnable_samples(model: Model, samples: Iterable[Mapping[str, Any]]) -> list[Sample]:
     """Copies of `samples` that `model.run` takes as they are. A decoder's caches are empty where they are left out."""
     if isinstance(samples, Mapping | str | bytes | np.ndarray) or not isinstance(samples, Iterable):
@@ -76,8 +82,7 @@ def _completed(model: Model, feeds: Mapping[str, Any]) -> dict[str, Any]:
         raise BadFeedError(f"it must be a dictionary from input name to array, not {type(feeds).__name__}")
     declared = without(model.input_ports.keys(), model.signature.inputs)
     if not feeds and declared:
-        needed = without(set(model._caches.inputs), declared)
-        raise BadFeedError(f"it is empty, but must hold {', '.join(needed)}")
+        raise BadFeedError(f"it is empty, but must hold {', '.join(needed_inputs(model))}")
     feeds = without(model._unused_inputs, feeds)
     if model._caches.inputs:
         model.signature.check_names({**dict.fromkeys(model.signature.inputs), **feeds})
