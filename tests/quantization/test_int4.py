@@ -18,7 +18,8 @@ TIED = """g (int64[b, n] ids) => (float[b, n, 100] y, float[b, n, w] e) {
     t = Transpose(table)
     h = Tanh(e)
     y = MatMul(h, t) }"""
-DECODER = """g (int64[b, n] input_ids, float[b, 1, p, 32] past_0) => (float[b, n, 64] logits, float[b, 1, t, 32] present_0) {
+DECODER = """g (int64[b, n] input_ids, float[b, 1, p, 32] past_0)
+    => (float[b, n, 64] logits, float[b, 1, t, 32] present_0) {
     e = Gather(table, input_ids)
     one = Constant<value_ints = [1]>()
     key = Unsqueeze(e, one)

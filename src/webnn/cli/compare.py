@@ -84,7 +84,10 @@ def _samples_for_both(arguments: argparse.Namespace, baseline: Model, other: Mod
         return [(sample := Sample("made-up inputs", options.feeds_from(arguments, baseline)), sample)]
     if arguments.shape:
         raise TypeError("--shape is for made-up inputs, but two models get only the samples that -i names")
-    found, normalization = sample_files.find_samples(arguments.input, baseline), Normalization(arguments.mean, arguments.std)
+    found, normalization = (
+        sample_files.find_samples(arguments.input, baseline),
+        Normalization(arguments.mean, arguments.std),
+    )
     samples = sample_files.read_samples(found, baseline, normalization)
     if other.signature.inputs == baseline.signature.inputs:
         return list(zip(samples, samples))

@@ -68,7 +68,10 @@ def execute(arguments: argparse.Namespace) -> Status:
         }
         print(as_json(figures))
     else:
-        print_table([line] for line in f"{report}\nwrote   {' and '.join(map(printable, files))}, {size / 1e6:.2f} MB".splitlines())
+        print_table(
+            [line]
+            for line in f"{report}\nwrote   {' and '.join(map(printable, files))}, {size / 1e6:.2f} MB".splitlines()
+        )
     return Status.SUCCESS
 
 

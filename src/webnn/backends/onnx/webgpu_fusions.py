@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from webnn import ops
 from webnn.backends.lowering import LoweringTable
+from webnn.backends.onnx.quantization import block_gather_objection, lower_block_gather
 from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter
-from webnn.ir import Builder, Checker, Constant, Graph, Node, Replay, TensorType, Value, copy, dims, operator
-from webnn.ir.types import float16, float32, int32, uint8
+from webnn.ir import Builder, Checker, Graph, Node, Replay, TensorType, Value, copy, dims, operator
+from webnn.ir.types import float16, float32, int32
 from webnn.ops.decomposition import decomposes
 
 _REALS = frozenset({float16, float32})
@@ -94,10 +95,7 @@ def _norm_objection(node: Node) -> str | None:
 
 
 def _gather_objection(node: Node) -> str | None:
-    is_plain = node["input"].rank == 2 and (node["gather_axis"], node["quantize_axis"]) == (0, 1)
-    is_packed = node["input"].dtype is uint8 and node["bits"] in (4, 8) and isinstance(node["input"], Constant)
-    gives_zeros = node["rule"] is ops.IndexRule.ZEROS and not node["zero_points"]
-    return None if is_plain and is_packed and gives_zeros else "its kernel reads rows of packed bytes"
+    return "its kernel takes no zero points" if node["zero_points"] else block_gather_objection(node)
 
 
 def add_lowerings(table: LoweringTable[OnnxWriter]) -> None:
@@ -111,7 +109,4 @@ def add_lowerings(table: LoweringTable[OnnxWriter]) -> None:
         normalized, _, _, total = out.ops(kernel, 4, *node.operands, domain=MICROSOFT, epsilon=epsilon, unused=(1, 2))
         return normalized, total
 
-    @table.lowers(ops.gather_block_quantized, unless=_gather_objection)
-    def lower_gather_block_quantized(out: OnnxWriter, node: Node) -> str:
-        options = {name: node[name] for name in ("gather_axis", "quantize_axis", "block_size", "bits")}
-        return out.op("GatherBlockQuantized", *node.operands, domain=MICROSOFT, **options)
+    table.lowers(ops.gather_block_quantized, unless=_gather_objection)(lower_block_gather)
