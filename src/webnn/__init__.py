@@ -25,6 +25,7 @@ __all__ = [
     "NotSupportedError",
     "OperationError",
     "State",
+    "compile",
     "create_context",
     "export",
     "load",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from webnn.api.state import State
     from webnn.api.tensor import MLTensor
     from webnn.quantization.api import quantize
+    from webnn.tools.compiling import compile
 else:
     # Each name is imported when it is first used: a model from the cache needs neither operators nor a compiler.
     _HOMES = {
@@ -58,6 +60,7 @@ else:
         "api.state": ["State"],
         "api.tensor": ["MLTensor"],
         "quantization.api": ["quantize"],
+        "tools.compiling": ["compile"],
     }
     _WARM = ("api.context", "api.descriptor", "api.graph", "api.model", "api.tensor")
 

@@ -7,11 +7,12 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # On Windows, a file that was made in a private folder stays private wherever it is moved to.
 _DRAFTS_MODE = 0o777 if sys.platform == "win32" else 0o700
+_RECEIPTS = ".webnn-receipts"
 
 
 def receipt(companion: Path) -> str:
@@ -60,6 +61,37 @@ def writing(path: Path) -> Iterator[Path]:
         return
     with replacing(path.resolve() if path.is_symlink() else path) as draft:
         yield draft
+
+
+@contextmanager
+def filling(folder: Path, sources: Collection[Path] = ()) -> Iterator[Path]:
+    """Gives an empty folder to write to. All that is then there moves into `folder`, or nothing does.
+
+    Of what `folder` holds, it replaces only files that came there in this way, and have not been changed since.
+    """
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise NotADirectoryError(f'cannot write into "{folder}": it is not a folder')
+    made = [place for place in (folder, *folder.parents) if not place.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with replacing(record := folder / _RECEIPTS, sources) as draft:
+            yield draft.parent
+            lines = record.read_text("utf-8", "replace").splitlines() if record.exists() else []
+            receipts = {name: text for name, _, text in (line.partition(": ") for line in lines)}
+            for new in draft.parent.iterdir():
+                check_destination(old := folder / new.name, sources)
+                earlier, receipts[new.name] = receipts.get(new.name), receipt(new)
+                if os.path.lexists(old) and not (old.is_file() and receipt(old) in (earlier, receipts[new.name])):
+                    raise FileExistsError(
+                        f'cannot write "{old}": what is there was not written by webnn, or has been changed since; '
+                        "move it away, or choose another folder"
+                    )
+            draft.write_text("".join(f"{name}: {text}\n" for name, text in sorted(receipts.items())), "utf-8")
+    except BaseException:
+        for place in made:
+            with suppress(OSError):
+                place.rmdir()
+        raise
 
 
 def _check_companion(new: Path, named: Path, sources: Collection[Path]) -> None:

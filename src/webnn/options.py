@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+MAX_THREADS = 1024
 Precision = Literal["model", "bfloat16", "int16"]
 
 

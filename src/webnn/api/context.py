@@ -19,10 +19,10 @@ from webnn.api.descriptor import DEFAULT_TYPE, Descriptor, as_tensor_type
 from webnn.api.resource import BuiltGraph, Resource
 from webnn.api.tensor import MLTensor
 from webnn.backends import BackendName, Executable, Options
-from webnn.backends.base import MAX_THREADS, Caching, DeviceMemory
+from webnn.backends.base import Caching, DeviceMemory
 from webnn.errors import InvalidStateError, within_resources
 from webnn.ir import Array, DataType, Graph, TensorType
-from webnn.options import Precision
+from webnn.options import MAX_THREADS, Precision
 
 PowerPreference = Literal["default", "high-performance", "low-power"]
 

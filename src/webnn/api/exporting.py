@@ -25,12 +25,12 @@ def export(model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a path, not {path!r:.80}")
     sizes = as_named_sizes(dimensions)
-    graph = _pinned(model.graph, sizes) if sizes else model.graph
+    graph = pinned(model.graph, sizes) if sizes else model.graph
     metadata, sources = (model.metadata, model.files) if isinstance(model, Model) else ({}, ())
     exporting.export(exporting.Exported(graph, metadata), Path(path), sources)
 
 
-def _pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+def pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     names = dims.names_in(size for value in graph.inputs for size in value.shape)
     for name in sizes:
         if name not in names:

@@ -140,7 +140,7 @@ class Model(Compiled):
         if state is not None:
             results = self._run_with(state, feeds, unwanted)
         elif unwanted:
-            results = self._chooser.run(_spelled(self.input_ports, feeds), None, unwanted)
+            results = self._chooser.run(spelled(self.input_ports, feeds), None, unwanted)
         else:
             results = self._run(feeds)
         return {name: results[name] for name in names}
@@ -164,7 +164,7 @@ class Model(Compiled):
             raise TypeError(f"state must come from new_state(), but is {state!r:.80}")
         if state._owner != self._identity:
             raise TypeError("the state belongs to another model; get one from this model's new_state()")
-        feeds = _spelled(self.input_ports, feeds)
+        feeds = spelled(self.input_ports, feeds)
         with state._turn() as held:
             inputs = self._caches.complete(feeds, held)
             if state._copying_runs % _RUNS_BETWEEN_TRIES < _TRIES_IN_PLACE:
@@ -201,10 +201,10 @@ class Model(Compiled):
         return Caches(Signature(without(containers, self.signature.inputs), self.signature.outputs))
 
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
-        return self._chooser.graph_for(_spelled(self.input_ports, feeds))
+        return self._chooser.graph_for(spelled(self.input_ports, feeds))
 
     def executable_for(self, feeds: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
-        return self._chooser.choose(_spelled(self.input_ports, feeds))
+        return self._chooser.choose(spelled(self.input_ports, feeds))
 
     def destroy(self) -> None:
         super().destroy()
@@ -222,7 +222,7 @@ def _chooser_for(origin: Origin, context: MLContext, dimensions: Mapping[str, in
     return Chooser(Source(origin, dimensions, context._cache), compile)
 
 
-def _spelled(ports: Mapping[str, Port], feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+def spelled(ports: Mapping[str, Port], feeds: Mapping[str, Any]) -> Mapping[str, Any]:
     check_is_mapping(feeds)
     return spell_feeds(ports, feeds) if ports else feeds
 
@@ -230,4 +230,4 @@ def _spelled(ports: Mapping[str, Port], feeds: Mapping[str, Any]) -> Mapping[str
 def _run_spelled(
     ports: Mapping[str, Port], run: Callable[[Mapping[str, Any]], dict[str, Array]], feeds: Mapping[str, Any]
 ) -> dict[str, Array]:
-    return run(_spelled(ports, feeds))
+    return run(spelled(ports, feeds))

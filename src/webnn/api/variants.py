@@ -111,7 +111,7 @@ class Chooser:
         return executable, {**hidden.feeds(self.state.arrays), **used}
 
     def graph_for(self, feeds: Feeds) -> Graph:
-        if self._suits_usual(feeds) or not (variants := self.source.variants):
+        if self.suits_usual(feeds) or not (variants := self.source.variants):
             return self.source.imported.graph
         return variants.choose(self._used(feeds))
 
@@ -119,7 +119,7 @@ class Chooser:
         pattern = self._selector.pattern(feeds) if self._by_pattern else None
         if known := self._by_pattern.get(pattern):
             return known
-        if self.usual and self._suits_usual(feeds):
+        if self.usual and self.suits_usual(feeds):
             return _Started(self.usual, self.summary.hidden)
         variant = self._selector.select(feeds)
         started = self._started.get(variant) or self._recall(variant) or self._compile_variant(feeds)
@@ -127,7 +127,7 @@ class Chooser:
             self._by_pattern = {**self._by_pattern, pattern: started}
         return started
 
-    def _suits_usual(self, feeds: Feeds) -> bool:
+    def suits_usual(self, feeds: Feeds) -> bool:
         if not self.usual or not self.summary.overridable.isdisjoint(feeds):
             return False
         if self.summary.selector and self._selector.is_huge(feeds):

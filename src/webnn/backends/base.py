@@ -6,8 +6,6 @@ from typing import Any, Protocol, runtime_checkable
 from webnn.ir import Array, Graph
 from webnn.options import Options as Options
 
-MAX_THREADS = 1024
-
 Run = Callable[[Mapping[str, Any]], dict[str, Array]]
 
 

@@ -9,10 +9,11 @@ from itertools import count
 from typing import Any
 
 from webnn import progress
-from webnn.backends.base import MAX_THREADS, Options
+from webnn.backends.base import Options
 from webnn.compiler.isa import host_target
 from webnn.concurrency import COMPILING, usable_cores
 from webnn.ir import Graph
+from webnn.options import MAX_THREADS
 from webnn.runtime import cache
 from webnn.runtime.binding import Machine
 from webnn.runtime.executable import CpuExecutable, GrowingExecutable

@@ -12,7 +12,19 @@ from typing import Any
 
 from webnn.errors import InvalidStateError, NotSupportedError, OperationError
 
-COMMANDS = ["run", "inspect", "bench", "profile", "compare", "explain", "export", "quantize", "backends", "cache"]
+COMMANDS = [
+    "run",
+    "inspect",
+    "bench",
+    "profile",
+    "compare",
+    "explain",
+    "export",
+    "compile",
+    "quantize",
+    "backends",
+    "cache",
+]
 
 
 def make_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:

@@ -22,6 +22,11 @@ _SPARE_ROWS = 256
 _FLAGS = np.array(False), np.array(True)
 
 
+def room_for(rows: Any) -> Any:
+    """The capacity of a new block. `rows` is a number, or a register of generated code."""
+    return rows * 5 // 4 + _SPARE_ROWS
+
+
 @dataclass(frozen=True)
 class Growth:
     signature: Signature
@@ -64,7 +69,7 @@ class GrowingCaches:
         arrays, sizes = growth.signature.bind(feeds)
         batch, heads, rows, features = arrays[growth.pasts[0]].shape
         length = dims.evaluate(self._present.shape[2], sizes)
-        shape = len(growth.pasts), batch, heads, max(length, rows) * 5 // 4 + _SPARE_ROWS, features
+        shape = len(growth.pasts), batch, heads, room_for(max(length, rows)), features
         dtype = self._present.dtype.numpy
         memory = aligned_bytes(math.prod(shape) * dtype.itemsize, zeroed=True).view(dtype).reshape(shape)
         block = _Block(dict(zip(growth.pasts, memory)), memory.view(), [])

@@ -17,7 +17,7 @@ from webnn.errors import OperationError
 from webnn.ir import Array, dims
 
 CACHE_LINE = 64
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 LEAST_RETURNED = 256 << 10
 """Smaller blocks are not worth giving back to the system."""
 _MOST_GUARDED = 64 << 20
@@ -28,7 +28,7 @@ _PRIVATE = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 def aligned_bytes(count: int, *, zeroed: bool = False) -> Array:
     """NumPy asks the system for huge pages for an array of twice their size, and they help only if it is aligned."""
-    alignment = _HUGE_PAGE if count >= _HUGE_PAGE else 2 * CACHE_LINE
+    alignment = HUGE_PAGE if count >= HUGE_PAGE else 2 * CACHE_LINE
     try:
         block = (np.zeros if zeroed else np.empty)(count + alignment, np.uint8)
     except (MemoryError, ValueError):
@@ -68,12 +68,12 @@ def adjacent_bytes(counts: Sequence[int]) -> list[Array]:
 
 def _fresh_pages(count: int) -> tuple[mmap.mmap, int]:
     """A mapping, and where its `count` aligned bytes start."""
-    alignment = _HUGE_PAGE if count >= _HUGE_PAGE else 1
+    alignment = HUGE_PAGE if count >= HUGE_PAGE else 1
     try:
         pages = mmap.mmap(-1, count + alignment, access=_PRIVATE)
     except (OSError, OverflowError):
         raise _no_memory_for(count) from None
-    if count >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+    if count >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         _advise(pages, mmap.MADV_HUGEPAGE, 0, len(pages))
     return pages, -np.frombuffer(pages, np.uint8).ctypes.data % alignment
 
@@ -150,7 +150,7 @@ class Recycler:
         for size in shape:
             count *= size
         for block in self.blocks:
-            if block.loan() is None and count <= block.size <= 4 * count + _HUGE_PAGE:
+            if block.loan() is None and count <= block.size <= 4 * count + HUGE_PAGE:
                 return block.lend(shape, dtype)
         # An output that has grown will again.
         block = _OutputBlock(returnable_bytes(count + count // 4 if self.blocks else count))

@@ -18,6 +18,7 @@ LINE = 16  # Words that different threads write stay this far apart.
 class Field(IntEnum):
     THREADS = 0
     JOB = 1
+    CLOSED = 2  # A worker that wakes to this returns.
     TAKEN = LINE  # By the one dispatch that may use the pool.
     AWAITED = LINE + 1
     MISSED_CYCLES = LINE + 2

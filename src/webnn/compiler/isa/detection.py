@@ -9,6 +9,7 @@ from pathlib import Path
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from webnn.compiler.isa.arm import Arm, Neon
+from webnn.compiler.isa.probing import MACOS_NAMES
 from webnn.compiler.isa.target import Target
 from webnn.compiler.isa.x86 import X86, Avx2, Avx512, AvxVnni
 from webnn.errors import NotSupportedError
@@ -21,7 +22,6 @@ _NUMPY_NAMES = {"fma": "FMA3", "prfchw": "AVX2", "neon": "ASIMD", "dotprod": "AS
 _LINUX_NAMES = {"avxvnni": "avx_vnni", "i8mm": "i8mm"}
 """Of the features that NumPy does not look for. Outside Linux, it does not look for ARM's dot products either."""
 _WINDOWS_NUMBERS = {"dotprod": 43, "i8mm": 66}  # PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE, and the same with I8MM.
-_MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
 
 
 @cache
@@ -47,7 +47,7 @@ def _reported_by_the_system() -> dict[str, bool]:
         is_present = ctypes.WinDLL("kernel32").IsProcessorFeaturePresent
         return {name: bool(is_present(number)) for name, number in _WINDOWS_NUMBERS.items()}
     if sys.platform == "darwin":
-        return {name: _is_set_on_macos(spelling) for name, spelling in _MACOS_NAMES.items()}
+        return {name: _is_set_on_macos(spelling) for name, spelling in MACOS_NAMES.items()}
     listed = _listed_by_linux()
     return {name: spelling in listed for name, spelling in _LINUX_NAMES.items()} if listed else {}
 
@@ -74,6 +74,11 @@ def _available() -> dict[str, type[Target]]:
 def available_instruction_sets() -> list[str]:
     """Those that this processor runs, best first."""
     return list(_available())
+
+
+def kinds_over(baseline: type[Target]) -> dict[str, type[Target]]:
+    """The instruction sets of one architecture by name, best first."""
+    return {kind.name: kind for kind in _BEST_FIRST if issubclass(kind, baseline)}
 
 
 def is_native(target: Target) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from webnn.compiler.dsl import Module
+from webnn.compiler.dsl import Emitter, Module
 from webnn.compiler.dsl.linker import link
 from webnn.compiler.dsl.native import Compilation
 from webnn.compiler.isa import Target
@@ -11,6 +11,7 @@ from webnn.compiler.machine.host import Host
 from webnn.compiler.machine.stealing import emit_worker
 from webnn.compiler.machine.steps import emit_dispatch
 from webnn.concurrency import Crew
+from webnn.ir.types import int64
 from webnn.runtime.library import Image
 
 
@@ -22,8 +23,10 @@ def compile_machine(
     `meanwhile` is called while LLVM is at work on another thread.
     """
     module = Module(target)
-    emit_dispatch(module, host)
-    emit_worker(module, host)
+    emit_dispatch(host(k := Emitter(module, "dispatch", 2)))
+    k.close()
+    emit_worker(host(k := Emitter(module, "work", 2)), k.pointer(k.parameters[0], int64), k.parameters[1])
+    k.close()
     host.emit_exports(module)
     compilation = Compilation(module.source(), target)
     with Crew() as crew:

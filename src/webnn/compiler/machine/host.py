@@ -86,7 +86,7 @@ class Host(ABC):
 
     @abstractmethod
     def new_semaphore(self) -> Reg:
-        """One whose count is 0. It never counts beyond 1, and lasts as long as the process."""
+        """One whose count is 0. It never counts beyond 1 while its pool is open."""
 
     @abstractmethod
     def wait(self, semaphore: Reg) -> None: ...

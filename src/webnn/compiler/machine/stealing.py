@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from webnn.compiler.dsl import Emitter, Module, Pointer, Reg, Routine
+from webnn.compiler.dsl import Emitter, Pointer, Reg, Routine
 from webnn.compiler.kernel import NOTHING_PREPARED
 from webnn.compiler.machine.host import Host
 from webnn.compiler.machine.watch import CYCLES_A_PIECE, Watch, fewest_pieces
@@ -21,7 +21,7 @@ CHUNKS_A_THREAD = 24
 _MOST_ROUNDS = 10
 
 
-def _seat(pool: Pointer, number: Reg) -> Pointer:
+def seat_of(pool: Pointer, number: Reg) -> Pointer:
     return pool + (number * LINE + Field.SEATS)
 
 
@@ -44,7 +44,7 @@ class _Drain(Routine):
         for line in range(3):  # Their trips between the cores then overlap with that of the share.
             k.pointer(pool[Field.JOB], int64).prefetch(8 * line)
         for distance in k.loop(threads):
-            seat = _seat(pool, k.select(me + distance < threads, me + distance, me + distance - threads))
+            seat = seat_of(pool, k.select(me + distance < threads, me + distance, me + distance - threads))
             with k.forever():
                 k.leave_if(~_has_chunks(seat.acquire(Seat.SHARE)))
                 share = seat.atomically("add", 1, Seat.SHARE)
@@ -66,24 +66,25 @@ class _Drain(Routine):
         k.ret(completed.value)
 
 
-def emit_worker(module: Module, host_type: type[Host]) -> None:
+def emit_worker(host: Host, pool: Pointer, me: Reg) -> None:
     """A worker spins for one round before it sleeps, and for several while dispatches follow one another closely.
 
     A thread that is woken may wait a whole dispatch for a core, even for the caller's own.
     """
-    k = Emitter(module, "work", 2)
-    pool, me = k.pointer(k.parameters[0], int64), k.parameters[1]
-    seat, host = _seat(pool, me), host_type(k)
-    seat[Seat.SEMAPHORE] = host.new_semaphore()
+    k, seat = host.k, seat_of(pool, me)
+    with k.when(seat[Seat.SEMAPHORE].eq(0)):
+        seat[Seat.SEMAPHORE] = host.new_semaphore()
+    k.call(_Drain(type(host)), pool, me, 0)  # A step may have begun while the thread was starting.
     end_of_patience = k.variable(0)  # When it would have gone to sleep after the most rounds.
     with k.forever():
         pool.atomically("add", 1, Field.SLEEPERS)
         seat.release(1, Seat.ASLEEP)
         host.wait(seat[Seat.SEMAPHORE])
+        k.leave_if(pool.acquire(Field.CLOSED).ne(0))
         rounds, idle_rounds = k.select(host.clock() < end_of_patience.value, _MOST_ROUNDS, 1), k.variable(0)
         with k.forever():
             with k.when(idle_rounds.value.eq(0)):
-                k.call(_Drain(host_type), pool, me, 0)
+                k.call(_Drain(type(host)), pool, me, 0)
             start = host.clock()
             idle_rounds.value = k.select(_spin_for_chunks(k, seat), 0, idle_rounds.value + 1)
             with k.when(idle_rounds.value > 0):
@@ -91,7 +92,6 @@ def emit_worker(module: Module, host_type: type[Host]) -> None:
                 end_of_patience.value = now + (now - start) * (_MOST_ROUNDS - idle_rounds.value)
                 # Within a dispatch, so long a pause may mean that the caller needs this core.
                 k.leave_if((idle_rounds.value >= rounds) | pool.acquire(Field.TAKEN).ne(0))
-    k.close()
 
 
 def _spin_for_chunks(k: Emitter, seat: Pointer) -> Reg:
@@ -118,14 +118,14 @@ def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost
     job[Job.CHUNKS] = chunks
     for number in k.loop(threads):
         first, last = ((n * chunks + threads - 1) // threads for n in (number, number + 1))
-        _seat(pool, number).release(first | last << 32, Seat.SHARE)
+        seat_of(pool, number).release(first | last << 32, Seat.SHARE)
 
     with k.when(pool.acquire(Field.SLEEPERS) > 0):
         missed = pool[Field.MISSED_CYCLES] + cost
         lets_sleep = missed < k.target.tuning.cycles_worth_waking
         pool[Field.MISSED_CYCLES] = k.select(lets_sleep, missed, 0)
         for number in k.loop(1, k.select(lets_sleep, 0, k.min(threads, chunks))):
-            seat = _seat(pool, number)
+            seat = seat_of(pool, number)
             with k.when(seat.atomically("xchg", 0, Seat.ASLEEP).ne(0)):
                 pool.atomically("add", -1, Field.SLEEPERS)
                 host.wake(seat[Seat.SEMAPHORE])
@@ -141,7 +141,7 @@ def emit_shared_step(host: Host, watch: Watch, pool: Pointer, job: Pointer, cost
         k.leave_if(watch.has_ended)
     with k.when(watch.has_ended):
         for number in k.loop(threads):
-            share = _seat(pool, number).atomically("xchg", 0, Seat.SHARE)
+            share = seat_of(pool, number).atomically("xchg", 0, Seat.SHARE)
             pool[Field.AWAITED] -= k.max((share >> 32) - (share & 0xFFFFFFFF), 0)
 
     awaited = pool[Field.AWAITED]

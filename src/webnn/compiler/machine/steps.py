@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from webnn.compiler.dsl import Emitter, Index, Module, Pointer, Reg
+from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.kernel import NOTHING_PREPARED, SCRATCH_HEADER_BYTES, floor_divide
 from webnn.compiler.machine import stealing
 from webnn.compiler.machine.host import Host, Outcome, Tensor
@@ -17,8 +17,9 @@ _CYCLES_WORTH_DETACHING = 20_000
 _CYCLES_AN_ITERATION = 1_000
 
 
-def emit_dispatch(module: Module, host: type[Host]) -> None:
-    _Machine(host(Emitter(module, "dispatch", 2))).emit()
+def emit_dispatch(host: Host) -> None:
+    """The body of the function that `host` is emitting."""
+    _Machine(host).emit()
 
 
 class _Machine:
@@ -43,7 +44,6 @@ class _Machine:
             for opcode in k.switch(self.instruction[0], list(Op)):
                 if opcode is not None:
                     getattr(self, Op(opcode).name.lower())()
-        k.close()
 
     # Operands
 

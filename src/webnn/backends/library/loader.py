@@ -1,0 +1,226 @@
+"""Runs the compiled model in this folder. It needs only NumPy.
+
+    outputs = load(threads=2).run({"name": array})
+
+NumPy lacks bfloat16 and the types of 8 bits or fewer, so these are given and taken as unsigned integers of their bits.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import struct
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_NAME = "model"
+_LIBRARY = "libmodel.so"
+_TYPE_NAMES: dict[int, str] = {}
+_UNUSED_INPUTS: list[str] = []
+_METADATA: dict[str, str] = {}
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_MAX_RANK = 8
+_TENSOR, _PORT = struct.Struct(f"Q2q{_MAX_RANK}q"), struct.Struct(f"Q2q{_MAX_RANK}q{_MAX_RANK}Q2q")
+_ABSENT, _PADDING = bytes(_TENSOR.size), [(0,) * (_MAX_RANK - rank) for rank in range(_MAX_RANK + 1)]
+_BITS = {"bfloat16": "uint16", "int4": "uint8", "uint4": "uint8"}
+_PARAMETERS = {  # Each is an address or an integer.
+    "create": "aia",
+    "destroy": "a",
+    "describe_input": "ia",
+    "describe_output": "ia",
+    "run": "aaaa",
+    "release": "aai",
+    "create_state": "aa",
+    "copy_state": "aa",
+    "destroy_state": "a",
+}
+
+
+class ModelError(RuntimeError):
+    """Its `status` is one of the header's."""
+
+    status: int
+
+
+class InputError(ModelError, TypeError):
+    """An argument or an input does not fit."""
+
+
+class BadIndexError(ModelError, IndexError):
+    """An index lies outside the axis that it points into."""
+
+
+class NoMemoryError(ModelError, MemoryError):
+    """There is too little memory."""
+
+
+_BAD_ARGUMENT, _BAD_INPUT = 1, 2
+_ERRORS = {_BAD_ARGUMENT: InputError, _BAD_INPUT: InputError, 3: BadIndexError, 5: NoMemoryError}
+
+
+class Port(NamedTuple):
+    """An input or an output. A size that varies is a name or None, and so is a shape whose rank varies."""
+
+    data_type: str
+    shape: tuple[int | str | None, ...] | None
+    is_optional: bool
+    is_held: bool
+
+
+def load(threads: int | None = None, weights: str | os.PathLike[str] | None = None) -> Model:
+    """By default, it has a thread for each core, and the weights are those in this folder."""
+    return Model(threads, weights)
+
+
+class Model:
+    """Any number of threads may run it at once. Its memory is freed with the last of it, its states and its outputs."""
+
+    def __init__(self, threads: int | None = None, weights: str | os.PathLike[str] | None = None) -> None:
+        if threads is not None and not (isinstance(threads, (int, np.integer)) and 0 <= threads < 2**31):
+            raise _error(_BAD_ARGUMENT, f"threads must be a count, not {threads!r}")
+        path = os.fsencode(os.path.join(_FOLDER, f"{_NAME}.weights") if weights is None else weights)
+        self._handle = _Handle(None, "create", "destroy", path, int(threads or 0))
+        self.inputs, self.outputs, self.metadata = _ports("input"), _ports("output"), dict(_METADATA)
+        codes = {name: code for code, name in _TYPE_NAMES.items()}
+        self._inputs = [(name, codes[port.data_type], _dtype(port.data_type)) for name, port in self.inputs.items()]
+        self._types = {code: _dtype(name).str for code, name in _TYPE_NAMES.items()}
+        self._names = frozenset([*self.inputs, *_UNUSED_INPUTS])
+        self._run, self._release = _function("run"), _function("release")
+        self._results = ctypes.c_char * (_TENSOR.size * len(self.outputs))
+
+    def new_state(self) -> State:
+        """The start of a stream of runs: empty key/value caches, and variables as the model's file set them."""
+        return State(self._handle, "create_state", self._handle)
+
+    def run(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None, *, state: State | None = None
+    ) -> dict[str, Any]:
+        """Gives the `outputs` named, or all. With a `state`, both they and `feeds` leave out the caches."""
+        if not isinstance(feeds, Mapping):
+            raise _error(_BAD_ARGUMENT, f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
+        if not self._names.issuperset(feeds):
+            unknown = next(name for name in feeds if name not in self._names)
+            raise _error(_BAD_INPUT, f'there is no input named "{unknown}"; the inputs are {", ".join(self.inputs)}')
+        if state is not None and not isinstance(state, State):
+            raise _error(_BAD_ARGUMENT, f"state must come from new_state(), not {type(state).__name__}")
+        for name in outputs or ():
+            if name not in self.outputs or (state and self.outputs[name].is_held):
+                raise _error(_BAD_ARGUMENT, f'this run gives no output named "{name}"')
+
+        arrays, tensors = [], []  # The arrays must outlive the call.
+        for name, code, dtype in self._inputs:
+            if (array := feeds.get(name)) is None:
+                tensors.append(_ABSENT)
+                continue
+            if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
+                array = _converted(name, array, _TYPE_NAMES[code])
+            arrays.append(array)
+            if array.ndim > _MAX_RANK:
+                raise _error(_BAD_INPUT, f'input "{name}" has {array.ndim} axes, but may have {_MAX_RANK} at most')
+            tensors.append(_TENSOR.pack(array.ctypes.data, code, array.ndim, *array.shape, *_PADDING[array.ndim]))
+        handle, made = self._handle, self._results()
+        _check(self._run(handle.address, state._handle.address if state else None, b"".join(tensors), made))
+
+        results = {}
+        for name, (data, code, rank, *shape) in zip(self.outputs, _TENSOR.iter_unpack(made)):
+            if code:
+                results[name] = np.asarray(_Loan(handle, self._release, data, self._types[code], tuple(shape[:rank])))
+        return results if outputs is None else {name: results[name] for name in outputs}
+
+
+class State:
+    """What each run of one stream leaves for the next. `Model.new_state` gives one."""
+
+    def __init__(self, model: _Handle, function: str, source: _Handle) -> None:
+        self._model, self._handle = model, _Handle(model, function, "destroy_state", source.address)
+
+    def copy(self) -> State:
+        """An independent stream that goes on from the last run that finished."""
+        return State(self._model, "copy_state", self._handle)
+
+    __copy__ = copy
+
+
+class _Handle:
+    """Something of the library's. It is destroyed with this object, and before its owner."""
+
+    def __init__(self, owner: _Handle | None, create: str, destroy: str, *arguments: Any) -> None:
+        result = ctypes.c_void_p()
+        _check(_function(create)(*arguments, ctypes.byref(result)))
+        self.address = result.value
+        weakref.finalize(self, _give_back, owner, _function(destroy), self.address).atexit = False
+
+    def __reduce__(self) -> str:
+        raise TypeError("a compiled model and its states cannot be pickled; call load() in each process")
+
+
+class _Loan:
+    """The base of an output's array."""
+
+    def __init__(self, model: _Handle, release: Any, data: int, type: str, shape: tuple[int, ...]) -> None:
+        self.__array_interface__ = {"version": 3, "data": (data, False), "typestr": type, "shape": shape}
+        tensor = (ctypes.c_uint64 * (_TENSOR.size // 8))(data)
+        weakref.finalize(self, _give_back, model, release, model.address, tensor, 1).atexit = False
+
+
+def _give_back(owner: _Handle | None, function: Any, *arguments: Any) -> None:
+    function(*arguments)
+
+
+@functools.lru_cache(None)
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(os.path.join(_FOLDER, _LIBRARY))
+
+
+@functools.lru_cache(None)
+def _function(name: str) -> Any:
+    function = _library()[f"{_NAME}_{name}"]
+    function.argtypes = [ctypes.c_void_p if kind == "a" else ctypes.c_int64 for kind in _PARAMETERS.get(name, "")]
+    function.restype = ctypes.c_char_p if name == "last_error" else ctypes.c_int
+    return function
+
+
+def _error(status: int, message: str) -> ModelError:
+    error = _ERRORS.get(status, ModelError)(message)
+    error.status = status
+    return error
+
+
+def _check(status: int) -> None:
+    if status:
+        raise _error(status, _function("last_error")().decode(errors="replace"))
+
+
+def _ports(side: str) -> dict[str, Port]:
+    ports, words = {}, ctypes.create_string_buffer(_PORT.size)
+    for index in range(_function(f"{side}_count")()):
+        _check(_function(f"describe_{side}")(index, words))
+        name, code, rank, *axes, is_optional, is_held = _PORT.unpack(words)
+        names = [ctypes.string_at(address).decode() if address else None for address in axes[_MAX_RANK:]]
+        shape = tuple(size if size >= 0 else name for size, name in zip(axes[:rank], names)) if rank >= 0 else None
+        ports[ctypes.string_at(name).decode()] = Port(_TYPE_NAMES[code], shape, bool(is_optional), bool(is_held))
+    return ports
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(_BITS.get(name, name))
+
+
+def _converted(name: str, given: Any, wanted: str) -> Any:
+    """An array must have the input's data type already. Numbers and lists take it, if it can hold them."""
+    array, dtype = np.asarray(given), _dtype(wanted)
+    if isinstance(given, (int, float, list, tuple)) and array.dtype.kind in "biuf" and wanted not in _BITS:
+        with np.errstate(all="ignore"):
+            numbers, array = array, array.astype(dtype)
+        if dtype.kind != "f" and not np.array_equal(numbers, array):
+            raise _error(_BAD_INPUT, f'input "{name}" has values that {wanted} cannot hold')
+    if array.dtype.name == wanted and wanted in _BITS:
+        array = array.view(dtype)
+    if array.dtype.name != dtype.name:
+        raise _error(_BAD_INPUT, f'input "{name}" is {array.dtype.name}, but must be {wanted}')
+    return np.require(array, dtype, ["C", "A"])
