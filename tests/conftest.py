@@ -19,7 +19,11 @@ OPT_IN = {
 def pytest_addoption(parser):
     for name, meaning in OPT_IN.items():
         parser.addoption(f"--{name}", action="store_true", help=f"also run tests marked {name}: {meaning}")
-    parser.addoption("--emulate", metavar="TARGET", help="run the CPU's code for one of emulation.TARGETS in QEMU")
+    parser.addoption(
+        "--emulate",
+        metavar="TARGET",
+        help="run the CPU's code for one of emulation.TARGETS in QEMU, or for WebAssembly's in Node",
+    )
     sample = "run only COUNT of the tests whose names start with PREFIX, the same ones each time"
     parser.addoption("--sample", action="append", default=[], metavar="COUNT:PREFIX", help=sample)
 

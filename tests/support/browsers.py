@@ -118,6 +118,13 @@ def _dispatch(graph, inputs, outputs):
 
 
 class _Quiet(http.server.SimpleHTTPRequestHandler):
+    def end_headers(self):
+        """A page is isolated, and so may have threads, if its address has the query `?isolated`."""
+        if self.path.endswith("?isolated"):
+            self.send_header("Cross-Origin-Opener-Policy", "same-origin")
+            self.send_header("Cross-Origin-Embedder-Policy", "require-corp")
+        super().end_headers()
+
     def log_message(self, *arguments):
         pass
 
@@ -129,7 +136,10 @@ class Chromium:
         self.origin = origin
         self.page = browser.new_page()
         self.page.goto(origin)
-        self.limits = self.page.evaluate("async () => (await navigator.ml.createContext()).opSupportLimits()")
+
+    @functools.cached_property
+    def limits(self):
+        return self.page.evaluate("async () => (await navigator.ml.createContext()).opSupportLimits()")
 
     def run(self, path, feeds, sizes):
         script = "async (request) => (await import('./run_module.mjs')).runModule(JSON.parse(request))"

@@ -17,12 +17,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support.webassembly import InNode
 from webnn.backends.cpu import CpuBackend
 from webnn.compiler import isa
 from webnn.compiler.dsl import Emitter, Module
 from webnn.compiler.dsl.linker import link
 from webnn.compiler.dsl.native import compile_object
-from webnn.compiler.isa import foreign_target
+from webnn.compiler.isa import foreign_target, wasm
 from webnn.compiler.isa.arm import Arm, Neon
 from webnn.compiler.isa.x86 import X86, Avx2
 from webnn.compiler.machine import compile_machine
@@ -285,10 +286,10 @@ standing_in = None
 def stand_in_for_the_host(name):
     """From now on the `cpu` back end compiles for this target, and tests take only one turn of the instruction sets."""
     global standing_in
-    standing_in = TARGETS[name]
+    standing_in, kind = (TARGETS[name], Emulated) if name in TARGETS else (wasm.TARGETS[name], InNode)
     best = isa.available_instruction_sets()[:1]
     isa.available_instruction_sets = lambda: best
-    CpuBackend.compile = lambda backend, graph: Emulated(graph, name, backend.options)
+    CpuBackend.compile = lambda backend, graph: kind(graph, name, backend.options)
     CpuBackend.remember = lambda *_: None
 
 

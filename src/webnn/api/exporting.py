@@ -12,13 +12,16 @@ from webnn.ir import Graph, dims, rewrite
 from webnn.passes.folding import FOLDING
 
 
-def export(model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping[str, int] | None = None) -> None:
+def export(
+    model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping[str, int] | None = None, wasm: bool = False
+) -> None:
     """Write a loaded model or a built graph in the format that the suffix of `path` names.
 
     Args:
         path: Ends in `.onnx`, `.mlir` (StableHLO), `.mlpackage` (Core ML) or `.js` (WebNN in JavaScript). If the
             export fails, what was there stays whole. It may not be one of the files that `model` was loaded from.
         dimensions: Fixes named dimensions to these sizes.
+        wasm: For `.js`: also compile the model to WebAssembly, which the module runs where WebNN is missing.
     """
     if not isinstance(model, Compiled):
         raise TypeError(f"export needs what webnn.load or MLGraphBuilder.build gives, not {model!r:.80}")
@@ -27,7 +30,7 @@ def export(model: Compiled, path: str | os.PathLike[str], *, dimensions: Mapping
     sizes = as_named_sizes(dimensions)
     graph = pinned(model.graph, sizes) if sizes else model.graph
     metadata, sources = (model.metadata, model.files) if isinstance(model, Model) else ({}, ())
-    exporting.export(exporting.Exported(graph, metadata), Path(path), sources)
+    exporting.export(exporting.Exported(graph, metadata, wasm), Path(path), sources)
 
 
 def pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:

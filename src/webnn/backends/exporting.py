@@ -18,6 +18,8 @@ class Exported:
 
     graph: Graph
     metadata: Mapping[str, str] = field(default_factory=dict)
+    carries_wasm: bool = False
+    """Whether JavaScript also gets the model as WebAssembly, for where WebNN is missing."""
 
     def with_fixed_sizes(self, format: str) -> Graph:
         """The graph, for a format that has no named dimensions."""
@@ -32,6 +34,8 @@ def export(model: Exported, path: Path, sources: Collection[Path] = ()) -> list[
     """Gives the files written, of which `path` is the last. `sources` are those that the model was read from."""
     if path.suffix not in _PACKAGES:
         raise TypeError(f'cannot tell a format from "{path.name}"; the name must end in {", ".join(_PACKAGES)}')
+    if model.carries_wasm and path.suffix != ".js":
+        raise TypeError(f'only a name that ends in .js can carry WebAssembly, and "{path.name}" does not')
     with replacing(path, sources) as draft:
         importlib.import_module(f"webnn.backends.{_PACKAGES[path.suffix]}").export(model, draft)
         companions = sorted(path.with_name(file.name) for file in draft.parent.iterdir() if file != draft)

@@ -1,21 +1,18 @@
 """WebNN in JavaScript: exports an ES module with its weights and a page, and says what a browser would refuse."""
 
-import html
-import importlib.resources
 from collections.abc import Mapping
 from pathlib import Path
-from string import Template
 from typing import Any
-from urllib.parse import quote
 
 from webnn import ops
 from webnn.backends.exporting import Exported
 from webnn.backends.javascript.limits import BrowserLimits
 from webnn.backends.javascript.table import JAVASCRIPT, translate
+from webnn.backends.javascript.templates import common_fields, filled, url_of, write_page, write_text
 from webnn.backends.javascript.writer import JavaScriptWriter, descriptor, record, string
 from webnn.backends.pipeline import PlacedGraph, whole
 from webnn.destinations import receipt
-from webnn.ir import Graph, dims
+from webnn.ir import Graph
 from webnn.passes.partition import partition
 from webnn.passes.placement import Explanation, Placement
 
@@ -29,35 +26,29 @@ def export(model: Exported, path: Path) -> None:
     graph, weights = translate(guarded.graph), path.with_suffix(".weights")
     with weights.open("wb") as file:
         writer = JavaScriptWriter(graph, file)
-    named = [dim for value in graph.inputs for dim in value.shape if dims.name_of(dim) is not None]
-    ranges = {str(dim): f"{{min: {max(dims.low(dim), 1)}, max: {dims.high(dim)}}}" for dim in named}
-    page = path.with_suffix(".html")
-    _fill("page.html", page, title=html.escape(path.stem), module_url=string(f"./{quote(path.name)}"))
-    _fill(
+    fallback = _write_fallback(model, path) if model.carries_wasm else []
+    text = filled(
+        __name__,
         "module.js",
-        path,
-        page_receipt=receipt(page),
+        **common_fields((size for value in graph.inputs for size in value.shape), 1, model.metadata, weights),
+        page_receipt=receipt(write_page(path, has_webnn=True, sizes={}, feeds={})),
         weights_receipt=receipt(weights),
-        dimensions=record(ranges, ""),
-        metadata=record({key: string(text) for key, text in model.metadata.items()}, ""),
+        fallback_receipts="".join(f"\n// Fallback: {receipt(file)}." for file in fallback),
+        fallback=f"() => import({url_of(fallback[0])})" if fallback else "undefined",
         checks=f"[{', '.join(map(string, guarded.checks))}]",
         status=string(list(graph.outputs)[-1]) if guarded.checks else "undefined",
-        weights_url=string(f"./{quote(weights.name)}"),
-        weights_length=str(weights.stat().st_size),
         inputs=record({value.name: descriptor(value) for value in writer.inputs}, "    "),
         unread=f"[{', '.join(string(value.name) for value in graph.inputs if value not in writer.inputs)}]",
         outputs=record({name: descriptor(value) for name, value in graph.outputs.items()}, "    "),
         statements=writer.statements,
     )
+    write_text(path, text)
 
 
-def _fill(template: str, path: Path, **fields: str) -> None:
-    text = importlib.resources.files(__name__).joinpath(template).read_text("utf-8")
-    path.write_text(_Template(text).substitute(fields), "utf-8", newline="\n")
+def _write_fallback(model: Exported, path: Path) -> list[Path]:
+    from webnn.backends import wasm
 
-
-class _Template(Template):
-    delimiter = "@@"
+    return wasm.write_fallback(model, path.with_suffix(".fallback.mjs"))
 
 
 def explain(graph: Graph, limits: Mapping[str, Any] | None = None) -> Explanation:

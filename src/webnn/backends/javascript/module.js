@@ -7,7 +7,7 @@
 // `build` adds the model to a builder of your own.
 //
 // Weights: @@weights_receipt.
-// Page: @@page_receipt.
+// Page: @@page_receipt.@@fallback_receipts
 
 /** The named dimensions, and the sizes that each may have. */
 export const dimensions = @@dimensions;
@@ -21,6 +21,7 @@ export const status = @@status;
 const weightsUrl = new URL(@@weights_url, import.meta.url);
 const weightsLength = @@weights_length;
 const unreadInputs = @@unread;
+const importFallback = @@fallback;
 
 /** The data type and shape of each input and output. */
 export function describe(sizes = {}) {
@@ -34,42 +35,33 @@ export function describe(sizes = {}) {
 /** Makes the model's calls, and gives the operands for `builder.build`. `weights` is an ArrayBuffer. */
 export function build(builder, weights, sizes = {}) {
   checkSizes(sizes);
-  if (weights.byteLength !== weightsLength) {
-    throw new TypeError(`the weights have ${weights.byteLength} bytes, but this model's have ${weightsLength}`);
-  }
+  checkWeightsLength(weights.byteLength);
 @@statements
 }
 
-export async function fetchWeights() {
-  const response = await fetch(weightsUrl);
-  if (!response.ok) throw new Error(`cannot fetch ${weightsUrl}: ${response.status} ${response.statusText}`);
-  return response.arrayBuffer();
-}
-
-/** The typed array that holds each data type. Without Float16Array, a float16 is its bits. */
-export const arrayTypes = {
-  float32: Float32Array,
-  float16: globalThis.Float16Array ?? Uint16Array,
-  int64: BigInt64Array,
-  uint64: BigUint64Array,
-  int32: Int32Array,
-  uint32: Uint32Array,
-  int8: Int8Array,
-  uint8: Uint8Array,
-};
-
-/** Compiles the model for these sizes. By default it makes a context and fetches the weights beside this file. */
-export async function load({sizes = {}, context, weights} = {}) {
+/**
+ * Compiles the model for these sizes. By default it makes a context and fetches the weights beside this file.
+ * If the module carries WebAssembly, that runs where WebNN is missing. The result's `backend` says which does.
+ */
+export async function load({sizes = {}, context, weights, backend, threads} = {}) {
   const {inputs, outputs} = describe(sizes);
-  if (!context && !globalThis.navigator?.ml) {
-    throw new Error("this browser does not offer WebNN here; it needs https or localhost, and perhaps a flag");
+  const backends = importFallback ? ["webnn", "wasm"] : ["webnn"];
+  if (backend !== undefined && !backends.includes(backend)) {
+    throw new TypeError(`this module has no backend "${backend}"; it has ${backends.join(" and ")}`);
   }
-  context ??= await navigator.ml.createContext();
+  const isResult = ([name]) => name !== status;
+  const described = {inputs, outputs: Object.fromEntries(Object.entries(outputs).filter(isResult))};
+  try {
+    if (backend !== "wasm") context ??= await createContext();
+  } catch (error) {
+    if (backend === "webnn" || !importFallback) throw error;
+    backend = "wasm";
+  }
+  if (backend === "wasm") return {...(await loadFallback(inputs, {sizes, threads})), ...described};
   const builder = new MLGraphBuilder(context);
   const graph = await builder.build(build(builder, weights ?? (await fetchWeights()), sizes));
   const sources = await mapped(inputs, (type) => context.createTensor({...type, writable: true}));
   const targets = await mapped(outputs, (type) => context.createTensor({...type, readable: true}));
-  const isResult = ([name]) => name !== status;
 
   async function run(feeds) {
     checkFeeds(feeds, inputs);
@@ -86,7 +78,29 @@ export async function load({sizes = {}, context, weights} = {}) {
     for (const resource of [graph, ...Object.values(sources), ...Object.values(targets)]) resource.destroy();
   }
 
-  return {inputs, outputs: Object.fromEntries(Object.entries(outputs).filter(isResult)), run, destroy};
+  return {backend: "webnn", ...described, run, destroy};
+}
+
+async function createContext() {
+  if (!globalThis.navigator?.ml) {
+    throw new Error("this browser does not offer WebNN here; it needs https or localhost, and perhaps a flag");
+  }
+  return navigator.ml.createContext();
+}
+
+async function loadFallback(inputs, options) {
+  const {backend, instructionSet, threads, inputs: needed, run, destroy} = await (await importFallback()).load(options);
+  const zeros = await mapped(needed, ({dataType, shape}, name) => {
+    return unreadInputs.includes(name) ? new arrayTypes[dataType](product(shape)) : undefined;
+  });
+
+  async function runChecked(feeds) {
+    checkFeeds(feeds, inputs);
+    // A view leaves behind any `shape` that an array brought from an earlier run.
+    return run(Object.fromEntries(Object.entries(zeros).map(([name, array]) => [name, array ?? feeds[name].subarray()])));
+  }
+
+  return {backend, instructionSet, threads, run: runChecked, destroy};
 }
 
 async function mapped(object, transform) {
@@ -94,42 +108,13 @@ async function mapped(object, transform) {
   return Object.fromEntries(await Promise.all(entries));
 }
 
-function checkSizes(sizes) {
-  for (const name of Object.keys(sizes)) {
-    if (!Object.hasOwn(dimensions, name)) {
-      throw new TypeError(`there is no dimension "${name}"; the names are ${Object.keys(dimensions).join(", ") || "none"}`);
-    }
-  }
-  for (const [name, {min, max}] of Object.entries(dimensions)) {
-    if (!Number.isInteger(sizes[name]) || sizes[name] < min || sizes[name] > max) {
-      throw new TypeError(`the dimension "${name}" is ${sizes[name]}, but must be an integer from ${min} to ${max}`);
-    }
-  }
-}
-
 function checkFeeds(feeds, inputs) {
-  for (const name of Object.keys(feeds)) {
-    if (!Object.hasOwn(inputs, name) && !unreadInputs.includes(name)) throw new TypeError(`there is no input "${name}"`);
-  }
-  for (const [name, {dataType, shape}] of Object.entries(inputs)) {
-    const [given, length] = [feeds[name], shape.reduce((a, b) => a * b, 1)];
-    const isTyped = given instanceof arrayTypes[dataType] || (dataType === "float16" && given instanceof Uint16Array);
-    if (!isTyped || given.length !== length) {
-      throw new TypeError(`input "${name}" must be a ${arrayTypes[dataType].name} of ${length} elements`);
-    }
-  }
+  checkNames(feeds, [...Object.keys(inputs), ...unreadInputs]);
+  for (const [name, {dataType, shape}] of Object.entries(inputs)) checkArray(name, feeds[name], dataType, product(shape));
 }
 
 function requireZero(difference, parts, shown) {
   if (difference !== 0) throw new TypeError(String.raw({raw: parts}, ...shown));
-}
-
-function floorDivide(a, b) {
-  return b === 0 ? 0 : Math.floor(a / b);
-}
-
-function broadcast(...lengths) {
-  return lengths.find((length) => length !== 1) ?? 1;
 }
 
 function integers(builder, shape, values) {
@@ -139,3 +124,5 @@ function integers(builder, shape, values) {
 function counting(builder, length) {
   return integers(builder, [length], Array(length).keys());
 }
+
+@@common

@@ -23,7 +23,7 @@ _OBJECTS = "host.o", "model.o"
 
 
 def find_zig() -> Path:
-    return Path(import_optional("ziglang", "compiling a library").__file__).with_name("zig")
+    return Path(import_optional("ziglang", "compiling a model").__file__).with_name("zig")
 
 
 def zig(folder: Path, *arguments: str) -> None:

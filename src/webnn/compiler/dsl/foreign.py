@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from webnn.compiler.dsl.emitter import BaseModule, Emitter, Index, Pointer, Reg
 from webnn.ir.types import int64, uint8
 
@@ -44,6 +46,14 @@ def private_words(k: Emitter, name: str, count: int) -> Pointer:
 
 def define_data(module: BaseModule, name: str, data: bytes) -> None:
     module.declarations[name] = f"@{name} = hidden constant {_array(data)}, align 64"
+
+
+def define_table(module: BaseModule, name: str, functions: Sequence[str], parameters: int) -> None:
+    """The addresses of functions that other modules of the same library define."""
+    for function in functions:
+        module.declarations[function] = f"declare hidden i64 @{function}({', '.join(['i64'] * parameters)})"
+    addresses = ", ".join(f"ptr @{function}" for function in functions)
+    module.declarations[name] = f"@{name} = hidden constant [{len(functions)} x ptr] [{addresses}]"
 
 
 def define_code(module: BaseModule, name: str, code: bytes, alignment: int = 16) -> None:

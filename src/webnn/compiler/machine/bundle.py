@@ -84,5 +84,13 @@ class Bundle:
     def programs(self) -> list[Program]:
         return [program for entry in self.entries for program in entry.programs]
 
+    @property
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys(entry.target for entry in self.entries))
+
+    @property
+    def input_sizes(self) -> list[Dim]:
+        return [size for declared in self.inputs.values() for size in declared.shape or ()]
+
     def only(self, target: Target) -> Bundle:
         return replace(self, entries=[entry for entry in self.entries if entry.target == target])
