@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from support.blocks import random_blocks
 from support.templates import (
     assert_agrees,
     compiled,
@@ -154,6 +155,16 @@ def test_blocked_weights(instruction_set, bits, block, zero_points, level):
         feeds = {"x": x * normal(rows, 1)}
         executable = assert_agrees(graph, {"m": rows}, feeds=feeds, instruction_set=instruction_set)
         assert kernel_kinds(executable) & {"Product", "RoundedProduct"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["Q8_0", "Q5_0", "Q4_K"])
+def test_gguf_blocks(name):
+    """A few of the formats, for the emulated processors. `test_blocks.py` has the rest."""
+    blocks, x = random_blocks(name, 13, 256), np.full((7, 256), 127, np.float32) * normal(7, 1)
+    graph = graph_of(lambda x: ops.matmul_blocks(x, blocks, format=name, accuracy_level=4), x=["m", 256])
+    for rows in 1, 7:
+        assert_agrees(graph, {"m": rows}, feeds={"x": x[:rows] * np.sign(normal(256))})
 
 
 @every_instruction_set

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+import webnn.compiler.operators  # noqa: F401  (Its element-wise operators need formulas too.)
 from webnn import ops
 from webnn.compiler.loops.algebra import Loop, broadcast_index, index_type, reshaped_index
 from webnn.compiler.loops.arithmetic import OPERATIONS, identity
