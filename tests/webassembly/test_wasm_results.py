@@ -11,7 +11,7 @@ from support.samples import floats
 from support.shared import needs_wpt
 from support.webassembly import InNode, each_set
 
-from webnn import ops
+from webnn import ops, reference
 from webnn.backends.bundling import bundle_of_graph
 from webnn.compiler.isa.wasm import TARGETS
 from webnn.compiler.machine.standalone import Weights
@@ -69,6 +69,23 @@ def test_the_contract_holds(context, make):
 @each_index_case
 def test_the_index_rules_hold(case):
     check_indices(webassembly.context_for("simd128"), case)
+
+
+@each_set
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_choice_between_compared_values_keeps_nan_and_the_sign_of_zero(instruction_set, dtype):
+    """LLVM would make each a minimum or a maximum, which relaxed SIMD leaves undefined for these."""
+    a, b = (grid.ravel() for grid in np.meshgrid(*[np.array([np.nan, 0.0, -0.0, 1], dtype)] * 2))
+
+    def choices(a, b, ones):
+        pairs = (a, b), (a / ones, b / ones)
+        tests = [(test, x, y) for x, y in pairs for test in (x < y, x <= y, ~(x < y), ~(x <= y))]
+        return [ops.select(test, *arms) for test, x, y in tests for arms in ((x, y), (y, x))]
+
+    graph, feeds = graph_of(choices, a, b, np.ones_like(a))
+    results = InNode(graph, instruction_set, Options()).run(feeds)
+    for name, wanted in reference.evaluate(graph, feeds).items():
+        assert list(map(repr, results[name])) == list(map(repr, wanted)), name
 
 
 def agrees(instruction_set, function, *arrays, tolerance=2e-6):

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, TypeAlias
 
 import xxhash
@@ -55,6 +56,9 @@ class BaseModule(ABC):
 
     @abstractmethod
     def expand_rounding(self, direction: str, x: Reg, /) -> Reg: ...
+
+    @abstractmethod
+    def by_register(self, function: Callable[..., Reg], /, *arguments: Reg) -> Reg: ...
 
 
 @dataclass
@@ -282,7 +286,10 @@ class Emitter:
         if self.target.has_nan_extremes:
             return self.function(f"{which}imum", a, b)
         a, b = (b, a) if a.known is not None else (a, b)
-        keeps_nan_of_a = self.select(b > a if which == "max" else b < a, b, a)
+        if a.lanes > 1 and (pseudo := self.target.pseudo_extremes.get((which, a.dtype))):
+            keeps_nan_of_a = self.module.by_register(partial(self.instruction, pseudo, a.dtype), a, b)
+        else:
+            keeps_nan_of_a = self.select(b > a if which == "max" else b < a, b, a)
         return keeps_nan_of_a if b.known is not None and b.known == b.known else self.select(b.ne(b), b, keeps_nan_of_a)
 
     def reduce(self, combine: Callable[[Reg, Reg], Reg], vector: Reg) -> Reg:
@@ -494,9 +501,15 @@ class Reg:
         a, b = self.k.alike(self, other)
         if a.dtype.is_float:
             instruction = f"fcmp {'u' if relation == 'ne' else 'o'}{relation}"
+            if self.k.target.misreads_comparisons and a.lanes > 1:
+                a, b = (x if x.known is not None else x._disguised() for x in (a, b))
         else:
             instruction = f"icmp {'' if relation in ('eq', 'ne') else 's' if a.dtype.is_signed else 'u'}{relation}"
         return self.k.pure(f"{instruction} {a}, {b.text}", boolean, a.lanes, a, b)
+
+    def _disguised(self) -> Reg:
+        """The same floats, though LLVM cannot tell. It would merge the fence with that of a quotient."""
+        return self.k.function("arithmetic.fence", self.k.pure(f"freeze {self}", self.dtype, self.lanes, self))
 
     def eq(self, other: Number) -> Reg:
         return self._compare("eq", other)

@@ -79,6 +79,10 @@ class Target:
     has_saturating_casts: ClassVar[bool] = False
     has_nan_extremes: ClassVar[bool] = False
     """Whether its maximum and minimum give NaN if either operand is."""
+    pseudo_extremes: ClassVar[Mapping[tuple[str, DataType], Intrinsic]] = {}
+    """For "max", (a, b) gives b if b > a and otherwise a, and likewise for "min"."""
+    misreads_comparisons: ClassVar[bool] = False
+    """Whether LLVM wrongly turns a choice between two compared vectors into an extreme that treats NaN otherwise."""
     scale: ClassVar[Mapping[DataType, Intrinsic]] = {}
     """(x, y) gives x * 2^floor(y)."""
     fraction: ClassVar[Intrinsic | None] = None

@@ -39,6 +39,12 @@ class Simd128(Target):
     vector_constraint = None
     has_prefetch = False
     has_rounding = has_saturating_casts = True
+    misreads_comparisons = True
+    pseudo_extremes: ClassVar[Mapping[tuple[str, DataType], Intrinsic]] = {
+        (which, dtype): Intrinsic(f"llvm.wasm.p{which}.{suffix}")
+        for which in ("min", "max")
+        for dtype, suffix in ((float32, "v4f32"), (float64, "v2f64"))
+    }
     select_bytes = Intrinsic("llvm.wasm.swizzle")
     short_pairs = Intrinsic("llvm.wasm.dot")
 
