@@ -4,8 +4,10 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from webnn import ops
-from webnn.ir import Builder, Graph, Node, Operator, Replay, Value, checkpoint, copy
+from webnn.ir import Builder, Constant, Graph, Node, Operator, Replay, Value, checkpoint, copy
 
 
 def keep_nan(graph: Graph, operators: Collection[Operator[..., Any]]) -> Graph:
@@ -22,6 +24,8 @@ class _Guarding(Replay):
     def is_at_risk(self, node: Node) -> bool:
         if node.operator not in self.operators or not node["input"].dtype.is_float:
             return False
+        if "updates" not in node.arguments and _lies_on_a_grid(node["input"]):
+            return False
         return node.options.get("kind", node.options.get("reduction", "max")) in ("max", "min")
 
     def node(self, node: Node) -> tuple[Value, ...]:
@@ -32,6 +36,12 @@ class _Guarding(Replay):
         with Builder.active().labelled(node.label):
             self.values[node.output] = guard(node, arguments)
         return (self[node.output],)
+
+
+def _lies_on_a_grid(value: Value) -> bool:
+    """Levels times a finite scale are never NaN."""
+    source = value.made_by(ops.dequantize_linear)
+    return bool(source and isinstance(source["scale"], Constant) and np.isfinite(source["scale"].array).all())
 
 
 def _marks(x: Value) -> Value:

@@ -17,7 +17,7 @@ from webnn.api.model import Model
 from webnn.backends import Executable
 from webnn.errors import NotSupportedError
 from webnn.importers import Origin
-from webnn.ir import Constant, Graph, dims
+from webnn.ir import Constant, DataType, Graph, dims
 from webnn.ir.types import float64
 from webnn.quantization.error import Errors
 from webnn.quantization.int4 import Int4
@@ -28,7 +28,8 @@ from webnn.quantization.model import QuantizedModel
 from webnn.quantization.observing import Observer
 from webnn.quantization.report import Change, LayerReport, Report
 from webnn.quantization.samples import Sample, checked_samples, naming
-from webnn.quantization.scheme import Form, Scheme, with_forms
+from webnn.quantization.scheme import Form, Scheme
+from webnn.quantization.static import Static
 from webnn.quantization.widening import Ladders, fewest_steps, forms_after, ranked_steps
 
 _ONE_HELD_BACK_IN = 4
@@ -81,6 +82,8 @@ def quantize(
 
 
 def _scheme(model: Model, to: str, observer: Observer) -> Scheme:
+    if model.context.backend == "qnn":
+        return Static(observer, DataType(to))
     if to == "int4":
         samples = with_invented_samples(model, find_layers(observer.graph), observer.samples)
         return Int4(Observer(observer.graph, samples, observer.threads))
@@ -149,7 +152,7 @@ class _Trials:
             self._expected.append({name: results[name] for name in self.outputs})
 
     def graph(self, forms: Mapping[Layer, Form]) -> Graph:
-        return with_inputs_of(self.model.graph, self.scheme.finish(with_forms(self.scheme.observer.graph, forms)))
+        return with_inputs_of(self.model.graph, self.scheme.assemble(forms))
 
     def errors(self, executable: Executable) -> Errors:
         progress.report("measuring the error")

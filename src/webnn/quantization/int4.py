@@ -39,7 +39,7 @@ class Int4(Int8):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer)
         self._packed: dict[tuple[Layer, int], _Packed] = {}
-        self._compensation: tuple[Statistics, Compensation] | None = None
+        self._last_compensated: tuple[Statistics, Compensation] | None = None
 
     def forms(self, layer: Layer, statistics: Statistics | None) -> Iterator[Form]:
         if layer.kind == "convolution" or _row_length(layer) < _SMALLEST_BLOCK:
@@ -75,11 +75,11 @@ class Int4(Int8):
         """Layers that share their statistics come one after another."""
         if statistics.gram is None:
             return None
-        if self._compensation is None or self._compensation[0] is not statistics:
+        if self._last_compensated is None or self._last_compensated[0] is not statistics:
             doubt = min(1, len(statistics.gram) / statistics.count) * _DOUBT
             moments = statistics.gram + np.diag(doubt * np.diagonal(statistics.gram))
-            self._compensation = statistics, Compensation.of(moments)
-        return self._compensation[1]
+            self._last_compensated = statistics, Compensation.of(moments)
+        return self._last_compensated[1]
 
 
 def _row_length(layer: Layer) -> int:

@@ -32,13 +32,9 @@ class Scheme(ABC):
     def forms(self, layer: Layer, statistics: Statistics | None) -> Iterator[Form]:
         """At least one, the narrowest first. The others are made only if `max_error` may call for them."""
 
-    def finish(self, graph: Graph) -> Graph:
-        """Sees the whole graph once its layers are replaced. Inputs and outputs keep their order and their types."""
-        return graph
-
-
-def with_forms(graph: Graph, forms: Mapping[Layer, Form]) -> Graph:
-    return Replacing(forms).graph(graph, Builder())
+    def assemble(self, forms: Mapping[Layer, Form]) -> Graph:
+        """The whole graph, with these layers replaced. Inputs and outputs keep their order and their types."""
+        return Replacing(forms).graph(self.observer.graph, Builder())
 
 
 class Replacing(Replay):

@@ -121,8 +121,18 @@ def lower_enlargement(out: OnnxWriter, node: Node) -> str:
     return out.op("Slice", enlarged, out.constant(factors), out.constant(np.negative(factors)), out.constant([2, 3]))
 
 
-# These cancel digits near 0 or in their tails, though by less than float16 can tell.
-_ACCURATE.restrict(ops.sigmoid, ops.gelu, ops.elu, types={float16})
+def _cancels_digits(node: Node) -> str | None:
+    """They do near 0 or in their tails, though by less than float16 or a quantised input can tell."""
+    is_coarse = node.output.dtype is float16 or (node.output.dtype is float32 and _is_requantized(node["input"]))
+    return None if is_coarse else f"ONNX Runtime's {node.operator.name} cancels digits"
+
+
+def _is_requantized(value: Value) -> bool:
+    source = value.made_by(ops.dequantize_linear)
+    return bool(source and source["input"].made_by(ops.quantize_linear))
+
+
+_ACCURATE.restrict(ops.sigmoid, ops.gelu, ops.elu, unless=_cancels_digits)
 
 
 def _in_float32(form: Rewrite) -> Rewrite:

@@ -10,7 +10,7 @@ from webnn.backends.onnx.table import ONNX
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.backends.readers import fenced, telling_values
 from webnn.ir import Builder, Constant, Graph, Node, Replay, Value, copy, dims
-from webnn.ir.types import float16, int8, int16, uint8
+from webnn.ir.types import float16, int4, int8, int16, uint8, uint16
 
 _PRODUCTS = (ops.matmul, ops.gemm, ops.convolution, ops.transposed_convolution)
 _CROSSED_BY_QUANTIZATION = (ops.reshape, ops.transpose, ops.slice, ops.reverse, ops.pool)
@@ -38,6 +38,8 @@ def _wrongly_fused(graph: Graph) -> Iterator[Value]:
     nodes = list(graph.walk())
     quantized = {node["input"] for node in nodes if node.operator is ops.quantize_linear}
     for node in nodes:
+        if node.operator in _PRODUCTS and node.output in quantized and _is_for_an_npu(node):
+            continue  # An NPU needs such a group whole.
         if node.operator in _PRODUCTS and not _suits_integer_kernel(node):
             # Float operands would be rounded to the levels of the others.
             yield from filter(_is_dequantized, node.operands)
@@ -51,6 +53,8 @@ def _wrongly_fused(graph: Graph) -> Iterator[Value]:
             yield node.output if node.output in quantized else node["input"]
         elif node.operator is ops.mul:
             yield from filter(_is_inverse, node.operands)  # 1 / a * b would become b / a, for integers too.
+        if node.operator is ops.pool and node.output in quantized and set(node["dilations"]) != {1}:
+            yield node.output  # A quantised average has no dilations.
         if node.operator is ops.pool and _is_padded(node["input"]):
             yield node["input"]  # The zeros would become the pool's own padding, which does not count.
 
@@ -77,6 +81,17 @@ def _suits_integer_kernel(node: Node) -> bool:
     else:
         terms = dims.product(b.shape[1:])
     return dims.high(terms) <= _LONGEST_INT32_SUM
+
+
+def _is_for_an_npu(node: Node) -> bool:
+    """Whether all operands are quantised without blocks, to widths for which only NPUs have kernels."""
+    sources = [source for value in node.operands if (source := value.made_by(ops.dequantize_linear))]
+    if len(sources) < len(node.operands) or any("block_size" in (granularity(source) or {}) for source in sources):
+        return False
+    return sources[0]["input"].dtype is uint16 or (sources[0]["input"].dtype, sources[1]["input"].dtype) == (
+        uint8,
+        int4,
+    )
 
 
 def _is_inverse(value: Value) -> bool:

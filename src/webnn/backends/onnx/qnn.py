@@ -204,6 +204,31 @@ def table_of_bytes(node: Node) -> Value | None:
     return copy(node, input=Constant(unpacked(table), table.name), zero_points=Constant(zeros), bits=8)[0]
 
 
+def _unsaturated_clamp(node: Node) -> Node | None:
+    """The clamp before a quantisation, unless the levels are known to end where it does, to within a step."""
+    clamp: Node | None = node["input"].made_by(ops.clamp, ops.relu)
+    if not clamp or not isinstance(node["scale"], Constant) or not isinstance(node["zero_point"], Constant):
+        return clamp
+    low, high = clamp.options.get("min_value", 0), clamp.options.get("max_value")
+    lowest, highest = node.output.dtype.limits
+    scale, zero = (node[name].array.astype(np.float64) for name in ("scale", "zero_point"))
+    passes_low = low is not None and ((lowest + 1 - zero) * scale <= low).any()
+    passes_high = high is not None and ((highest - 1 - zero) * scale >= high).any()
+    return clamp if passes_low or passes_high else None
+
+
+QNN.restrict(
+    ops.quantize_linear, unless=lambda node: bool(_unsaturated_clamp(node)) and "the provider drops the clamp before it"
+)
+
+
+@QNN.rewrites(ops.quantize_linear)
+def quantize_between_extremes(node: Node) -> Value | None:
+    if not (clamp := _unsaturated_clamp(node)) or not clamp.operator.decomposition:
+        return None
+    return copy(node, input=clamp.operator.decomposition(**clamp.arguments))[0]
+
+
 def _too_many_axes(node: Node) -> str | None:
     values = (*node.operands, *node.outputs)
     if all(value.rank <= 4 for value in values):

@@ -61,7 +61,10 @@ def _pool_objection(node: Node) -> str | None:
 
 @ONNX.lowers(ops.pool, types=REALS | {int8, uint8}, ranks=ranks(3, 5), unless=_pool_objection)
 def lower_pool(out: OnnxWriter, node: Node) -> str:
-    return out.op("MaxPool" if node["kind"] == "max" else "AveragePool", node["input"], **window_attributes(node))
+    attributes = window_attributes(node)
+    if set(node["dilations"]) == {1}:  # ONNX Runtime copies them to its quantised average, which has none.
+        del attributes["dilations"]
+    return out.op("MaxPool" if node["kind"] == "max" else "AveragePool", node["input"], **attributes)
 
 
 def resize_objection(node: Node) -> str | None:
