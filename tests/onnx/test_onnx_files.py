@@ -138,7 +138,7 @@ def test_a_hub_address_means_what_the_hub_says(address, tmp_path, monkeypatch):
     assert asked[1][:3] == asked[0][:3]
 
 
-@pytest.mark.parametrize("address", ["owner/name", "owner/name@refs/pr/1", "owner/name@/x", "datasets/owner/name"])
+@pytest.mark.parametrize("address", ["owner", "spaces/owner/name@refs/pr/1", "owner/name@/x", "datasets/owner/name"])
 def test_a_hub_address_must_name_a_file(address):
     with pytest.raises(TypeError, match="names no file"):
         read_model(f"hf://{address}")

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from webnn.api.safetensors import Arrays
 from webnn.cli import media
 from webnn.cli.reporting import as_json, note, printable
 from webnn.errors import OperationError
+from webnn.importers.safetensors import Arrays
 from webnn.ir import Array, TensorType
 
 Tensors = Mapping[str, Any]

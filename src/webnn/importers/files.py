@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import NoReturn
+from typing import Any, NoReturn
 from urllib.parse import unquote
 
 from webnn.errors import NotSupportedError, OperationError
@@ -17,18 +17,12 @@ HUB_PREFIX = "hf://"
 # The grammar of `huggingface_hub.parse_hf_uri`, which the versions that many programs pin do not have yet.
 _HUB_ADDRESS = re.compile(
     r"hf://(?:(?P<kind>model|dataset|space|kernel|bucket)s/)?+/*(?P<repository>[^/@]+/[^/@]+)"
-    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<name>.+)"
+    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?(?:/(?P<name>.+))?"
 )
 
 
 class UnavailableError(OperationError):
     """A file that a model names is missing, or may not be read."""
-
-
-def file_at(address: str | os.PathLike[str]) -> LocalFile | HubFile:
-    if isinstance(address, str) and address.startswith(HUB_PREFIX):
-        return HubFile.at(address)
-    return LocalFile(Path(address).absolute())
 
 
 def _outside(location: str) -> UnavailableError:
@@ -37,7 +31,7 @@ def _outside(location: str) -> UnavailableError:
     )
 
 
-def _check_relative(location: str) -> None:
+def check_relative(location: str) -> None:
     # Windows' rules are the stricter: they know both separators, and drives.
     if (path := PureWindowsPath(location)).anchor or ".." in path.parts:
         raise _outside(location)
@@ -59,7 +53,7 @@ class LocalFile:
         return self.path
 
     def beside(self, location: str) -> Path:
-        _check_relative(location)
+        check_relative(location)
         path = self.path.parent / location
         if not path.is_file():
             raise UnavailableError(f"the model keeps its weights in {path}, which is missing; copy it beside the model")
@@ -80,38 +74,48 @@ class HubFile:
     repository: str
     revision: str | None
     name: str
+    """Empty for a whole repository."""
     kind: str | None = None
     """The type of the repository, unless that is "model"."""
 
     @staticmethod
     def at(address: str) -> HubFile:
-        if not (parts := _HUB_ADDRESS.fullmatch(address.rstrip("/"))):
+        parts = _HUB_ADDRESS.fullmatch(address.rstrip("/"))
+        if not parts or not (parts["name"] or parts["kind"] in (None, "model")):
             raise TypeError(f"{address} names no file; write hf://owner/repo/path or hf://owner/repo@revision/path")
         if parts["kind"] == "bucket":
             raise NotSupportedError(f"{address} lies in a bucket, which has no cache; download it and pass its path")
         revision = unquote(parts["revision"]) if parts["revision"] else None
         return HubFile(
-            parts["repository"], revision, parts["name"], None if parts["kind"] == "model" else parts["kind"]
+            parts["repository"], revision, parts["name"] or "", None if parts["kind"] == "model" else parts["kind"]
         )
 
     def fetch(self) -> Path:
-        try:
-            import huggingface_hub
-        except ImportError:
-            raise NotSupportedError("hf:// addresses need huggingface_hub: pip install huggingface_hub") from None
+        huggingface_hub = hub_package()
         download = partial(huggingface_hub.hf_hub_download, self.repository, self.name, revision=self.revision)
         try:
             return Path(download(repo_type=self.kind) if self.kind else download())
         except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
-            raise UnavailableError(
-                f"{self.name} could not be fetched from {self.repository}; check the address, the connection and, "
-                f"for a private model, HF_TOKEN: {error}"
-            ) from error
+            raise self.unavailable(error) from error
+
+    def unavailable(self, cause: Exception) -> UnavailableError:
+        return UnavailableError(
+            f"{self.name or 'the model'} could not be fetched from {self.repository}; check the address, the "
+            f"connection and, for a private model, HF_TOKEN: {cause}"
+        )
 
     def beside(self, location: str) -> Path:
-        _check_relative(location)
+        check_relative(location)
         name = posixpath.normpath(posixpath.join(posixpath.dirname(self.name), location))
         return replace(self, name=name).fetch()
+
+
+def hub_package() -> Any:
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise NotSupportedError("hf:// addresses need huggingface_hub: pip install huggingface_hub") from None
+    return huggingface_hub
 
 
 def nothing_beside(location: str) -> NoReturn:

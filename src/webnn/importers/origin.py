@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from webnn.errors import within_resources
-from webnn.importers.files import UnavailableError, file_at, nothing_beside
+from webnn.importers import language
+from webnn.importers.files import UnavailableError, nothing_beside
 from webnn.importers.held import Held, HeldBytes, hold
 from webnn.importers.model import ImportedModel
+from webnn.importers.repository import file_at
 from webnn.ir import Array
 from webnn.ir.mapping import map_file
 
@@ -28,19 +30,24 @@ def read_model(source: ModelSource, sizes: Mapping[str, int] | None = None) -> I
     if not isinstance(source, str | os.PathLike):
         return Origin(source).read(sizes)
     file = file_at(source)
-    return _read(os.fspath(source), map_file(file.fetch()), lambda location: map_file(file.beside(location)), sizes)
+    path = file.fetch()
+    return _read(_name_of(source, path), map_file(path), lambda location: map_file(file.beside(location)), sizes)
 
 
 def model_files(source: str | os.PathLike[str]) -> list[Path]:
     """The absolute path of a model's file and of all its external data that is there, without importing it."""
     file = file_at(source)
     paths = [file.fetch()]
-    if not _is_tflite(content := map_file(paths[0])):
+    locations: Iterable[str] = ()
+    if language.is_checkpoint(paths[0].name, content := map_file(paths[0])):
+        locations = language.locations_beside(paths[0])
+    elif not _is_tflite(content):
         from webnn.importers.onnx.external import locations_in
 
-        for location in locations_in(content):
-            with suppress(UnavailableError):
-                paths.append(file.beside(location))
+        locations = locations_in(content)
+    for location in locations:
+        with suppress(UnavailableError):
+            paths.append(file.beside(location))
     return paths
 
 
@@ -56,8 +63,9 @@ class Origin:
         self._model: Held | ModelProto | ImportedModel
         if isinstance(source, str | os.PathLike):
             file = file_at(source)
-            self._name, self._beside = os.fspath(source), file.beside
             self._model = hold(file.fetch)
+            assert self._model.path
+            self._name, self._beside = _name_of(source, self._model.path), file.beside
         elif isinstance(source, bytes | bytearray | memoryview):
             self._model = HeldBytes(bytes(source))
         elif isinstance(source, ImportedModel):
@@ -113,6 +121,11 @@ class Origin:
         return held.content()
 
 
+def _name_of(source: str | os.PathLike[str], path: Path) -> str:
+    """As the user wrote it, unless that was a repository, which stands for one of its files."""
+    return os.fspath(source) if Path(source).name == path.name else str(path)
+
+
 def _is_tflite(content: Array) -> bool:
     return content[4:8].tobytes() == b"TFL3"
 
@@ -129,6 +142,8 @@ def _read(
         from webnn.importers import tflite
 
         return tflite.read(name, content, sizes, extra_outputs)
+    if language.is_checkpoint(name, content):
+        return language.read(name, content, beside, sizes, extra_outputs)
     from webnn.importers import onnx
 
     return onnx.read(name, content, beside, sizes, extra_outputs)

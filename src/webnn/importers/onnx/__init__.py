@@ -32,8 +32,7 @@ _OTHER_FORMATS = {
     b"PK\x03\x04": "it is a zip archive, as PyTorch and Keras checkpoints are; export the model to ONNX",
     b"\x80\x02": "it is a pickle, as older PyTorch checkpoints are; export the model to ONNX",
     b"....ORTM": "it is in ONNX Runtime's own format; load the .onnx file that it was made from",
-    b'.{8}{"': "it is a safetensors file, which holds only weights; export the model to ONNX",
-    b"GGUF": "it is a GGUF file; use an ONNX export of the model",
+    b'.{8}{"': "it is a safetensors file, which holds only weights; pass its folder, or export the model to ONNX",
     b"<": "it looks like a web page; download the raw file",
 }
 _DAMAGED = "if it should be one, download or export it again"
