@@ -5,12 +5,14 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from webnn import concurrency
-from webnn.errors import FallbackWarning, InvalidStateError, NotSupportedError, OperationError
+from webnn.errors import FallbackWarning, InvalidStateError, NotSupportedError, OperationError, PromptTooLongError
 
 __all__ = [
     "ML",
+    "Answer",
     "FallbackWarning",
     "InvalidStateError",
+    "LanguageModel",
     "MLActivation",
     "MLContext",
     "MLContextLostInfo",
@@ -24,11 +26,13 @@ __all__ = [
     "Model",
     "NotSupportedError",
     "OperationError",
+    "PromptTooLongError",
     "State",
     "compile",
     "create_context",
     "export",
     "load",
+    "load_language_model",
     "quantize",
 ]
 
@@ -44,6 +48,9 @@ if TYPE_CHECKING:
     from webnn.api.operand import MLOperand, MLOperator
     from webnn.api.state import State
     from webnn.api.tensor import MLTensor
+    from webnn.generation.answer import Answer
+    from webnn.generation.loading import load_language_model
+    from webnn.generation.model import LanguageModel
     from webnn.quantization.api import quantize
     from webnn.tools.compiling import compile
 else:
@@ -59,10 +66,13 @@ else:
         "api.operand": ["MLOperand", "MLOperator"],
         "api.state": ["State"],
         "api.tensor": ["MLTensor"],
+        "generation.answer": ["Answer"],
+        "generation.loading": ["load_language_model"],
+        "generation.model": ["LanguageModel"],
         "quantization.api": ["quantize"],
         "tools.compiling": ["compile"],
     }
-    _WARM = ("api.context", "api.descriptor", "api.graph", "api.model", "api.tensor")
+    _WARM = ("api.context", "api.descriptor", "api.graph", "api.model", "api.tensor", "generation")
 
     def __getattr__(name: str) -> object:
         if name == "onnx_backend":
@@ -70,7 +80,7 @@ else:
         for home, names in _HOMES.items():
             if name in names:
                 # A warm start does not wait for a compiler, whose imports the other modules share.
-                with nullcontext() if home in _WARM else concurrency.COMPILING, concurrency.STARTING:
+                with nullcontext() if home.startswith(_WARM) else concurrency.COMPILING, concurrency.STARTING:
                     return globals().setdefault(name, getattr(importlib.import_module(f"webnn.{home}"), name))
         raise AttributeError(f"module 'webnn' has no attribute {name!r}")
 

@@ -30,6 +30,10 @@ class BadFeedError(TypeError):
     """What a run is given does not fit the names, data types or shapes of the inputs."""
 
 
+class PromptTooLongError(BadFeedError):
+    """A prompt does not fit a language model's context."""
+
+
 class OperatorCheckError(TypeError):
     """An operator's operands or options break one of its rules."""
 

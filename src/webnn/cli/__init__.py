@@ -14,6 +14,7 @@ from webnn.errors import InvalidStateError, NotSupportedError, OperationError
 
 COMMANDS = [
     "run",
+    "chat",
     "inspect",
     "bench",
     "profile",

@@ -15,7 +15,6 @@ from webnn.cli.media import Normalization
 from webnn.cli.reporting import note, printable, progress, type_of
 from webnn.compiler import isa
 from webnn.importers import model_files
-from webnn.tools.sample_inputs import sample_inputs
 
 BACKENDS = get_args(BackendName)
 PRECISIONS = ("model", "bfloat16", "int16")
@@ -68,7 +67,11 @@ def check_kind(option: str, path: Path | None, *suffixes: str) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    model = parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file, or hf://owner/repo/path")
+    model = parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="an .onnx, .tflite or .gguf file, a language model's folder, or hf://owner/repo/path",
+    )
     model.required = required
     parser.add_argument(
         "-d", "--dim", action="append", default=[], type=_size, metavar="NAME=SIZE", help="pin a named dimension"
@@ -148,6 +151,8 @@ def model_from(arguments: argparse.Namespace, extra_outputs: Sequence[str] = ())
 
 
 def feeds_from(arguments: argparse.Namespace, model: Model) -> dict[str, Any]:
+    from webnn.tools.sample_inputs import sample_inputs  # It loads every operator, which `chat` does not need.
+
     normalization = Normalization(arguments.mean, arguments.std)
     given = tensor_files.read_inputs(arguments.input, model.signature.inputs, normalization)
     feeds = sample_inputs(model, given, dict(arguments.shape), arguments.seed)

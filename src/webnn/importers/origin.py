@@ -15,7 +15,7 @@ from webnn.importers import language
 from webnn.importers.files import UnavailableError, nothing_beside
 from webnn.importers.held import Held, HeldBytes, hold
 from webnn.importers.model import ImportedModel
-from webnn.importers.repository import file_at
+from webnn.importers.repository import file_at, is_tflite, locations_beside
 from webnn.ir import Array
 from webnn.ir.mapping import map_file
 
@@ -38,14 +38,7 @@ def model_files(source: str | os.PathLike[str]) -> list[Path]:
     """The absolute path of a model's file and of all its external data that is there, without importing it."""
     file = file_at(source)
     paths = [file.fetch()]
-    locations: Iterable[str] = ()
-    if language.is_checkpoint(paths[0].name, content := map_file(paths[0])):
-        locations = language.locations_beside(paths[0])
-    elif not _is_tflite(content):
-        from webnn.importers.onnx.external import locations_in
-
-        locations = locations_in(content)
-    for location in locations:
+    for location in locations_beside(paths[0]):
         with suppress(UnavailableError):
             paths.append(file.beside(location))
     return paths
@@ -126,10 +119,6 @@ def _name_of(source: str | os.PathLike[str], path: Path) -> str:
     return os.fspath(source) if Path(source).name == path.name else str(path)
 
 
-def _is_tflite(content: Array) -> bool:
-    return content[4:8].tobytes() == b"TFL3"
-
-
 @within_resources("reading the model")
 def _read(
     name: str,
@@ -138,7 +127,7 @@ def _read(
     sizes: Mapping[str, int] | None,
     extra_outputs: Sequence[str] = (),
 ) -> ImportedModel:
-    if _is_tflite(content):
+    if is_tflite(content):
         from webnn.importers import tflite
 
         return tflite.read(name, content, sizes, extra_outputs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import posixpath
 import time
@@ -17,6 +16,7 @@ from webnn.importers import language
 from webnn.importers.files import HUB_PREFIX, HubFile, LocalFile, UnavailableError, check_relative, hub_package
 from webnn.importers.language import CONFIG, INDEX, WEIGHTS
 from webnn.importers.language.settings import Settings
+from webnn.ir import Array
 from webnn.ir.mapping import map_file
 from webnn.runtime import cache
 
@@ -96,9 +96,9 @@ def _choose(address: str, names: Collection[str], folder: Path) -> str:
         check_relative(name := decoder.take("filename", str))
         return name
     export = next((name for name in _ONNX_NAMES if name in names), None)
-    if CONFIG in names and (WEIGHTS in names or INDEX in names):
-        if export is None or language.knows(Settings.of_file(folder / CONFIG)):
-            return CONFIG
+    has_weights = CONFIG in names and (WEIGHTS in names or INDEX in names)
+    if has_weights and (export is None or language.knows(Settings.of_file(folder / CONFIG))):
+        return CONFIG
     if export:
         return export
     models = sorted(name for name in names if name.endswith(".onnx") or language.starts_gguf(name))
@@ -124,15 +124,21 @@ class _Download:
     """Without a connection, it makes do with what Hugging Face's cache holds."""
 
     def __init__(self, place: HubFile) -> None:
-        self._hub, self._place = hub_package(), place
-        self._options = {"revision": place.revision, "repo_type": place.kind}
-        self._wanted: list[str] = []
+        self._place = place
+        self._paths: dict[str, Path] = {}
+        self._snapshot = Path()
+        """The folder of the commit that the first file came from."""
         self._failure: Exception | None = None
+        hub, options = hub_package(), {"revision": place.revision, "repo_type": place.kind}
         try:
-            self._names = set(self._hub.list_repo_files(place.repository, **self._options))
-        except Exception as error:  # Each HTTP library that the package has used has exceptions of its own.
-            self._failure = error
-            self._names = _names_in(self._snapshot([CONFIG]), "**/*")
+            self._names = set(hub.list_repo_files(place.repository, **options))
+        except Exception as failure:  # Each HTTP library that the package has used has exceptions of its own.
+            try:
+                cached = hub.snapshot_download(place.repository, local_files_only=True, allow_patterns=[], **options)
+            except OSError:
+                raise place.unavailable(failure) from failure
+            self._snapshot, self._failure = Path(cached), failure
+            self._names = _names_in(self._snapshot, "**/*")
 
     def files(self) -> list[Path]:
         """The model's own file comes first."""
@@ -143,49 +149,49 @@ class _Download:
             prefix = f"{name}/" if name else ""
             if not (inside := {each.removeprefix(prefix) for each in self._names if each.startswith(prefix)}):
                 raise self._missing(name)
-            address = posixpath.join(HUB_PREFIX + self._place.repository, name).rstrip("/")
-            name = prefix + _choose(address, inside, self._describe(name) / name)
+            self._fetch_descriptions(name)
+            address = f"{HUB_PREFIX}{self._place.repository}/{name}".rstrip("/")
+            name = prefix + _choose(address, inside, self._snapshot / name)
         folder = posixpath.dirname(name)
         if not name.endswith(".gguf"):
-            self._describe(folder)
-        main = self._add([name]) / name
-        locations = [posixpath.normpath(posixpath.join(folder, each)) for each in _weights_beside(main)]
-        snapshot = self._add(locations)
-        return [snapshot / each for each in (name, *self._wanted)]
+            self._fetch_descriptions(folder)
+        main = self._fetch(name)
+        if main.name == CONFIG:
+            language.check_supported(Settings.of_file(main))  # Before gigabytes are downloaded in vain.
+        for location in locations_beside(main):
+            check_relative(location)
+            self._fetch(posixpath.normpath(posixpath.join(folder, location)))
+        return [main, *self._paths.values()]
 
-    def _describe(self, folder: str) -> Path:
-        names = [posixpath.join(each, name) for each in {folder, posixpath.dirname(folder)} for name in _DESCRIPTIONS]
-        return self._add([name for name in names if name in self._names])
+    def _fetch_descriptions(self, folder: str) -> None:
+        for place in folder, posixpath.dirname(folder):
+            for name in sorted(self._names.intersection(posixpath.join(place, name) for name in _DESCRIPTIONS)):
+                self._fetch(name)
 
-    def _add(self, names: Collection[str]) -> Path:
-        """Each request names all the files so far, so that they are of one commit."""
-        for name in names:
-            if name not in self._names:
-                raise self._missing(name)
-        self._wanted = list(dict.fromkeys([*self._wanted, *names]))
-        return self._snapshot(self._wanted)
-
-    def _snapshot(self, names: Collection[str]) -> Path:
-        try:
-            folder = self._hub.snapshot_download(
-                self._place.repository,
-                allow_patterns=[glob.escape(name) for name in names],
-                local_files_only=self._failure is not None,
-                **self._options,
-            )
-        except Exception as error:
-            raise self._place.unavailable(self._failure or error) from error
-        return Path(folder)
+    def _fetch(self, name: str) -> Path:
+        if name not in self._names:
+            raise self._missing(name)
+        if self._failure:
+            return self._paths.setdefault(name, self._snapshot / name)
+        revision = self._snapshot.name if self._paths else self._place.revision
+        self._paths[name] = path = replace(self._place, name=name, revision=revision).fetch()
+        self._snapshot = path.parents[name.count("/")]
+        return path
 
     def _missing(self, name: str) -> UnavailableError:
         return replace(self._place, name=name).unavailable(self._failure or FileNotFoundError("it has no such file"))
 
 
-def _weights_beside(main: Path) -> Collection[str]:
-    if main.name == CONFIG:
-        language.check_supported(Settings.of_file(main))  # Before gigabytes are downloaded in vain.
-    if language.is_checkpoint(main.name, content := map_file(main)):
-        return language.locations_beside(main)
+def locations_beside(path: Path) -> Collection[str]:
+    """The other files that a model is read from."""
+    if language.is_checkpoint(path.name, content := map_file(path)):
+        return language.locations_beside(path)
+    if is_tflite(content):
+        return []
     from webnn.importers.onnx.external import locations_in
 
     return list(locations_in(content))
+
+
+def is_tflite(content: Array) -> bool:
+    return content[4:8].tobytes() == b"TFL3"

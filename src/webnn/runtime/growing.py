@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,18 @@ class Growth:
     new_rows: Dim
 
 
+class Intent(NamedTuple):
+    """What a caller knows about the runs to come."""
+
+    rows: int = 0
+    """How long the caches will grow at least."""
+    owns_caches: bool = False
+    """Nothing else will read the caches that it feeds. So a step may overwrite their padding, without a copy."""
+
+
+INTENT = ContextVar("intent", default=Intent())  # noqa: B039 (it is immutable)
+
+
 @dataclass
 class _Block:
     feeds: dict[str, Array]
@@ -58,18 +71,18 @@ class GrowingCaches:
     def run(
         self, feeds: Mapping[str, Any], dispatch: Callable[[Mapping[str, Any]], dict[str, Array]]
     ) -> dict[str, Array]:
-        growth = self._growth
+        growth, intent = self._growth, INTENT.get()
         if block := self._block_behind(feeds):
             sizes = self._distinct.sizes({name: np.shape(feeds[name]) for name in self._distinct.inputs})
             rows, length = feeds[growth.pasts[0]].shape[2], dims.evaluate(self._present.shape[2], sizes)
             if rows + dims.evaluate(growth.new_rows, sizes) == length <= block.read_only.shape[3]:
-                results = dispatch(block.among(feeds, rows, is_private=False))
-                if not results[OVERWRITES]:
+                results = dispatch(block.among(feeds, rows, is_private=intent.owns_caches))
+                if intent.owns_caches or not results[OVERWRITES]:
                     return self._with_presents(results, block, length)
         arrays, sizes = growth.signature.bind(feeds)
         batch, heads, rows, features = arrays[growth.pasts[0]].shape
         length = dims.evaluate(self._present.shape[2], sizes)
-        shape = len(growth.pasts), batch, heads, room_for(max(length, rows)), features
+        shape = len(growth.pasts), batch, heads, room_for(max(length, rows, intent.rows)), features
         dtype = self._present.dtype.numpy
         memory = aligned_bytes(math.prod(shape) * dtype.itemsize, zeroed=True).view(dtype).reshape(shape)
         block = _Block(dict(zip(growth.pasts, memory)), memory.view(), [])
@@ -87,7 +100,7 @@ class GrowingCaches:
 
     def _with_presents(self, results: dict[str, Array], block: _Block, length: int) -> dict[str, Array]:
         views, blocks = list(block.read_only[:, :, :, :length]), self._blocks
-        if not results[OVERWRITES]:
+        if INTENT.get().owns_caches or not results[OVERWRITES]:
             key = id(views[0])
             block.given_out = [weakref.ref(views[0], lambda _: blocks.pop(key, None)), *map(weakref.ref, views[1:])]
             blocks[key] = block

@@ -31,6 +31,8 @@ class Form:
     is_padded: bool = False
     """Caches may be padded on the right, as the input `attention_mask` says."""
     every_position: bool = False
+    has_narrow_cache: bool = False
+    """As if the weights were quantised, which they are going to be."""
 
 
 def is_gguf(name: str, content: Array) -> bool:

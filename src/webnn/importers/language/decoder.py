@@ -15,7 +15,7 @@ from webnn.importers.language.rotary import Rotary
 from webnn.importers.language.weights import Weights
 from webnn.importers.model import unknown_output
 from webnn.ir import Builder, Constant, Dim, Graph, TensorType, Value, checkpoint, dims
-from webnn.ir.types import float32, int64
+from webnn.ir.types import float16, float32, int64
 from webnn.passes.folding import FOLDING
 
 _LEAST_SIZES = {"batch_size": 1, "sequence_length": 1, "past_sequence_length": 0}
@@ -54,7 +54,8 @@ class _Decoder:
     ) -> None:
         self.model, self.family, self.weights, self.form, self.builder = model, model.family, weights, form, builder
         (self.batch, new), self.past = shape, past
-        self.cache_type = float32
+        # Beside the error of quantised weights, that of a float16 cache does not count, and it halves the traffic.
+        self.cache_type = float16 if weights.is_quantized or form.has_narrow_cache else float32
         self.presents: dict[str, Value] = {}
         self.inner: dict[str, Value] = {}
         """What each layer gives, for `extra_outputs`."""

@@ -1,0 +1,93 @@
+"""Feeds tokens to a decoder's `Model`, whichever of the usual inputs it has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from webnn.api.caches import USES_CACHE, Caches
+from webnn.api.model import Model
+from webnn.api.state import State
+from webnn.errors import NotSupportedError
+from webnn.generation.origin import DecoderOrigin
+from webnn.importers.language import Form
+from webnn.ir import Array, dims
+from webnn.runtime.growing import INTENT, Intent
+
+LOGITS, CACHE_PADDING = "logits", "cache_padding"
+IDS, MASK, POSITIONS = "input_ids", "attention_mask", "position_ids"
+Padding = Literal["left", "right"]
+
+_KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
+_TOKENS_AT_ONCE = 512
+"""More would make products no faster, and only take memory."""
+
+
+class Decoder:
+    def __init__(self, model: Model, rotary_switch: int | None, every_position: bool = False) -> None:
+        self.model, self.rotary_switch, self._every_position = model, rotary_switch, every_position
+        self._inputs = inputs = model.signature.inputs
+        self.caches = Caches(model.signature).inputs
+        if unknown := sorted(inputs.keys() - {IDS, MASK, POSITIONS, USES_CACHE, *_KEPT_LOGITS, *self.caches}):
+            raise NotSupportedError(f'the model has the input "{unknown[0]}", which generating text cannot supply')
+        if IDS not in inputs or LOGITS not in model.signature.outputs:
+            raise NotSupportedError(f'the model is no decoder of text, which takes "{IDS}" and gives "{LOGITS}"')
+        for name in inputs.keys() & {IDS, MASK, POSITIONS}:
+            if inputs[name].rank != 2:
+                raise NotSupportedError(f'the input "{name}" is {inputs[name]}, but must be [batch, position]')
+        self.vocabulary = dims.high(model.signature.outputs[LOGITS].shape[-1])
+        self.piece = min(dims.high(inputs[IDS].shape[1]), _TOKENS_AT_ONCE)
+        self.takes_pieces = bool(self.caches) and USES_CACHE not in inputs
+        """Whether several tokens may follow a cache. A merged decoder's branch for that was traced with only one."""
+        lengths = [inputs[name].shape[2] if inputs[name].rank == 4 else 0 for name in self.caches]
+        self.has_plain_caches = bool(self.caches) and not any(isinstance(length, int) for length in lengths)
+        """Each has a row for each position on its third axis, so that it can be cut short or padded."""
+
+    def in_form(self, form: Form) -> Decoder:
+        """Compiles it, unless the cache has it. The weights are shared."""
+        origin = self.model.origin
+        assert isinstance(origin, DecoderOrigin)
+        model = Model(origin.in_form(form), self.model.context, {})
+        return Decoder(model, self.rotary_switch, form.every_position)
+
+    @cached_property
+    def for_batches(self) -> Decoder:
+        is_built = isinstance(origin := self.model.origin, DecoderOrigin) and origin.is_checkpoint
+        return self.in_form(Form(is_padded=True)) if is_built else self
+
+    @cached_property
+    def for_every_position(self) -> Decoder:
+        return self.in_form(Form(every_position=True))
+
+    @property
+    def padding(self) -> Padding | None:
+        """Where the shorter rows of a batch have theirs, or None if the model could not be told of it."""
+        if not self.has_plain_caches or MASK not in self._inputs or isinstance(self._inputs[IDS].shape[0], int):
+            return None
+        side = self.model.metadata.get(CACHE_PADDING)
+        if side == "right":
+            return "right"
+        return "left" if side == "left" and POSITIONS in self._inputs else None
+
+    def run(
+        self, ids: Array, starts: Array, mask: Array | None, caches: Mapping[str, Array], state: State, intent: Intent
+    ) -> Array:
+        """Gives float32 logits of [row, position, token]. `starts` is a column of the first positions."""
+        feeds = {IDS: ids}
+        if MASK in self._inputs:
+            feeds[MASK] = np.ones((1, starts.item() + ids.shape[1]), np.int64) if mask is None else mask
+        if POSITIONS in self._inputs:
+            feeds[POSITIONS] = starts + np.arange(ids.shape[1])
+        for name in _KEPT_LOGITS:
+            if name in self._inputs:
+                feeds[name] = np.full([1] * self._inputs[name].rank, ids.shape[1] if self._every_position else 1)
+        feeds = {name: array.astype(self._inputs[name].dtype.numpy, copy=False) for name, array in feeds.items()}
+        token = INTENT.set(intent)
+        try:
+            logits = self.model.run({**feeds, **caches}, [LOGITS], state=state)[LOGITS]
+        finally:
+            INTENT.reset(token)
+        return logits if logits.dtype == np.float32 and logits.flags.writeable else logits.astype(np.float32)

@@ -1,0 +1,143 @@
+"""The caches of sequences as a decoder reads them: alone, in pieces and from a shared beginning, or in a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from webnn import progress
+from webnn.generation.decoder import Decoder
+from webnn.ir import Array
+from webnn.runtime.growing import Intent
+
+
+class Cached(NamedTuple):
+    """The caches of the first `length` tokens. No run changes them, so any number of readings may go on from there."""
+
+    length: int
+    caches: Mapping[str, Array]
+
+
+_NOTHING = Cached(0, {})
+
+
+class Reading:
+    """One sequence. Tokens are appended to `tokens`, and `next_logits` catches up with them."""
+
+    def __init__(self, decoder: Decoder, prompt: Sequence[int], earlier: Reading | None = None) -> None:
+        self._decoder, self._state, self.tokens = decoder, decoder.model.new_state(), list(prompt)
+        self._prompt_length, self._intent = len(prompt), Intent(rows=len(prompt))
+        self._after_prompt: Array | None = None
+        """The logits, so that the same prompt again starts from the very same numbers."""
+        self.cached = self._shared_with(earlier) if earlier else _NOTHING
+
+    def next_logits(self) -> Array:
+        """Of the token after `tokens`. The caller may overwrite them."""
+        if len(self.tokens) > self._prompt_length:
+            return self._last_logits()
+        if self._after_prompt is None:
+            is_long = len(self.tokens) - self.cached.length > self._decoder.piece
+            with progress.shown("Reading the prompt") if is_long else nullcontext():
+                self._after_prompt = self._last_logits()
+        return self._after_prompt.copy()
+
+    def pieces(self) -> Iterator[Array]:
+        """Reads the tokens that are not cached, and gives the model's logits for each piece."""
+        decoder, length = self._decoder, len(self.tokens)
+        if not self._can_go_on(self.cached.length):
+            self.cached, self._state = _NOTHING, decoder.model.new_state()
+        while (start := self.cached.length) < length:
+            end = min(start + decoder.piece, length) if decoder.takes_pieces else length
+            if self._is_long(length) and not self._is_long(end):  # The graph tells by the length that it is given.
+                end = (decoder.rotary_switch or 0) + 1
+            ids, starts = np.array([self.tokens[start:end]]), np.array([[start]])
+            logits = decoder.run(ids, starts, None, self.cached.caches, self._state, self._intent)
+            self.cached = Cached(end, self._state.arrays)
+            if end < length:
+                progress.report(f"token {end} of {length}")
+            yield logits[0]
+
+    def _last_logits(self) -> Array:
+        *_, logits = self.pieces()
+        last: Array = logits[-1]
+        return last
+
+    def _can_go_on(self, count: int) -> bool:
+        """From a cache of so many tokens. Keys that were turned by the usual angles do not suit a long sequence."""
+        decoder, length = self._decoder, len(self.tokens)
+        takes_the_rest = decoder.takes_pieces or (bool(decoder.caches) and length == count + 1)
+        return count == 0 or (takes_the_rest and self._is_long(count) == self._is_long(length))
+
+    def _is_long(self, length: int) -> bool:
+        return self._decoder.rotary_switch is not None and length > self._decoder.rotary_switch
+
+    def _shared_with(self, earlier: Reading) -> Cached:
+        """`earlier` may still be going on in another thread, which only appends to its tokens."""
+        count, caches = cached = earlier.cached
+        length = len(self.tokens)
+        if self._is_long(count) != self._is_long(length):
+            return _NOTHING
+        shared = min(count, length)
+        if self.tokens[:shared] != earlier.tokens[:shared]:
+            shared = next(at for at, (own, other) in enumerate(zip(self.tokens, earlier.tokens)) if own != other)
+        logits = earlier._after_prompt if shared == length == earlier._prompt_length else None
+        if logits is None:
+            shared = min(shared, length - 1)
+            if not shared or not self._can_go_on(shared):
+                return _NOTHING
+        if shared < count:
+            if not self._decoder.has_plain_caches or not has_a_row_each(cached):
+                return _NOTHING
+            cached = Cached(shared, {name: np.asarray(cache)[:, :, :shared] for name, cache in caches.items()})
+        self._after_prompt = logits
+        return cached
+
+
+def has_a_row_each(cached: Cached) -> bool:
+    """A layer with a sliding window may keep only that."""
+    return all(cache.shape[2] == cached.length for cache in cached.caches.values())
+
+
+class Batch:
+    """Readings that advance by one token each, in one run. It takes over their caches until `disband`."""
+
+    def __init__(self, decoder: Decoder, readings: Sequence[Reading]) -> None:
+        self._decoder, self._state, self.readings = decoder, decoder.model.new_state(), readings
+        self._pads_left = decoder.padding == "left"
+        self._counts = np.array([[reading.cached.length] for reading in readings])
+        self.width = int(self._counts.max())
+        """How many rows each cache has."""
+        self._caches: Mapping[str, Array] = {name: self._joined(name) for name in decoder.caches}
+        for reading in readings:
+            reading.cached = _NOTHING
+
+    def next_logits(self) -> Array:
+        """For each reading. One that has no new token is carried along, and its logits mean nothing."""
+        ids = np.array([reading.tokens[-1:] for reading in self.readings])
+        lengths = np.array([[len(reading.tokens)] for reading in self.readings])
+        columns = np.arange(self.width + 1)
+        mask = columns > self.width - lengths if self._pads_left else columns < lengths
+        logits = self._decoder.run(ids, lengths - 1, mask, self._caches, self._state, Intent(owns_caches=True))
+        self._counts, self._caches, self.width = lengths, self._state.arrays, self.width + 1
+        return logits[:, -1]
+
+    def disband(self) -> None:
+        """Gives its cache back to each reading that has a token to read."""
+        for row, reading in enumerate(self.readings):
+            if (count := int(self._counts[row, 0])) < len(reading.tokens):
+                place = slice(row, row + 1), slice(None), self._rows_of(count)
+                reading.cached = Cached(count, {name: np.asarray(each)[place] for name, each in self._caches.items()})
+
+    def _joined(self, name: str) -> Array:
+        caches = [np.asarray(reading.cached.caches[name]) for reading in self.readings]
+        _, heads, _, features = caches[0].shape
+        joined = np.zeros((len(caches), heads, self.width, features), caches[0].dtype)
+        for row, cache in zip(joined, caches):
+            row[:, self._rows_of(cache.shape[2])] = cache[0]
+        return joined
+
+    def _rows_of(self, count: int) -> slice:
+        return slice(self.width - count, None) if self._pads_left else slice(count)

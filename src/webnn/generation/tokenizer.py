@@ -1,0 +1,115 @@
+"""Text to tokens and back, with either major version of `tokenizers`. It decides which special tokens count."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from webnn.backends.optional import import_optional
+from webnn.errors import InvalidModelError
+
+_MARK = f"\ufdd0{os.urandom(8).hex()}"
+"""No text holds this, since it starts with a noncharacter and cannot be guessed."""
+_PLACE = f"{_MARK}\ufdd1"
+"""Stands where a special token is to go, so that the text around it is split as it would be around the token."""
+_HIDDEN = re.compile(f"{_MARK}(\\d+)\ufdd1")
+
+
+class Tokenizer:
+    """`definition` is the text of a `tokenizer.json`."""
+
+    def __init__(self, where: str, definition: str) -> None:
+        tokenizers = import_optional("tokenizers", "generating text")
+        self._options: dict[str, Any] = {}
+        try:
+            inner = tokenizers.Tokenizer.from_str(definition)
+            inner.add_tokens([tokenizers.AddedToken(_PLACE, normalized=False)])
+            if hasattr(inner, "compile"):  # From version 1 on.
+                inner = inner.compile()
+                added = inner.added_tokens
+                self._options = {"encode_special_tokens": True, "padding": None, "truncation": None}
+            else:
+                added = inner.get_added_tokens_decoder()
+                inner.encode_special_tokens = True
+                inner.no_padding()
+                inner.no_truncation()
+        except Exception as error:  # It raises nothing more specific.
+            raise InvalidModelError(f"the tokenizer of {where} is damaged or not supported: {error}") from None
+        self._inner, self._place = inner, inner.token_to_id(_PLACE)
+        self._special: Mapping[int, Any] = {id: token for id, token in added.items() if token.special}
+        self._unknown = {id for id, token in self._special.items() if "unk" in token.content.lower()}
+        self.special_ids = {token.content: id for id, token in self._special.items()}
+        around, first = self._ids("a", around=True), self._ids("a")[:1]
+        self.start = around[: around.index(first[0])] if first else []
+        """The tokens that come before a plain text."""
+
+    def id_of(self, token: str) -> int | None:
+        id: int | None = self._inner.token_to_id(token)
+        return id
+
+    def encode(self, text: str) -> list[int]:
+        """As plain text to continue, after any special tokens that the tokenizer puts before a text."""
+        return [*self.start, *self._plain_ids(text)]
+
+    def hide_special(self, text: str) -> str:
+        """For what goes into a template. `encode_chat` takes the special tokens in this text for text."""
+        present = self._special_in(text)
+        if not present:
+            return text
+        pattern = "|".join(re.escape(self._special[id].content) for id in present)
+        return re.sub(pattern, lambda match: f"{_MARK}{self.special_ids[match[0]]}\ufdd1", text)
+
+    def encode_chat(self, text: str) -> list[int]:
+        """For what a template gives."""
+        present, found = self._special_in(text), []
+
+        def note(match: re.Match[str]) -> str:
+            found.append(present[(match.lastindex or 1) - 1])
+            return _PLACE
+
+        if present:
+            text = re.sub("|".join(_pattern_of(self._special[id]) for id in present), note, text)
+        text = _HIDDEN.sub(lambda match: self._special[int(match[1])].content, text)
+        special = iter(found)
+        return [next(special) if id == self._place else id for id in self._plain_ids(text)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        text: str = self._inner.decode(tokens, skip_special_tokens=True)
+        return text
+
+    def has_text(self, token: int) -> bool:
+        """A model may have more rows than its tokenizer has tokens."""
+        return token not in self._special and token != self._place and self._inner.id_to_token(token) is not None
+
+    def _special_in(self, text: str) -> list[int]:
+        """The longest first, which is how overlapping ones are matched."""
+        present = [content for content in self.special_ids if content in text]
+        return [self.special_ids[content] for content in sorted(present, key=len, reverse=True)]
+
+    def _plain_ids(self, text: str) -> list[int]:
+        """The merges of a vocabulary may themselves arrive at a special token. That is spelled out again."""
+        ids = self._ids(text)
+        if self._special.keys().isdisjoint(ids):
+            return ids
+        return [part for id in ids for part in self._spelled(id)]
+
+    def _spelled(self, token: int) -> list[int]:
+        if token not in self._special or token in self._unknown:
+            return [token]
+        letters = map(self.id_of, self._special[token].content)
+        return [id for id in letters if id is not None and id != token]
+
+    def _ids(self, text: str, around: bool = False) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise TypeError(f"the text is not valid Unicode: {error}") from None
+        return list(self._inner.encode(text, add_special_tokens=around, **self._options).ids)
+
+
+def _pattern_of(token: Any) -> str:
+    """Some tokens swallow the white space beside them."""
+    before, after = (r"\s*" if strips else "" for strips in (token.lstrip, token.rstrip))
+    return f"({before}{re.escape(token.content)}{after})"
