@@ -11,14 +11,13 @@ from webnn import ops, progress
 from webnn.concurrency import together, usable_cores
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.generation.origin import Weights
-from webnn.importers.language.weights import ROWS_AS_BYTES
-from webnn.ir import Array, Constant, DataType, Dim, Graph, Node, Value
+from webnn.ir import Array, Builder, Constant, DataType, Dim, Graph, Node
 from webnn.ir.mapping import release_mapped_pages
-from webnn.ir.types import float32
 from webnn.passes.decomposition import decompose
+from webnn.quantization.int4 import Packed, multiply_packed
 from webnn.quantization.layers import Layer, find_layers, prepared
 from webnn.quantization.rounding import round_blocks
-from webnn.quantization.scheme import Form, with_forms
+from webnn.quantization.scheme import Form, Replacing
 
 
 def with_rounded_weights(graph: Graph, weights: Weights, vocabulary: Dim) -> Graph:
@@ -36,7 +35,7 @@ def with_rounded_weights(graph: Graph, weights: Weights, vocabulary: Dim) -> Gra
 
     threads = usable_cores()
     together(*(partial(round_some, layers[first::threads]) for first in range(threads)))
-    return with_forms(graph, forms)
+    return Replacing(forms).graph(graph, Builder())
 
 
 def _holds_floats_as_bytes(node: Node) -> bool:
@@ -49,16 +48,7 @@ def _rounded(layer: Layer, bits: int) -> Form:
         rounded = round_blocks(layer.constant.array.T, bits, symmetric=bits == 8, importance=_importance(layer.node))
     except ValueError as error:
         raise InvalidModelError(f'"{layer.name}" is damaged: {error}') from None
-    name = layer.constant.name or layer.name
-    levels, scales = Constant(rounded.levels, name), Constant(rounded.scales, f"{name}.scales")
-    zeros = None if rounded.zero_points is None else Constant(rounded.zero_points, f"{name}.zero_points")
-    options = {"bits": bits, "block_size": rounded.block_size, "accuracy_level": ROWS_AS_BYTES}
-
-    def multiply(node: Node) -> Value:
-        product = ops.matmul_n_bits(ops.cast(node["a"], float32), levels, scales, zeros, **options)
-        return ops.cast(product, node.output.dtype)
-
-    return Form(f"int{bits} blocks", multiply)
+    return Form(f"int{bits} blocks", partial(multiply_packed, Packed.of(rounded, layer)))
 
 
 def _importance(matmul: Node) -> Array | None:

@@ -15,7 +15,7 @@ from webnn.quantization.compensation import Compensation
 from webnn.quantization.int8 import Int8
 from webnn.quantization.layers import Layer
 from webnn.quantization.observing import Observer, Statistics
-from webnn.quantization.rounding import BLOCK_SIZE, round_blocks
+from webnn.quantization.rounding import BLOCK_SIZE, BlockedWeights, round_blocks
 from webnn.quantization.scheme import Form
 
 _SMALLEST_BLOCK = 16
@@ -27,18 +27,25 @@ _DOUBT = 0.5
 """The share by which each variance is raised where rows are no more than inputs, since correlations are then chance."""
 
 
-class _Packed(NamedTuple):
+class Packed(NamedTuple):
     levels: Constant
     scales: Constant
     zero_points: Constant | None
     bits: int
     block_size: int
 
+    @staticmethod
+    def of(rounded: BlockedWeights, layer: Layer) -> Packed:
+        name = layer.constant.name or layer.name
+        zero_points = None if rounded.zero_points is None else Constant(rounded.zero_points, f"{name}.zero_points")
+        levels, scales = Constant(rounded.levels, name), Constant(rounded.scales, f"{name}.scales")
+        return Packed(levels, scales, zero_points, rounded.bits, rounded.block_size)
+
 
 class Int4(Int8):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer)
-        self._packed: dict[tuple[Layer, int], _Packed] = {}
+        self._packed: dict[tuple[Layer, int], Packed] = {}
         self._last_compensated: tuple[Statistics, Compensation] | None = None
 
     def forms(self, layer: Layer, statistics: Statistics | None) -> Iterator[Form]:
@@ -47,17 +54,17 @@ class Int4(Int8):
             return
         for bits in (8,) if layer.kind == "table" and _is_delicate(layer.constant.array) else (4, 8):
             self._packed[layer, bits] = packed = self._shared(layer, bits) or self._round(layer, bits, statistics)
-            build = partial(_look_up if layer.kind == "table" else _multiply, packed)
+            build = partial(_look_up if layer.kind == "table" else multiply_packed, packed)
             yield Form(f"int{bits} blocks", build)
 
-    def _shared(self, table: Layer, bits: int) -> _Packed | None:
+    def _shared(self, table: Layer, bits: int) -> Packed | None:
         """Tied weights are rounded for the matmul, whose errors do more harm, and then serve the table too."""
         for (layer, own_bits), packed in self._packed.items() if table.kind == "table" else ():
             if own_bits == bits and layer.dtype is table.dtype and table.is_tied_to(layer):
                 return packed
         return None
 
-    def _round(self, layer: Layer, bits: int, statistics: Statistics | None) -> _Packed:
+    def _round(self, layer: Layer, bits: int, statistics: Statistics | None) -> Packed:
         rounded = round_blocks(
             layer.weights,
             bits,
@@ -66,10 +73,7 @@ class Int4(Int8):
             compensation=self._compensation_for(statistics) if statistics and bits == 4 else None,
             scale_type=_scale_type(layer.dtype).numpy,
         )
-        name = layer.constant.name or layer.name
-        zero_points = None if rounded.zero_points is None else Constant(rounded.zero_points, f"{name}.zero_points")
-        levels, scales = Constant(rounded.levels, name), Constant(rounded.scales, f"{name}.scales")
-        return _Packed(levels, scales, zero_points, bits, rounded.block_size)
+        return Packed.of(rounded, layer)
 
     def _compensation_for(self, statistics: Statistics) -> Compensation | None:
         """Layers that share their statistics come one after another."""
@@ -102,7 +106,7 @@ def _is_delicate(table: Array) -> bool:
     return bool(np.square(rows - following).mean() < rows.var(axis=0).mean())  # Unrelated rows give twice that.
 
 
-def _multiply(packed: _Packed, node: Node) -> Value:
+def multiply_packed(packed: Packed, node: Node) -> Value:
     product = ops.matmul_n_bits(
         ops.cast(node["a"], packed.scales.dtype),
         packed.levels,
@@ -115,7 +119,7 @@ def _multiply(packed: _Packed, node: Node) -> Value:
     return ops.cast(product, node.output.dtype)
 
 
-def _look_up(packed: _Packed, node: Node) -> Value:
+def _look_up(packed: Packed, node: Node) -> Value:
     rows, *blocks = packed.levels.shape
     indices: Value = node["indices"]
     found = ops.gather_block_quantized(
