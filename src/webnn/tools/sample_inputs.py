@@ -74,7 +74,7 @@ def _choose_sizes(subject: Compiled, fixed: Mapping[str, int]) -> dict[str, int]
 
 def _conditions(subject: Compiled) -> list[Dim]:
     try:
-        nodes = subject.graph.nodes
+        nodes = [*subject.graph.nodes, *subject.graph.walk()]  # Those of branches and loops matter less.
     except NotSupportedError:  # The model has a graph only once its inputs are known.
         return []
     return list(dict.fromkeys(node["zero"] for node in nodes if node.operator is ops.require))
