@@ -55,6 +55,8 @@ def bundle_of(
         _check_plain("output", variant.hidden.ports)
     inputs = _declared([variant.visible.inputs for variant in variants])
     outputs = _declared([variant.visible.outputs for variant in variants])
+    for name in {name for variant in variants for name in variant.hidden.dropped_axes}:
+        outputs[name] = replace(outputs[name], shape=None)
     caches = Caches(_of_known_rank(inputs, outputs))
     held = {*caches.inputs, *([USES_CACHE] if caches.switch else [])}
     inputs = {name: replace(each, is_held=name in held) for name, each in inputs.items()}

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import os
 import struct
 import weakref
@@ -26,7 +27,8 @@ _METADATA: dict[str, str] = {}
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _MAX_RANK = 8
 _TENSOR, _PORT = struct.Struct(f"Q2q{_MAX_RANK}q"), struct.Struct(f"Q2q{_MAX_RANK}q{_MAX_RANK}Q2q")
-_ABSENT, _PADDING = bytes(_TENSOR.size), [(0,) * (_MAX_RANK - rank) for rank in range(_MAX_RANK + 1)]
+_INPUTS = [struct.Struct(f"Q2q{rank}q{8 * (_MAX_RANK - rank)}x") for rank in range(_MAX_RANK + 1)]
+_ABSENT, _NO_BYTES = bytes(_TENSOR.size), ctypes.c_char * 0
 _BITS = {"bfloat16": "uint16", "int4": "uint8", "uint4": "uint8"}
 _PARAMETERS = {  # Each is an address or an integer.
     "create": "aia",
@@ -88,7 +90,7 @@ class Model:
         self.inputs, self.outputs, self.metadata = _ports("input"), _ports("output"), dict(_METADATA)
         codes = {name: code for code, name in _TYPE_NAMES.items()}
         self._inputs = [(name, codes[port.data_type], _dtype(port.data_type)) for name, port in self.inputs.items()]
-        self._types = {code: _dtype(name).str for code, name in _TYPE_NAMES.items()}
+        self._dtypes = {code: _dtype(name) for code, name in _TYPE_NAMES.items()}
         self._names = frozenset([*self.inputs, *_UNUSED_INPUTS])
         self._run, self._release = _function("run"), _function("release")
         self._results = ctypes.c_char * (_TENSOR.size * len(self.outputs))
@@ -101,7 +103,7 @@ class Model:
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None, *, state: State | None = None
     ) -> dict[str, Any]:
         """Gives the `outputs` named, or all. With a `state`, both they and `feeds` leave out the caches."""
-        if not isinstance(feeds, Mapping):
+        if not isinstance(feeds, (dict, Mapping)):
             raise _error(_BAD_ARGUMENT, f"feeds must be a dictionary from name to array, not {type(feeds).__name__}")
         if not self._names.issuperset(feeds):
             unknown = next(name for name in feeds if name not in self._names)
@@ -117,19 +119,28 @@ class Model:
             if (array := feeds.get(name)) is None:
                 tensors.append(_ABSENT)
                 continue
-            if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
+            if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.c_contiguous:
                 array = _converted(name, array, _TYPE_NAMES[code])
+            if (rank := array.ndim) > _MAX_RANK:
+                raise _error(_BAD_INPUT, f'input "{name}" has {rank} axes, but may have {_MAX_RANK} at most')
+            try:
+                address = ctypes.addressof(_NO_BYTES.from_buffer(array))
+            except TypeError:  # It is read-only, and this way is slower.
+                address = array.ctypes.data
             arrays.append(array)
-            if array.ndim > _MAX_RANK:
-                raise _error(_BAD_INPUT, f'input "{name}" has {array.ndim} axes, but may have {_MAX_RANK} at most')
-            tensors.append(_TENSOR.pack(array.ctypes.data, code, array.ndim, *array.shape, *_PADDING[array.ndim]))
+            tensors.append(_INPUTS[rank].pack(address, code, rank, *array.shape))
         handle, made = self._handle, self._results()
-        _check(self._run(handle.address, state._handle.address if state else None, b"".join(tensors), made))
+        if status := self._run(handle.address, state._handle.address if state else None, b"".join(tensors), made):
+            _check(status)
 
-        results = {}
-        for name, (data, code, rank, *shape) in zip(self.outputs, _TENSOR.iter_unpack(made)):
-            if code:
-                results[name] = np.asarray(_Loan(handle, self._release, data, self._types[code], tuple(shape[:rank])))
+        results, place = {}, ctypes.addressof(made)
+        for name, words in zip(self.outputs, _TENSOR.iter_unpack(made)):
+            if code := words[1]:
+                shape, dtype = words[3 : 3 + words[2]], self._dtypes[code]
+                loan = _loan_type(math.prod(shape) * dtype.itemsize).from_address(words[0])
+                loan.terms = self._release, handle, made, place
+                results[name] = np.ndarray(shape, dtype, loan)
+            place += _TENSOR.size
         return results if outputs is None else {name: results[name] for name in outputs}
 
 
@@ -159,13 +170,15 @@ class _Handle:
         raise TypeError("a compiled model and its states cannot be pickled; call load() in each process")
 
 
-class _Loan:
-    """The base of an output's array."""
+@functools.lru_cache(256)
+def _loan_type(count: int) -> Any:
+    """That of the base of an output's array, which gives the memory back when the last view of it goes."""
 
-    def __init__(self, model: _Handle, release: Any, data: int, type: str, shape: tuple[int, ...]) -> None:
-        self.__array_interface__ = {"version": 3, "data": (data, False), "typestr": type, "shape": shape}
-        tensor = (ctypes.c_uint64 * (_TENSOR.size // 8))(data)
-        weakref.finalize(self, _give_back, model, release, model.address, tensor, 1).atexit = False
+    def release(loan: Any) -> None:
+        function, model, _, tensor = loan.terms
+        function(model.address, tensor, 1)
+
+    return type("Loan", (ctypes.c_char * count,), {"__del__": release})
 
 
 def _give_back(owner: _Handle | None, function: Any, *arguments: Any) -> None:

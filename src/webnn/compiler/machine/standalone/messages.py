@@ -42,6 +42,16 @@ def say(system: System, template: str, *shown: Index) -> None:
     say_packed(system, *packed(system.k, template, shown))
 
 
+def say_also(system: System, text: str) -> None:
+    k, buffer = system.k, system.message_buffer()
+    with k.when(buffer.ne(0)):
+        at = k.variable(buffer)
+        with k.forever():
+            k.leave_if(k.pointer(at.value, uint8)[0].eq(0))
+            at.value += 1
+        append_text(system, at.value, buffer + (MESSAGE_BYTES - 1), constant_text(k, text))
+
+
 def packed(k: Emitter, template: str, shown: Sequence[Index]) -> tuple[Reg, Reg]:
     """The addresses of a template and of what fills it."""
     words = k.stack(int64, len(shown))

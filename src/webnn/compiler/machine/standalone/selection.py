@@ -6,7 +6,7 @@ from webnn.compiler.dsl import Index, Reg
 from webnn.compiler.kernel import floor_divide
 from webnn.compiler.machine.standalone import memory
 from webnn.compiler.machine.standalone.layout import count_of
-from webnn.compiler.machine.standalone.messages import append_text, constant_text, fail_if, say
+from webnn.compiler.machine.standalone.messages import constant_text, fail_if, say, say_also
 from webnn.compiler.machine.standalone.records import (
     TYPE_CODES,
     Edition,
@@ -18,7 +18,7 @@ from webnn.compiler.machine.standalone.records import (
     Variant,
 )
 from webnn.compiler.machine.standalone.routines import description_of, return_if, routine
-from webnn.compiler.machine.system import MESSAGE_BYTES, System
+from webnn.compiler.machine.system import System
 
 _ADVICE = "; no variant that was compiled takes these inputs, so compile the model with them as a sample"
 
@@ -67,10 +67,8 @@ def choose_variant(system: System, run: Run) -> None:
     for variant in variants:
         return_if(_objection(system, variant, run.inputs, 0).eq(Status.OK), variant.address)
     _objection(system, variants[0], run.inputs, 1)
-    buffer = system.message_buffer()
-    with k.when((variants.count > 1) & buffer.ne(0)):
-        end = buffer + (MESSAGE_BYTES - 1)
-        append_text(system, append_text(system, buffer, end, buffer), end, constant_text(k, _ADVICE))
+    with k.when(variants.count > 1):
+        say_also(system, _ADVICE)
 
 
 @routine
