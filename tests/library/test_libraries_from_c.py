@@ -31,7 +31,7 @@ def assert_runs_as_on_cpu(model, folder, runs):
     assert (folder / "libmodel.so").stat().st_size < MOST_BYTES
     assert output_of(build(folder, "example.c"), folder).startswith(f"{next(iter(model.outputs))} [")
     for results, feeds in zip(run_from_c(folder, model, runs), runs, strict=True):
-        assert_same(results, model.run(feeds))
+        assert_same(results, networks.run(model, feeds))
 
 
 def sentences(batch, length):
@@ -57,6 +57,12 @@ def test_silero_vad(benchmark_model, tmp_path):
         for batch, samples, rate in [(1, 576, 16000), (3, 288, 8000)]
     ]
     assert_runs_as_on_cpu(benchmark_model("silero-vad"), tmp_path / "out", runs)
+
+
+@pytest.mark.full
+def test_a_built_graph(tmp_path):
+    graph = networks.mobilenet(webnn.create_context(), pinned=False)
+    assert_runs_as_on_cpu(graph, tmp_path, [networks.MOBILENET_FEEDS, {"image": floats(3, 3, 96, 96)}])
 
 
 @pytest.mark.pytorch

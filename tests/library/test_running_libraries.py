@@ -266,7 +266,7 @@ def test_the_folder_needs_only_numpy(cpu, folder, tmp_path):
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys(["webnn", "llvmlite", "onnx", "ml_dtypes"]))
-sys.path.insert(0, {str(shutil.copytree(folder, tmp_path / "déplacé"))!a})
+sys.path.insert(0, {str(shutil.copytree(folder, tmp_path / "déplacé", copy_function=shutil.copy))!a})
 import model
 print(model.load(threads=2).run({{"ids": [[7]], "scale": [[2]]}})["y"][0, 0, 3].item())"""
     printed = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout
@@ -305,6 +305,15 @@ def test_weights_that_are_missing_cut_or_another_models_are_refused(module, fold
     other = compiled(network(seed=9), tmp_path / "other", instruction_set="native") / "model.weights"
     assert other.stat().st_size == len(whole)
     assert "belong to another model" in refusal(module, other)
+
+
+@on_linux
+def test_a_library_that_was_replaced_since_it_was_loaded_does_not_run_in_place_of_the_new_one(tmp_path):
+    text = "g (float[2] x) => (float[2] y) { y = Neg (x) }"
+    first = loaded(parse(text), tmp_path)
+    with pytest.raises(RuntimeError, match="another build"):
+        loaded(parse(text.replace("Neg", "Abs")), tmp_path)
+    assert first.run({"x": [1, 2]})["y"].tolist() == [-1, -2]
 
 
 @on_linux

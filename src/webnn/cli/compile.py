@@ -6,7 +6,7 @@ from pathlib import Path
 from webnn.api.context import create_context
 from webnn.api.model import load
 from webnn.cli import options
-from webnn.cli.reporting import Status, as_json, printable, progress
+from webnn.cli.reporting import Status, as_json, note, printable, progress
 from webnn.compiler.isa.platforms import PLATFORMS
 
 
@@ -51,6 +51,8 @@ def execute(arguments: argparse.Namespace) -> Status:
             precision=arguments.precision,
             name=arguments.name,
         )
+    if not (arguments.target or arguments.instruction_set):
+        note("The library suits nearly all machines of this kind. With --instruction-set native it may be faster here.")
     files = list(map(str, written))
     print(as_json({"files": files}) if arguments.json else "\n".join(map(printable, files)))
     return Status.SUCCESS

@@ -47,7 +47,7 @@ class Linker(ABC):
             for name, code in zip(_OBJECTS, (host.code, model)):
                 Path(scratch, name).write_bytes(code)
             for name in self.run(Path(scratch), library.name, host):
-                shutil.move(Path(scratch, name), library.with_name(name))
+                shutil.copy(Path(scratch, name), library.with_name(name))
 
     @abstractmethod
     def run(self, folder: Path, library: str, host: HostObject) -> list[str]:

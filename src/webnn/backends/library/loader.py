@@ -28,7 +28,8 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _MAX_RANK = 8
 _TENSOR, _PORT = struct.Struct(f"Q2q{_MAX_RANK}q"), struct.Struct(f"Q2q{_MAX_RANK}q{_MAX_RANK}Q2q")
 _INPUTS = [struct.Struct(f"Q2q{rank}q{8 * (_MAX_RANK - rank)}x") for rank in range(_MAX_RANK + 1)]
-_ABSENT, _NO_BYTES = bytes(_TENSOR.size), ctypes.c_char * 0
+_ABSENT = bytes(_TENSOR.size)
+_NO_BYTES: Any = ctypes.c_char * 0
 _BITS = {"bfloat16": "uint16", "int4": "uint8", "uint4": "uint8"}
 _PARAMETERS = {  # Each is an address or an integer.
     "create": "aia",

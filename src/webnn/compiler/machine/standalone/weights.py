@@ -31,7 +31,11 @@ class Weights:
             if carried.first_value is not None:
                 data = bytes_in(carried.first_value)
                 self._contents[digest_of(data)] = data
-        self.header = MAGIC + xxhash.xxh3_128_digest("".join(self._contents).encode())
+        identity = xxhash.xxh3_128("".join(self._contents).encode())
+        for program in bundle.programs:  # A process that still has an older library must not take these for its own.
+            for part in program.image.code, program.instructions.tobytes(), program.registers.tobytes():
+                identity.update(part)
+        self.header = MAGIC + identity.digest()
         self.offsets: dict[str, int] = {}
         """By digest."""
         self.size = CACHE_LINE
