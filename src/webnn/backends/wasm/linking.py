@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from webnn.compiler.isa import Target, wasm
 from webnn.compiler.machine import standalone
 from webnn.compiler.machine.bundle import Bundle
 from webnn.compiler.machine.system import WORK
-from webnn.compiler.machine.webassembly import IMPORTS, IS_FUSED, WebAssembly, particulars
+from webnn.compiler.machine.webassembly import DESCRIPTION, IMPORTS, IS_FUSED, WebAssembly, particulars
 from webnn.concurrency import Crew
 from webnn.ir import dims
 from webnn.runtime.program import Program
@@ -35,24 +36,29 @@ class Linked(NamedTuple):
     identity: str
     """The file holds it too, so that a loader can tell its own."""
     pages: int
-    """Of the memory that the first thread's stack and the model's description take."""
+    """Of the memory that the first thread's stack and the code's constants take."""
+
+
+class _Edition(NamedTuple):
+    compilations: list[Compilation]
+    description: bytes
 
 
 def link(bundle: Bundle, weights: standalone.Weights) -> Linked:
     """The module is that of the last target. Engines skip its custom sections, which hold the others."""
     targets = bundle.targets
     with Crew() as crew:
-        compilations = [
-            [Compilation(source, target) for source in _sources(bundle.only(target), target, weights)]
-            for target in targets
-        ]
-        for compilation in (each for own in compilations for each in own):
+        editions = [_edition(bundle.only(target), target, weights) for target in targets]
+        for compilation in (each for edition in editions for each in edition.compilations):
             crew.add(compilation.run)
         host, exports = _host()
         crew.finish()
-    objects = [[host, *(compilation.take() for compilation in own)] for own in compilations]
+    objects = [[host, *(compilation.take() for compilation in edition.compilations)] for edition in editions]
     pages = dims.ceildiv(STACK_BYTES + max(sum(map(len, own)) for own in objects), PAGE_BYTES) + 1
-    *others, code = (_module(own, exports, pages) for own in objects)
+    *others, code = (
+        _module(own, exports, pages) + _custom_section(DESCRIPTION, zlib.compress(edition.description))
+        for own, edition in zip(objects, editions)
+    )
     code += b"".join(_custom_section(target.name, module) for target, module in zip(targets, others))
     identity = xxhash.xxh3_128_hexdigest(code)
     return Linked(code + _custom_section(identity, b""), identity, pages)
@@ -63,10 +69,10 @@ def _host() -> tuple[bytes, list[str]]:
     """The object that is the same for every model, and its functions for JavaScript."""
     module = Module(wasm.TARGETS[wasm.Simd128.name])
     names = standalone.emit_interface(module, WebAssembly)
-    return compile_object(module.source(), module.target), [*names, WORK, IS_FUSED, "__stack_pointer"]
+    return compile_object(module.source(), module.target), [*names, WORK, IS_FUSED, DESCRIPTION, "__stack_pointer"]
 
 
-def _sources(bundle: Bundle, target: Target, weights: standalone.Weights) -> list[str]:
+def _edition(bundle: Bundle, target: Target, weights: standalone.Weights) -> _Edition:
     prefixes = {id(program): f"program{number}." for number, program in enumerate(bundle.programs)}
     kernels: dict[str, int] = {}
 
@@ -75,7 +81,8 @@ def _sources(bundle: Bundle, target: Target, weights: standalone.Weights) -> lis
 
     description = standalone.describe(bundle, weights, kernel_word)
     programs = [_KERNEL.sub(rf"\g<0>{prefixes[id(each)]}", each.image.code.decode()) for each in bundle.programs]
-    return [*programs, particulars(target, description, list(kernels))]
+    sources = [*programs, particulars(target, list(kernels))]
+    return _Edition([Compilation(source, target) for source in sources], description)
 
 
 def _module(objects: Sequence[bytes], exports: Sequence[str], pages: int) -> bytes:

@@ -167,9 +167,8 @@ class Session {
       for (const [number, {name, dataType}] of ports.inputs.entries()) {
         this.tensor(number).fill(0n);
         if (!shapes.has(name)) continue;
-        const [address, shape] = [machine.heap.demand(feeds[name].byteLength), shapes.get(name)];
+        const [address, shape] = [machine.heap.place(feeds[name]), shapes.get(name)];
         blocks.push(address);
-        machine.heap.view(Uint8Array, address, feeds[name].byteLength).set(bytesOf(feeds[name]));
         this.tensor(number).set([address, TYPE_CODES[dataType], shape.length, ...shape].map(BigInt));
       }
       machine.check("run", model, state, tensors, outputs);

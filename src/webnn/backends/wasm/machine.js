@@ -41,6 +41,10 @@ class Machine {
       },
     };
     this.exports = (await WebAssembly.instantiate(this.module, {env})).exports;
+    const [section] = WebAssembly.Module.customSections(this.module, "description");
+    const inflated = new Blob([section]).stream().pipeThrough(new DecompressionStream("deflate"));
+    const description = this.heap.place(await new Response(inflated).arrayBuffer());
+    this.heap.view(BigInt64Array, this.exports.description.value, 1)[0] = BigInt(description);
     this.result = this.heap.demand(8);
     return this.call("is_fused", 1) === 1;
   }
@@ -108,6 +112,13 @@ class Heap {
   demand(count) {
     const address = this.allocate(count);
     if (!address) throw new RangeError(`there is not enough memory for ${count} bytes`);
+    return address;
+  }
+
+  /** Gives the address of a copy. */
+  place(data) {
+    const address = this.demand(data.byteLength);
+    this.view(Uint8Array, address, data.byteLength).set(bytesOf(data));
     return address;
   }
 

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from webnn.compiler.dsl import Emitter, Module, Pointer, Reg, foreign
 from webnn.compiler.isa import Target, wasm
 from webnn.compiler.machine.system import MESSAGE_BYTES, System
-from webnn.ir.types import float32, int32, int64, uint32
+from webnn.ir.types import float32, int32, int64, uint8, uint32
 
 IMPORTS = ("allocate", "deallocate", "startThread", "clock")
 """The functions of int64 words that JavaScript provides."""
+DESCRIPTION = "description"
+"""The word in which JavaScript puts the description's address. It is stored compressed, since it is mostly zeros."""
 IS_FUSED = "is_fused"
 _WITHOUT_TIMEOUT = "i64 -1"
 
@@ -25,7 +27,7 @@ class WebAssembly(System):
         return self.k.intrinsic(name, int64, 1, *arguments, pure=False)
 
     def description(self) -> Pointer:
-        return foreign.linked(self.k, "description")
+        return self.k.pointer(self.k.exported_words(DESCRIPTION, 1)[0], uint8)
 
     def kernel(self, word: Reg) -> Reg:
         return foreign.linked(self.k, "kernels").of(uint32)[word].to(int64)
@@ -76,10 +78,9 @@ class WebAssembly(System):
         return self._imported("clock")
 
 
-def particulars(target: Target, description: bytes, kernels: Sequence[str]) -> str:
-    """The IR of what `WebAssembly` refers to. A kernel's word is its place in `kernels`."""
+def particulars(target: Target, kernels: Sequence[str]) -> str:
+    """The IR that differs between modules, beside their programs. A kernel's word is its place in `kernels`."""
     module = Module(target)
-    foreign.define_data(module, "description", description)
     foreign.define_table(module, "kernels", kernels, parameters=4)
     _emit_fusion_test(Emitter(module, IS_FUSED, 1))
     return module.source()
