@@ -259,6 +259,7 @@ def extend_cache(check: Checker, past: Value, new: Value, starts: Value, *, leng
 @decomposes(extend_cache)
 def _scatter_new_rows(past: Value, new: Value, starts: Value, length: Dim) -> Value:
     batch, heads, rows, _ = new.shape
+    past = reshape(past, with_size(new.shape, 2, past.shape[2]))  # A file may leave the size of its heads open.
     starts = along(starts, 0, 4)
     kept = select(along(iota(length), 2, 4) < starts, lengthen(past, 2, length), past.like(0))
     places = along(iota(batch), 0, 4), along(iota(heads), 1, 4), along(iota(rows), 2, 4) + starts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -88,13 +88,23 @@ def with_inputs_of(source: Graph, graph: Graph) -> Graph:
 def find_layers(graph: Graph) -> list[Layer]:
     """In the order in which they run, those inside control flow included."""
     users: defaultdict[tuple[Kind, Constant, Hashable], list[Node]] = defaultdict(list)
+    angles = set(_angle_lookups(graph))
     for node in graph.walk():
-        if (kind := _KINDS.get(node.operator)) and (constant := _weights_of(kind, node)):
+        if (kind := _KINDS.get(node.operator)) and node not in angles and (constant := _weights_of(kind, node)):
             users[kind, constant, (node.output.dtype, node.options.get("groups"))].append(node)
     return [
         Layer(kind, nodes[0].label or constant.name or f"{kind} {number}", tuple(nodes), constant)
         for number, ((kind, constant, _), nodes) in enumerate(users.items())
     ]
+
+
+def _angle_lookups(graph: Graph) -> Iterator[Node | None]:
+    """The sines and cosines of a rotary embedding are no weights."""
+    for node in graph.walk():
+        for value in node.operands[1:] if node.operator is ops.rotary_embedding else ():
+            while moved := value.made_by(ops.reshape, ops.cast):
+                value = moved["input"]
+            yield value.made_by(ops.gather)
 
 
 def _weights_of(kind: Kind, node: Node) -> Constant | None:

@@ -8,6 +8,7 @@ from webnn import ops
 from webnn.backends import forms
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.onnx import elementwise, movement, optimizer, quantization, reductions, windows  # noqa: F401
+from webnn.backends.onnx.decoder_attention import append_and_attend, lower_grouped, with_grouped_attention
 from webnn.backends.onnx.table import ONNX, REALS
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Node, Value, copy, dims
@@ -144,7 +145,8 @@ _ACCURATE.rewrites(ops.gelu)(_in_float32(forms.gelu_from_sigmoid))
 _ACCURATE.rewrites(ops.elu)(_in_float32(forms.elu_without_select))
 _ACCURATE.remove(ops.instance_normalization)  # Its mean is too coarse to take a constant image to 0.
 
-IN_A_FILE = _ACCURATE.derive()
+IN_A_FILE = _ACCURATE.derive(prepare=with_grouped_attention)
+IN_A_FILE.lowers(append_and_attend)(lower_grouped)
 IN_A_FILE.rewrites(ops.reduce_product)(forms.product_from_loop)
 IN_A_FILE.lowers(ops.gather_block_quantized, unless=quantization.block_gather_objection)(
     quantization.lower_block_gather
