@@ -127,6 +127,13 @@ def test_made_up_sizes_meet_the_conditions_of_the_graph(webnn):
     assert webnn("run", "m.onnx", "--json")["outputs"]["z"]["shape"] == [1, 32]
 
 
+def test_made_up_sizes_meet_the_conditions_within_a_branch(webnn):
+    save("""m (bool c, float[1, a] x) => (float[] y) <int64[2] rows = {-1, 64}> {
+        y = If (c) <then_branch = t () => (float[] r) { r = Reshape (x, rows) },
+                    else_branch = e () => (float[] r) { r = Neg (x) }> }""")
+    assert webnn("run", "m.onnx", "--json")["outputs"]["y"]["shape"] == [1, 64]
+
+
 @pytest.mark.parametrize(
     ("shapes", "positions"),
     [([], 16), (["past_0=1x5x1"], 21), (["input_ids=1x101"], 117), (["input_ids=1x3", "attention_mask=1x3"], 3)],

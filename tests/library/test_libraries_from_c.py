@@ -48,6 +48,10 @@ def minilm():
 @pytest.mark.full
 def test_minilm(minilm, tmp_path):
     assert_runs_as_on_cpu(minilm, tmp_path, [networks.MINILM_FEEDS, sentences(3, 100), sentences(1, 1)])
+    page = (BENCHMARKS.parent / "docs/compiling.md").read_text("utf-8")
+    (tmp_path / "documented.c").write_text(page.partition("```c\n")[2].partition("```")[0])
+    first = minilm.run(sentences(1, 4) | {"input_ids": [[101, 7592, 2088, 102]]})["last_hidden_state"][0, 0, 0]
+    assert output_of(build(tmp_path, "documented.c"), tmp_path) == f"384 features a token, starting with {first:.3f}\n"
 
 
 @pytest.mark.full
