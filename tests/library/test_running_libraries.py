@@ -321,9 +321,12 @@ def test_weights_that_change_under_a_model_never_reach_a_result(cpu, module, fol
     whole, path = (folder / "model.weights").read_bytes(), tmp_path / "weights"
     path.write_bytes(whole)
     model = module.load(2, path)
-    for number, content in enumerate([whole[:100], whole[:-5000] + bytes(5000)]):
+    first = path.stat()
+    for content in whole[:-5000] + bytes(5000), whole[:100]:
+        while path.stat().st_ctime_ns == first.st_ctime_ns:  # A coarse clock may not have moved.
+            path.touch()
         path.write_bytes(content)
-        os.utime(path, (number, number))  # A coarse clock may not have moved.
+        os.utime(path, ns=(first.st_atime_ns, first.st_mtime_ns))
         with pytest.raises(module.ModelError, match="has been overwritten"):
             model.run(feeds())
     path.write_bytes(whole)

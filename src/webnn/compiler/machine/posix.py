@@ -24,7 +24,7 @@ class Posix(SharedLibrary):
     get_local, set_local = "pthread_getspecific", "pthread_setspecific"
     close_on_exec: ClassVar[int]
     stat_words: ClassVar[tuple[int, ...]]
-    """Those of the length, and of the seconds and nanoseconds at which the file was last written."""
+    """Those of the length, and of the seconds and nanoseconds of the last change, which a writer cannot set back."""
 
     def allocate(self, count: Reg) -> Reg:
         return self.call("malloc", count)
@@ -97,7 +97,7 @@ class Linux(Posix):
     """Android too."""
 
     close_on_exec = 0x80000
-    stat_words = 6, 11, 12
+    stat_words = 6, 13, 14
 
     def reports_feature(self, name: str) -> Reg:
         word, bit = probing.LINUX_CAPABILITIES[name]
@@ -179,7 +179,7 @@ def _number_in(system: Linux, path: Reg, position: Index) -> Reg:
 
 class MacOS(Posix):
     close_on_exec = 0x100_0000
-    stat_words = 12, 6, 7
+    stat_words = 12, 8, 9
 
     def _setting(self, name: bytes) -> Reg:
         """A name that the system does not know gives 0."""
