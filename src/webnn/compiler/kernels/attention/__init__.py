@@ -82,7 +82,7 @@ def lower(site: Site) -> None:
         with plan.inside(branch.otherwise):
             partials = plan.allocate(float32, FewQueries.partials_size(problem))
             fused = tuple(copy.kernel for copy in copies if isinstance(copy.kernel, cache_rows.ExtendCache))
-            plan.launch(FewQueries(step, partials, plan.target.registers, fused))
+            plan.launch(FewQueries(step, partials, plan.target, fused))
             plan.launch(Combine(step, partials))
     plan.add(branch)
 

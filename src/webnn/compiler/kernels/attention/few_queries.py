@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from webnn.compiler.buffers import Buffer, View
 from webnn.compiler.dsl import Index, Pointer, Reg
+from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.attention import definition
 from webnn.compiler.kernels.attention.masks import KEY, Mask
@@ -50,7 +51,7 @@ class FewQueries(Kernel):
 
     problem: Problem
     partials: Buffer
-    registers: int
+    target: Target
     copies: tuple[ExtendCache, ...]
     """Those that make the keys and the values. An item copies its own chunk, which it then finds in the L1 cache."""
 
@@ -64,7 +65,11 @@ class FewQueries(Kernel):
 
     @property
     def cost(self) -> Dim:
-        return self.problem.cost // 2 + dims.total(copy.cost for copy in self.copies)
+        """The cache comes from memory, since all the weights have passed since it was last read."""
+        key, value = self.problem.key, self.problem.value
+        cache_bytes = dims.total(dims.product(view.shape) * view.buffer.dtype.itemsize for view in (key, value))
+        waiting = cache_bytes // self.target.tuning.weight_bytes_a_cycle
+        return dims.maximum(self.problem.cost // 2, waiting) + dims.total(copy.cost for copy in self.copies)
 
     @property
     def arithmetic(self) -> tuple[str, Dim]:
@@ -73,7 +78,8 @@ class FewQueries(Kernel):
     @property
     def together(self) -> int:
         """How many heads share each load of a key or a value."""
-        return max(n for n in range(1, self.registers // (2 * _VECTORS_AT_ONCE) + 1) if self.problem.group % n == 0)
+        most = self.target.registers // (2 * _VECTORS_AT_ONCE)
+        return max(n for n in range(1, most + 1) if self.problem.group % n == 0)
 
     @property
     def scratch_bytes(self) -> Dim:
