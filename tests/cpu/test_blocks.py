@@ -7,6 +7,7 @@ from support.templates import assert_agrees, compiled, every_instruction_set, gr
 
 import webnn
 from webnn import OperationError, ops, reference
+from webnn.backends.exporting import Exported, export
 from webnn.ir import Constant, rewrite
 from webnn.passes.decomposition import decomposing
 
@@ -55,6 +56,13 @@ def test_the_form_for_other_back_ends_has_the_same_values(name):
     expected, actual = reference.evaluate(graph, feeds), reference.evaluate(other, feeds)
     np.testing.assert_array_equal(actual["0"], expected["0"])
     np.testing.assert_allclose(actual["1"], expected["1"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q6_K"])
+def test_an_exported_table_is_still_tied(name, tmp_path):
+    blocks = random_blocks(name, 512, 512)
+    export(Exported(tied(blocks, name, 512, 4)), tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").stat().st_size < 1.7 * blocks.array.nbytes
 
 
 @every_instruction_set
@@ -131,3 +139,13 @@ def test_onnx_runtime_gives_the_same(name):
     expected, actual = reference.evaluate(graph, feeds), context._compile(graph).run(feeds)
     np.testing.assert_array_equal(actual["0"], expected["0"])
     np.testing.assert_allclose(actual["1"], expected["1"], atol=1e-4)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["Q4_1", "Q6_K"])
+def test_a_long_sum_is_cut_alike_for_few_rows_and_for_many(name):
+    terms = 256 * 101
+    blocks, x = random_blocks(name, 3, terms), rows_that_int8_holds(7, terms)
+    graph = graph_of(lambda x: ops.matmul_blocks(x, blocks, format=name, accuracy_level=4), x=["m", terms])
+    executable = assert_agrees(graph, {"m": 7}, feeds={"x": x})
+    np.testing.assert_array_equal(executable.run({"x": x[:1]})["0"], executable.run({"x": x})["0"][:1])

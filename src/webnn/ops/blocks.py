@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from webnn.ops.movement import reshape, transpose
 from webnn.ops.packed import matmul_n_bits, unpacked
 
 _BLOCKS = Operand(frozenset({uint8}), ranks(2, 2))
+_respelled_parts: WeakValueDictionary[tuple[Constant, BlockFormat, str], Constant] = WeakValueDictionary()
+"""So that the matmul and the gather of a tied table go on sharing it."""
 
 
 def _row_length(check: Checker, blocks: Value, name: str) -> int:
@@ -66,8 +69,12 @@ class _Respelled(NamedTuple):
             levels += (1 << bits - 1) - format.levels.zero
         if bits == 4:
             levels = levels[..., ::2] | levels[..., 1::2] << 4
-        added = None if offsets is None else Constant(offsets.reshape(rows, -1))
-        return _Respelled(Constant(levels, blocks.name), Constant(scales.reshape(rows, -1)), added, bits)
+
+        def shared(part: str, array: Array) -> Constant:
+            return _respelled_parts.setdefault((blocks, format, part), Constant(array, f"{blocks.name}.{part}"))
+
+        added = None if offsets is None else shared("offsets", offsets.reshape(rows, -1))
+        return _Respelled(shared("levels", levels), shared("scales", scales.reshape(rows, -1)), added, bits)
 
     def rows(self, take: Callable[[Value], Value]) -> Value:
         """As floats, those that `take` picks from a tensor's first axis."""

@@ -156,14 +156,13 @@ class BlockTile(Tile):
         """Whether every word of a body is like the first."""
         return len(self.layout.levels.parts) == 1 and self.layout.groups == 1
 
-    @property
-    def most_rows(self) -> int | None:
-        """With more, a panel is unpacked once for all of them. None if there is nothing to gain."""
+    def reads_packed(self, rows: Index) -> Reg | bool:
+        """Whether so many rows read a panel as it lies, rather than a copy that is unpacked once for all of them."""
         if not self.in_bytes:
-            return None if self.is_plain else 0
+            return self.is_plain
         if self.layout.levels.bits == 8:
-            return None
-        return self.height if self.layout.groups == 1 else _STREAMING_ROWS  # Many groups are long to compile.
+            return True
+        return rows <= (self.height if self.layout.groups == 1 else _STREAMING_ROWS)  # Many groups compile slowly.
 
     @cached_property
     def unpacked(self) -> BlockTile:
@@ -176,7 +175,7 @@ class BlockTile(Tile):
         )
 
     def heights_for(self, rows: Dim) -> list[int]:
-        return [height for height in super().heights_for(rows) if height <= (self.most_rows or height)]
+        return [height for height in super().heights_for(rows) if self.reads_packed(height)]
 
     def rows_at(self, addresses: Pointer, steps: Reg) -> list[Pointer]:
         rows = super().rows_at(addresses, steps)

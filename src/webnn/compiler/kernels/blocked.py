@@ -117,8 +117,7 @@ class UnpackingProduct(Product):
         return room
 
     def multiply(self, k: KernelEmitter, item: Item) -> None:
-        most = self.tile.most_rows
-        for is_direct in k.branches(k.size(self.rows) <= most if most else most is None):
+        for is_direct in k.branches(self.tile.reads_packed(k.size(self.rows))):
             if is_direct:
                 super().multiply(k, item)
                 continue
