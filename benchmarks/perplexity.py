@@ -57,15 +57,16 @@ def main() -> None:
     parser.add_argument("--text", type=Path, required=True, help="to measure on")
     parser.add_argument("--samples", type=Path, required=True, help="to quantise with")
     parser.add_argument("--output", type=Path, required=True, help="a folder for the quantised models")
-    parser.add_argument("--passages", type=int, default=16, help="how many, of 256 tokens, to measure on")
+    parser.add_argument("--passages", type=int, default=24, help="how many, of 256 tokens, to measure on")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
 
     context, source = webnn.create_context(threads=arguments.threads), arguments.models / "smollm"
     model, tokenizer = (
         webnn.load(source / "model.onnx", context),
-        Tokenizer.from_file(str(source / "tokenizer.json")).compile(),
+        Tokenizer.from_file(str(source / "tokenizer.json")),
     )
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # Version 1 needs that.
     texts = runnable_samples(model, passages(arguments.text, tokenizer, arguments.passages, 256))
     original = on_webnn(model, texts)
     print(f"float32: {megabytes(model):.1f} MB, perplexity {original:.2f}", flush=True)

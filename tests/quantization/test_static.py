@@ -52,7 +52,8 @@ def transformer(context):
         h = MatMul(r, w1)
         b = Add(h, bias)
         g = Gelu(b)
-        y = LayerNormalization(g, gain, bias) }"""
+        d = MatMul(g, wv)
+        y = LayerNormalization(d, gain, bias) }"""
     weights = {name: floats(32, 32, seed=seed) / 12 for seed, name in enumerate(["wq", "wk", "wv", "w1"])}
     return with_weights(text, context, table=floats(50, 32), gain=1 + floats(32) / 9, bias=floats(32), **weights)
 
@@ -96,6 +97,19 @@ def test_every_node_of_a_convolutional_network_reads_and_gives_bytes(static_anyw
     assert error_of(small, model, rows(1, *IMAGE, first_seed=1)[0]) < 0.03
 
 
+@pytest.mark.full
+def test_scores_are_not_rounded_on_the_grid_of_the_boxes_beside_them(static_anywhere):
+    text = """g (float[1, 3, 16, 16] x) => (float[1, 4, 16, 16] y) {
+        h = Conv(x, w)
+        boxes = Mul(h, side)
+        scores = Sigmoid(h)
+        y = Concat<axis = 1>(boxes, scores) }"""
+    model, (sample,) = with_weights(text, on_reference(), w=floats(2, 3, 1, 1), side=np.float32(640)), rows(1, *IMAGE)
+    small = webnn.quantize(model, samples=[sample])
+    np.testing.assert_allclose(small.run(sample)["y"][:, 2:], model.run(sample)["y"][:, 2:], atol=0.02)
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("hidden", [-1e4, -np.inf])
 def test_a_mask_that_hid_nothing_in_the_samples_still_hides(static_anywhere, hidden):
     model = transformer(on_reference())

@@ -44,6 +44,7 @@ def test_group_query_attention_is_written_as_it_was_read(tmp_path, options):
         np.testing.assert_allclose(theirs, ours, atol=4e-3 if "dtype" in options else 1e-5)
 
 
+@pytest.mark.full
 def test_positions_of_its_own_keep_attention_spelled_out(tmp_path):
     source = edited(decoder(rotary=1), "total, cos, sin)", "total, cos, sin, places)")
     source.graph.input.append(onnx.helper.make_tensor_value_info("places", onnx.TensorProto.INT64, ["b", "s"]))
@@ -61,7 +62,7 @@ def test_queries_that_were_normalised_are_fused_too(tmp_path):
     assert_same(source, path, USUAL_RUNS + PADDED_RUNS)
 
 
-@pytest.mark.parametrize("softcap", [0.0, 5.0])
+@pytest.mark.parametrize("softcap", [0.0, pytest.param(5.0, marks=pytest.mark.full)])
 def test_a_state_starts_where_the_size_of_the_heads_was_left_open(tmp_path, softcap):
     source = edited(edited(decoder(), "p,32]", "p,f]"), "num_heads: int = 2", f"softcap = {softcap}, num_heads = 2")
     path, kinds = exported(source, tmp_path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 from typing import NamedTuple, cast
 
@@ -15,8 +15,10 @@ from webnn.quantization.layers import Layer
 from webnn.quantization.observing import Observer
 from webnn.quantization.scheme import Form, Replacing
 
+_MIXING = (ops.add, ops.sub, ops.mul, ops.concat)
+"""After the last layer, these may put numbers of unlike sizes side by side, as a detector does boxes and scores."""
 _ARITHMETIC = (
-    ops.add, ops.sub, ops.mul, ops.concat, ops.relu, ops.clamp, ops.sigmoid, ops.tanh, ops.gelu,
+    *_MIXING, ops.relu, ops.clamp, ops.sigmoid, ops.tanh, ops.gelu,
     ops.hard_swish, ops.softmax, ops.layer_normalization, ops.reduce_mean, ops.pool, ops.average_pool2d,
     ops.leaky_relu, ops.hard_sigmoid, ops.resize,
 )  # fmt: skip
@@ -139,6 +141,7 @@ class Wrapping(Replacing):
     ) -> None:
         super().__init__(others)
         self._ranges, self._products, self._outermost = ranges, products, set(graph.nodes)
+        self._before_layers = _leading_to(products.keys(), graph)
         self._grids: dict[Value, Grid] = {}
         self._rounded: dict[tuple[Value, DataType], tuple[Value, Grid]] = {}
         self._rectifiers = {
@@ -171,6 +174,8 @@ class Wrapping(Replacing):
         """That of the integers in which the node is computed, if it is."""
         if node not in self._outermost or not (node.operator in _ARITHMETIC or _only_moves(node)):
             return None
+        if node.operator in _MIXING and node.output not in self._before_layers:
+            return None
         tensors = [node.output, *(value for value in node.operands if not isinstance(value, Constant))]
         if not all(each in self._ranges and each.dtype is float32 and each.rank <= _MOST_AXES for each in tensors):
             return None
@@ -200,6 +205,14 @@ class Wrapping(Replacing):
         rounded = grid.round(result)
         for value in node.output, last.output:
             self.values[value], self._grids[value] = rounded, grid
+
+
+def _leading_to(layers: Container[Node], graph: Graph) -> set[Value]:
+    values = set[Value]()
+    for node in reversed(graph.nodes):
+        if node in layers or not values.isdisjoint(node.outputs):
+            values.update(node.inputs)
+    return values
 
 
 def _rectifies(node: Node) -> bool:
