@@ -53,16 +53,26 @@ def partition(graph: Graph, on_host: Collection[Node]) -> Partition:
         read = dict.fromkeys(value for node in members for value in node.inputs if not isinstance(value, Constant))
         for value in made:
             read.pop(value, None)
+        # Each part dequantises shared weights for itself, since a device needs their levels beside the product.
+        repeated = [node for node in map(_weights_in, read) if node and (node in on_host) == is_host]
+        for node in repeated:
+            del read[node.output]
         inputs, outputs = list(read), [value for value in made if value in values_needed]
         used = {name for node in members for name in names[node]} - set(defined)
         used |= dims.names_in(dim for value in inputs for dim in value.shape)
         witnesses = sorted(used - {dims.name_of(dim) for value in inputs for dim in value.shape})
         defines = [name for name in defined if name in names_needed]
-        cut = _cut(members, inputs, outputs, [named[name] for name in witnesses], [named[name] for name in defines])
+        sizes = [named[name] for name in witnesses], [named[name] for name in defines]
+        cut = _cut([*repeated, *members], inputs, outputs, *sizes)
         parts.append(Part(is_host, members, cut, inputs=inputs, outputs=outputs, witnesses=witnesses, defines=defines))
         values_needed.update(inputs)
         names_needed.update(witnesses)
     return Partition(conditions, parts[::-1])
+
+
+def _weights_in(value: Value) -> Node | None:
+    source = value.made_by(ops.dequantize_linear)
+    return source if source and all(isinstance(operand, Constant) for operand in source.operands) else None
 
 
 def _dependencies(nodes: Sequence[Node], names: Mapping[Node, Sequence[str]]) -> dict[Node, list[Node]]:

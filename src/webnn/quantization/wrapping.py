@@ -15,10 +15,10 @@ from webnn.quantization.layers import Layer
 from webnn.quantization.observing import Observer
 from webnn.quantization.scheme import Form, Replacing
 
-_MIXING = (ops.add, ops.sub, ops.mul, ops.concat)
+_MIXING = (ops.mul, ops.concat)
 """After the last layer, these may put numbers of unlike sizes side by side, as a detector does boxes and scores."""
 _ARITHMETIC = (
-    *_MIXING, ops.relu, ops.clamp, ops.sigmoid, ops.tanh, ops.gelu,
+    *_MIXING, ops.add, ops.sub, ops.relu, ops.clamp, ops.sigmoid, ops.tanh, ops.gelu,
     ops.hard_swish, ops.softmax, ops.layer_normalization, ops.reduce_mean, ops.pool, ops.average_pool2d,
     ops.leaky_relu, ops.hard_sigmoid, ops.resize,
 )  # fmt: skip
