@@ -1,6 +1,9 @@
 """WebAssembly is held to what `cpu` is: the conformance cases, random graphs, the contract and the index rules."""
 
 import functools
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,7 +33,7 @@ def context(instruction_set):
 
 @needs_wpt
 @each_set
-@pytest.mark.parametrize("constants", [pytest.param(True, marks=pytest.mark.manual), False])
+@pytest.mark.parametrize("constants", [True, False])
 @pytest.mark.parametrize("part", range(PARTS))
 def test_conformance(context, part, constants):
     cases = [case for file in wpt.file_names()[part::PARTS] for case in wpt.cases(file) if not case.is_large]
@@ -64,6 +67,16 @@ def test_random_graphs(first):
 )  # fmt: skip
 def test_the_contract_holds(context, make):
     contract.assert_keeps(context, make)
+
+
+@each_set
+def test_the_vector_maths_keeps_its_bounds(instruction_set):
+    webassembly.node_command()
+    tests = Path(__file__).parents[1]
+    arguments = ["-q", "-p", "no:cacheprovider", "--full", "--emulate", instruction_set]
+    files = [tests / "cpu/test_vector_maths.py", tests / "cpu/test_activation_tails.py"]
+    done = subprocess.run([sys.executable, "-m", "pytest", *arguments, *files], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 @each_index_case
