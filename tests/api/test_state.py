@@ -172,3 +172,19 @@ def test_a_stream_that_keeps_forking_copies_and_later_grows_again():
         assert step(model, state, 0) == [count, 0]
     presents = [model.run({"ids": [[0]]}, state=state)["present_0"] for _ in range(32)]
     assert not np.shares_memory(*presents[:2]) and np.shares_memory(*presents[-2:])
+
+
+def test_steps_that_give_no_cache_fork_fail_and_outgrow_their_block_like_any_other():
+    model = webnn.load(decoder(), webnn.create_context(cache_in_place=True))
+    state, one = model.new_state(), {"ids": np.array([[0]])}
+    for count in range(1, 400):
+        assert model.run(one, ["total"], state=state)["total"].tolist() == [[count, 0]]
+    before, fork = state.arrays["past_0"], state.copy()
+    for feeds in {"ids": np.array([[0], [0]])}, {"ids": np.array([0])}, {"id": np.array([[0]])}:
+        with pytest.raises(TypeError, match=r'"(ids?|past_0)"'):
+            model.run(feeds, ["total"], state=state)
+    assert model.run({"ids": np.array([[1]])}, ["total"], state=state)["total"].tolist() == [[399, 1]]
+    assert np.shares_memory(before, state.arrays["past_0"])
+    for other in fork, pickle.loads(pickle.dumps(fork)):
+        assert model.run({"ids": np.array([[2]])}, ["total"], state=other)["total"].tolist() == [[404, 5]]
+    assert model.run(one, ["total"], state=state)["total"].tolist() == [[400, 1]]

@@ -116,6 +116,8 @@ def is_integer(given: object) -> bool:
 
 
 def is_sequence(given: object) -> bool:
+    if type(given) is list:  # Asking abstract classes would show in each step of a small decoder.
+        return True
     ordered = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | Set)
     return ordered and getattr(given, "ndim", 1) == 1
 

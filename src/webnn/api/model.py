@@ -23,6 +23,7 @@ from webnn.importers import ImportedModel, ModelSource, Origin, Variants
 from webnn.importers.held import FileChangedError
 from webnn.importers.ports import Port, spell_feeds
 from webnn.ir import Array, Graph, Signature
+from webnn.runtime.executable import GrowingExecutable
 
 Feed: TypeAlias = "ArrayLike | Sequence[ArrayLike] | None"
 
@@ -136,6 +137,8 @@ class Model(Compiled):
         for name in (names := list(outputs)):
             if name not in self.signature.outputs:
                 raise TypeError(f'there is no output named "{name}"; the outputs are {", ".join(self.outputs)}')
+        if isinstance(state, State) and (results := self._step_in_place(state, feeds, names)):
+            return {name: results[name] for name in names}
         unwanted = frozenset(self.signature.outputs).difference(names)
         if state is not None:
             results = self._run_with(state, feeds, unwanted)
@@ -176,6 +179,17 @@ class Model(Compiled):
             held.update(following)
             state._copying_runs = 0 if self._caches.have_grown(inputs, results) else state._copying_runs + 1
         return results
+
+    def _step_in_place(self, state: State, feeds: Mapping[str, Feed], names: list[str]) -> dict[str, Array] | None:
+        """The usual step of generation, whose cost does not grow with the number of caches. None for any other run."""
+        caches, chooser = self._caches, self._growing or self._chooser
+        wants_the_rest = len(names) + len(caches.outputs) == len(self.signature.outputs)
+        if not wants_the_rest or not caches.outputs.isdisjoint(names) or state._owner != self._identity:
+            return None
+        executable = chooser.usual if chooser.is_simple and not self.input_ports else None
+        if not isinstance(executable, GrowingExecutable) or executable.presents != caches.presents:
+            return None
+        return state._go_on(executable, feeds) if isinstance(feeds, dict) else None
 
     def _in_place(self) -> Chooser:
         """What runs a state. Its caches are read-only in any case, so they may grow where they lie."""

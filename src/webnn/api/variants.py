@@ -70,9 +70,14 @@ class Chooser:
         variants = [started.executable for started in self._started.values()]
         return [self.usual, *variants] if self.usual else variants
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether the usual executable is right for all feeds that fit it."""
+        return bool(self.usual) and self._is_plain and not (self.summary.selector and self._selector.excesses)
+
     def runner(self) -> Callable[[Feeds], dict[str, Array]]:
         """The quickest function that does what `run` does."""
-        if not self.usual or not self._is_plain or (self.summary.selector and self._selector.excesses):
+        if not self.usual or not self.is_simple:
             return self.run
         if not self._twins:
             return self.usual.run

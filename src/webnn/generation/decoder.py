@@ -10,7 +10,6 @@ import numpy as np
 
 from webnn.api.caches import USES_CACHE, Caches
 from webnn.api.model import Model
-from webnn.api.state import State
 from webnn.errors import NotSupportedError
 from webnn.generation.origin import DecoderOrigin
 from webnn.importers.language import Form
@@ -22,6 +21,7 @@ IDS, MASK, POSITIONS = "input_ids", "attention_mask", "position_ids"
 Padding = Literal["left", "right"]
 
 _KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
+_FLOAT = np.dtype(np.float32)
 _TOKENS_AT_ONCE = 512
 """More would make products no faster, and only take memory."""
 
@@ -38,6 +38,7 @@ class Decoder:
         for name in inputs.keys() & {IDS, MASK, POSITIONS}:
             if inputs[name].rank != 2:
                 raise NotSupportedError(f'the input "{name}" is {inputs[name]}, but must be [batch, position]')
+        self._fed = {name: inputs[name].dtype.numpy for name in inputs.keys() - {USES_CACHE, *self.caches}}
         self.vocabulary = dims.high(model.signature.outputs[LOGITS].shape[-1])
         self.piece = min(dims.high(inputs[IDS].shape[1]), _TOKENS_AT_ONCE)
         self.takes_pieces = bool(self.caches) and USES_CACHE not in inputs
@@ -72,22 +73,39 @@ class Decoder:
             return "right"
         return "left" if side == "left" and POSITIONS in self._inputs else None
 
-    def run(
-        self, ids: Array, starts: Array, mask: Array | None, caches: Mapping[str, Array], state: State, intent: Intent
-    ) -> Array:
-        """Gives float32 logits of [row, position, token]. `starts` is a column of the first positions."""
-        feeds = {IDS: ids}
-        if MASK in self._inputs:
-            feeds[MASK] = np.ones((1, starts.item() + ids.shape[1]), np.int64) if mask is None else mask
-        if POSITIONS in self._inputs:
-            feeds[POSITIONS] = starts + np.arange(ids.shape[1])
-        for name in _KEPT_LOGITS:
-            if name in self._inputs:
-                feeds[name] = np.full([1] * self._inputs[name].rank, ids.shape[1] if self._every_position else 1)
-        feeds = {name: array.astype(self._inputs[name].dtype.numpy, copy=False) for name, array in feeds.items()}
-        token = INTENT.set(intent)
+    def feeds(self, ids: Array, starts: Array | int, mask: Array | None) -> dict[str, Array]:
+        feeds, count = {}, ids.shape[1]
+        for name, type in self._fed.items():
+            if name == MASK:
+                feeds[name] = np.ones((1, int(starts) + count), type) if mask is None else mask.astype(type)
+            elif name == POSITIONS:
+                feeds[name] = (starts + np.arange(count)[None]).astype(type, copy=False)
+            elif name == IDS:
+                feeds[name] = ids.astype(type, copy=False)
+            else:
+                feeds[name] = np.full([1] * self._inputs[name].rank, count if self._every_position else 1, type)
+        return feeds
+
+
+class Stream:
+    """A state, and the `caches` that its first run starts from."""
+
+    def __init__(self, decoder: Decoder, caches: Mapping[str, Array], intent: Intent) -> None:
+        self._decoder, self._first_caches, self._intent = decoder, caches, intent
+        self._state = decoder.model.new_state()
+
+    @property
+    def caches(self) -> Mapping[str, Array]:
+        return self._first_caches or self._state.arrays
+
+    def run(self, ids: Array, starts: Array | int, mask: Array | None = None) -> Array:
+        """Gives float32 logits of [row, position, token]. A batch has a `mask`, and a column of first positions."""
+        feeds = self._decoder.feeds(ids, starts, mask)
+        feeds.update(self._first_caches)
+        token = INTENT.set(self._intent)
         try:
-            logits = self.model.run({**feeds, **caches}, [LOGITS], state=state)[LOGITS]
+            logits = self._decoder.model.run(feeds, [LOGITS], state=self._state)[LOGITS]
         finally:
             INTENT.reset(token)
-        return logits if logits.dtype == np.float32 and logits.flags.writeable else logits.astype(np.float32)
+        self._first_caches = {}
+        return logits if logits.dtype == _FLOAT and logits.flags.writeable else logits.astype(_FLOAT)

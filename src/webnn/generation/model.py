@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class LanguageModel:
     def __init__(self, model: Model, description: Description, tokenizer: Tokenizer, prompts: Prompts) -> None:
         self.model = model
         """The decoder, to explain, profile or export."""
-        self._tokenizer, self._prompts, self._defaults = tokenizer, prompts, description.defaults
+        self._description, self._tokenizer, self._prompts = description, tokenizer, prompts
         stated = model.metadata.get(CONTEXT_LENGTH) or description.context_length
         self.context_length = int(stated or dims.MAX_SIZE)
         """The most tokens that a prompt and its answer may have together."""
@@ -71,7 +71,7 @@ class LanguageModel:
         """The answers that `generate` would give, written side by side. Reading any of them advances them all."""
         if not is_sequence(conversations):
             raise TypeError(f"generate_batch takes a list of conversations, not {conversations!r:.80}")
-        request = request_of(options, self._defaults)
+        request = request_of(options, self._description.defaults)
         drafts = [self._draft(self._prompts.of(each, request.variables), request) for each in conversations]
         steps = Steps(self._scheduler.steps(drafts))
         return [Answer(draft, steps) for draft in drafts]
@@ -102,7 +102,7 @@ class LanguageModel:
             max_tokens=room if wanted is None else min(wanted, room),
             at_most="context" if wanted is None or wanted > room else "max_tokens",
             end_tokens=self.end_tokens.union(self._known(special_stops)),
-            banned=self._known(self._defaults.banned),
+            banned=self._known(self._description.defaults.banned),
         )
         characters = Characters(self._tokenizer, [] if prompt.is_chat else tokens[-_TOKENS_OF_CONTEXT:])
         sampler = Sampler(request.sampling, request.seed, tokens)
@@ -123,6 +123,9 @@ class LanguageModel:
             if not self._known([token]):
                 raise TypeError(f"the prompt has the token {token}, but the model knows {self._decoder.vocabulary}")
         return tokens
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LanguageModel, (self.model, self._description, self._tokenizer, self._prompts)
 
     def __repr__(self) -> str:
         return f"<LanguageModel of {self.model.files[0]} on {self.model.context.backend}>"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from webnn import progress
-from webnn.generation.decoder import Decoder
+from webnn.generation.decoder import Decoder, Stream
 from webnn.ir import Array
 from webnn.runtime.growing import Intent
 
@@ -28,15 +28,20 @@ class Reading:
     """One sequence. Tokens are appended to `tokens`, and `next_logits` catches up with them."""
 
     def __init__(self, decoder: Decoder, prompt: Sequence[int], earlier: Reading | None = None) -> None:
-        self._decoder, self._state, self.tokens = decoder, decoder.model.new_state(), list(prompt)
-        self._prompt_length, self._intent = len(prompt), Intent(rows=len(prompt))
+        self._decoder, self.tokens, self._prompt_length = decoder, list(prompt), len(prompt)
         self._after_prompt: Array | None = None
         """The logits, so that the same prompt again starts from the very same numbers."""
-        self.cached = self._shared_with(earlier) if earlier else _NOTHING
+        self.start_from(self._shared_with(earlier) if earlier else _NOTHING)
+
+    def start_from(self, cached: Cached) -> None:
+        self.cached, self._stream = cached, Stream(self._decoder, cached.caches, Intent(rows=len(self.tokens)))
 
     def next_logits(self) -> Array:
         """Of the token after `tokens`. The caller may overwrite them."""
-        if len(self.tokens) > self._prompt_length:
+        if (length := len(self.tokens)) > self._prompt_length:
+            if self.cached.length == length - 1 and self._can_go_on(length - 1):
+                step: Array = self._read(length - 1, length)[0, -1]
+                return step
             return self._last_logits()
         if self._after_prompt is None:
             is_long = len(self.tokens) - self.cached.length > self._decoder.piece
@@ -48,17 +53,19 @@ class Reading:
         """Reads the tokens that are not cached, and gives the model's logits for each piece."""
         decoder, length = self._decoder, len(self.tokens)
         if not self._can_go_on(self.cached.length):
-            self.cached, self._state = _NOTHING, decoder.model.new_state()
+            self.start_from(_NOTHING)
         while (start := self.cached.length) < length:
             end = min(start + decoder.piece, length) if decoder.takes_pieces else length
             if self._is_long(length) and not self._is_long(end):  # The graph tells by the length that it is given.
                 end = (decoder.rotary_switch or 0) + 1
-            ids, starts = np.array([self.tokens[start:end]]), np.array([[start]])
-            logits = decoder.run(ids, starts, None, self.cached.caches, self._state, self._intent)
-            self.cached = Cached(end, self._state.arrays)
+            yield self._read(start, end)[0]
             if end < length:
                 progress.report(f"token {end} of {length}")
-            yield logits[0]
+
+    def _read(self, start: int, end: int) -> Array:
+        logits = self._stream.run(np.array([self.tokens[start:end]]), start)
+        self.cached = Cached(end, self._stream.caches)
+        return logits
 
     def _last_logits(self) -> Array:
         *_, logits = self.pieces()
@@ -105,14 +112,13 @@ class Batch:
     """Readings that advance by one token each, in one run. It takes over their caches until `disband`."""
 
     def __init__(self, decoder: Decoder, readings: Sequence[Reading]) -> None:
-        self._decoder, self._state, self.readings = decoder, decoder.model.new_state(), readings
-        self._pads_left = decoder.padding == "left"
+        self.readings, self._pads_left = readings, decoder.padding == "left"
         self._counts = np.array([[reading.cached.length] for reading in readings])
         self.width = int(self._counts.max())
         """How many rows each cache has."""
-        self._caches: Mapping[str, Array] = {name: self._joined(name) for name in decoder.caches}
+        self._stream = Stream(decoder, {name: self._joined(name) for name in decoder.caches}, Intent(owns_caches=True))
         for reading in readings:
-            reading.cached = _NOTHING
+            reading.start_from(_NOTHING)
 
     def next_logits(self) -> Array:
         """For each reading. One that has no new token is carried along, and its logits mean nothing."""
@@ -120,8 +126,8 @@ class Batch:
         lengths = np.array([[len(reading.tokens)] for reading in self.readings])
         columns = np.arange(self.width + 1)
         mask = columns > self.width - lengths if self._pads_left else columns < lengths
-        logits = self._decoder.run(ids, lengths - 1, mask, self._caches, self._state, Intent(owns_caches=True))
-        self._counts, self._caches, self.width = lengths, self._state.arrays, self.width + 1
+        logits = self._stream.run(ids, lengths - 1, mask)
+        self._counts, self.width = lengths, self.width + 1
         return logits[:, -1]
 
     def disband(self) -> None:
@@ -129,7 +135,8 @@ class Batch:
         for row, reading in enumerate(self.readings):
             if (count := int(self._counts[row, 0])) < len(reading.tokens):
                 place = slice(row, row + 1), slice(None), self._rows_of(count)
-                reading.cached = Cached(count, {name: np.asarray(each)[place] for name, each in self._caches.items()})
+                caches = {name: np.asarray(cache)[place] for name, cache in self._stream.caches.items()}
+                reading.start_from(Cached(count, caches))
 
     def _joined(self, name: str) -> Array:
         caches = [np.asarray(reading.cached.caches[name]) for reading in self.readings]

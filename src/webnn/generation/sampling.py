@@ -5,17 +5,23 @@ from __future__ import annotations
 import math
 import numbers
 import random
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import itemgetter, neg
+from typing import TypeAlias
 
 import numpy as np
 
 from webnn.errors import OperationError
 from webnn.ir import Array
 
+Numbers: TypeAlias = "list[float] | Array"
+
 _COLDEST = 1e-6
 """A temperature below this is greedy."""
-_COLUMNS_FOR_A_BOUND = 2048
+_COLUMNS = 2048
 _WEIGHTS_A_BLOCK = 256
 _LIKELY = 1e-3
 """Tokens with this share of the best one's weight nearly always fill the nucleus."""
@@ -80,50 +86,57 @@ class Sampler:
         return token
 
     def _sample(self, logits: Array, peak: float) -> int:
+        """A step leaves the processor's caches cold, so each kind of call to NumPy costs ten microseconds."""
         sampling = self._sampling
-        tokens = _largest(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
-        weights = logits if tokens is None else logits[tokens]
+        if 0 < sampling.top_k < len(logits):
+            (places,) = (logits >= _bound_on_largest(logits, sampling.top_k)).nonzero()
+            best = sorted(zip(logits[places].tolist(), places.tolist()), key=itemgetter(0), reverse=True)
+            weights = [math.exp((logit - peak) / sampling.temperature) for logit, _ in best[: sampling.top_k]]
+            return int(best[self._draw_among_best(weights, list(accumulate(weights)), sum(weights))][1])
+        all_weights = self._weights(logits, peak)
+        if sampling.top_p == 1 and not sampling.min_p:
+            return self._draw_among_all(all_weights)
+        total = float(all_weights.sum())
+        least = max(sampling.min_p, _bound_on_nucleus(all_weights, total, sampling.top_p))
+        (places,) = (all_weights >= least).nonzero()
+        places = places[(-all_weights[places]).argsort(kind="stable")]
+        falling = all_weights[places].astype(np.float64)
+        return int(places[self._draw_among_best(falling, falling.cumsum(), total)])
+
+    def _draw_among_best(self, falling: Numbers, running_sums: Numbers, total: float) -> int:
+        in_nucleus = bisect_left(running_sums, self._sampling.top_p * total) + 1
+        likely_enough = bisect_right(falling, -self._sampling.min_p, key=neg)
+        return self._draw(running_sums[: min(in_nucleus, likely_enough)])
+
+    def _weights(self, logits: Array, peak: float) -> Array:
+        """Probabilities times a factor that makes the largest 1."""
         with np.errstate(over="ignore", under="ignore"):
-            weights -= peak
-            weights *= 1 / sampling.temperature
-            np.exp(weights, out=weights)
-        least = max(sampling.min_p, _least_in_nucleus(weights, sampling.top_p) if sampling.top_p < 1 else 0)
-        if least:
-            kept = np.flatnonzero(weights >= least)
-            choice = int(kept[self._draw(weights[kept])])
-        else:
-            choice = self._draw(weights)
-        return choice if tokens is None else int(tokens[choice])
+            logits -= peak
+            logits *= 1 / self._sampling.temperature
+            weights: Array = np.exp(logits, out=logits)
+        return weights
 
-    def _draw(self, weights: Array) -> int:
-        """A running sum is slow, so among many weights it first draws a block."""
-        if len(weights) > 4 * _WEIGHTS_A_BLOCK:
-            sums = np.add.reduceat(weights, np.arange(0, len(weights), _WEIGHTS_A_BLOCK))
-            start = self._draw(sums) * _WEIGHTS_A_BLOCK
-            return start + self._draw(weights[start : start + _WEIGHTS_A_BLOCK])
-        running = weights.cumsum(dtype=np.float64)
-        return int(running.searchsorted((1 - self._random.random()) * running[-1]))
+    def _draw_among_all(self, weights: Array) -> int:
+        """A running sum is slow, so it first draws a block."""
+        sums = np.add.reduceat(weights, np.arange(0, len(weights), _WEIGHTS_A_BLOCK))
+        start = self._draw(sums.cumsum(dtype=np.float64)) * _WEIGHTS_A_BLOCK
+        return start + self._draw(weights[start : start + _WEIGHTS_A_BLOCK].cumsum(dtype=np.float64))
+
+    def _draw(self, running_sums: Numbers) -> int:
+        return bisect_left(running_sums, (1 - self._random.random()) * running_sums[-1])
 
 
-def _largest(logits: Array, count: int) -> Array:
-    """Where the `count` largest are, and any that tie with the last of them."""
-    rows = len(logits) // _COLUMNS_FOR_A_BOUND
-    some = logits
-    if rows > 1 and count <= _COLUMNS_FOR_A_BOUND:
-        some = logits[: rows * _COLUMNS_FOR_A_BOUND].reshape(rows, -1).max(axis=0)
-    # That many of any logits bound the largest from below, and the maxima of columns do so closely.
-    candidates = np.flatnonzero(logits >= np.partition(some, -count)[-count])
-    values = logits[candidates]
-    largest: Array = candidates[values >= np.partition(values, -count)[-count]]
-    return largest
+def _bound_on_largest(logits: Array, count: int) -> float:
+    """At least `count` logits reach it, and seldom many more, since it is the last of so many columns' maxima."""
+    rows = len(logits) // _COLUMNS if count <= _COLUMNS else 0
+    some = np.maximum.reduce(logits[: rows * _COLUMNS].reshape(rows, -1)) if rows else logits.copy()
+    some.partition(-count)
+    return float(some[-count])
 
 
-def _least_in_nucleus(weights: Array, share: float) -> float:
-    """The smallest of the fewest weights that make up `share` of all. The largest weight is 1."""
-    wanted = share * (total := float(weights.sum()))
-    enough = (total - wanted) / len(weights) / 2  # All the weights below this together are not needed.
-    candidates = weights[weights >= max(_LIKELY, enough)]
-    if candidates.sum() < wanted:
-        candidates = weights[weights >= enough]
-    falling = np.sort(candidates)[::-1]
-    return float(falling[min(int(falling.cumsum(dtype=np.float64).searchsorted(wanted)), len(falling) - 1)])
+def _bound_on_nucleus(weights: Array, total: float, share: float) -> float:
+    """The weights that reach it make up at least `share` of the `total`."""
+    safe = (1 - share) * total / len(weights) / 2
+    if safe < _LIKELY and share < 1 and weights[weights >= _LIKELY].sum() > share * total:
+        return _LIKELY
+    return safe

@@ -37,7 +37,8 @@ class ChatTemplate:
     """It offers what templates find in `transformers`. `variables` are such as `bos_token`."""
 
     def __init__(self, where: str, source: str, variables: Mapping[str, str]) -> None:
-        self._where, self._variables = where, {"tools": None, "documents": None, **variables}
+        self._where, self._source = where, source
+        self._variables = {"tools": None, "documents": None, **variables}
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
         )
@@ -59,6 +60,9 @@ class ChatTemplate:
             raise NotSupportedError(f"the chat template of {self._where} tries something unsafe: {error}") from None
         except Exception as error:
             raise TypeError(f"the chat template of {self._where} fails on this conversation: {error!r}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChatTemplate, (self._where, self._source, self._variables)
 
 
 def _guarded(item: Any, guard: Callable[[str], str]) -> Any:

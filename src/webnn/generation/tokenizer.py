@@ -10,22 +10,18 @@ from typing import Any
 from webnn.backends.optional import import_optional
 from webnn.errors import InvalidModelError
 
-_MARK = f"\ufdd0{os.urandom(8).hex()}"
-"""No text holds this, since it starts with a noncharacter and cannot be guessed."""
-_PLACE = f"{_MARK}\ufdd1"
-"""Stands where a special token is to go, so that the text around it is split as it would be around the token."""
-_HIDDEN = re.compile(f"{_MARK}(\\d+)\ufdd1")
-
 
 class Tokenizer:
     """`definition` is the text of a `tokenizer.json`."""
 
     def __init__(self, where: str, definition: str) -> None:
         tokenizers = import_optional("tokenizers", "generating text")
+        self._mark = f"\ufdd0{os.urandom(8).hex()}"
+        """No text holds this, since it cannot be guessed."""
         self._options: dict[str, Any] = {}
         try:
             inner = tokenizers.Tokenizer.from_str(definition)
-            inner.add_tokens([tokenizers.AddedToken(_PLACE, normalized=False)])
+            inner.add_tokens([tokenizers.AddedToken(self._marked(""), normalized=False)])
             if hasattr(inner, "compile"):  # From version 1 on.
                 inner = inner.compile()
                 added = inner.added_tokens
@@ -37,7 +33,8 @@ class Tokenizer:
                 inner.no_truncation()
         except Exception as error:  # It raises nothing more specific.
             raise InvalidModelError(f"the tokenizer of {where} is damaged or not supported: {error}") from None
-        self._inner, self._place = inner, inner.token_to_id(_PLACE)
+        self._inner, self._place = inner, inner.token_to_id(self._marked(""))
+        """Stands where a special token goes, so that the text around it is split as it would be around that."""
         self._special: Mapping[int, Any] = {id: token for id, token in added.items() if token.special}
         self._unknown = {id for id, token in self._special.items() if "unk" in token.content.lower()}
         self.special_ids = {token.content: id for id, token in self._special.items()}
@@ -59,7 +56,7 @@ class Tokenizer:
         if not present:
             return text
         pattern = "|".join(re.escape(self._special[id].content) for id in present)
-        return re.sub(pattern, lambda match: f"{_MARK}{self.special_ids[match[0]]}\ufdd1", text)
+        return re.sub(pattern, lambda match: self._marked(self.special_ids[match[0]]), text)
 
     def encode_chat(self, text: str) -> list[int]:
         """For what a template gives."""
@@ -67,11 +64,11 @@ class Tokenizer:
 
         def note(match: re.Match[str]) -> str:
             found.append(present[(match.lastindex or 1) - 1])
-            return _PLACE
+            return self._marked("")
 
         if present:
             text = re.sub("|".join(_pattern_of(self._special[id]) for id in present), note, text)
-        text = _HIDDEN.sub(lambda match: self._special[int(match[1])].content, text)
+        text = re.sub(self._marked(r"(\d+)"), lambda match: self._special[int(match[1])].content, text)
         special = iter(found)
         return [next(special) if id == self._place else id for id in self._plain_ids(text)]
 
@@ -82,6 +79,14 @@ class Tokenizer:
     def has_text(self, token: int) -> bool:
         """A model may have more rows than its tokenizer has tokens."""
         return token not in self._special and token != self._place and self._inner.id_to_token(token) is not None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self._options:  # Its pickle leaves this out.
+            self._inner.encode_special_tokens = True
+
+    def _marked(self, label: object) -> str:
+        return f"{self._mark}{label}\ufdd1"
 
     def _special_in(self, text: str) -> list[int]:
         """The longest first, which is how overlapping ones are matched."""

@@ -13,7 +13,7 @@ import numpy as np
 from webnn.concurrency import STARTING
 from webnn.ir import Array
 from webnn.runtime.binding import Machine
-from webnn.runtime.growing import GrowingCaches
+from webnn.runtime.growing import GrowingCaches, Step
 from webnn.runtime.janitor import Workspaces
 from webnn.runtime.library import Library
 from webnn.runtime.pool import Pool
@@ -123,6 +123,8 @@ class GrowingExecutable(CpuExecutable):
         super().__init__(program, threads, machine)
         assert program.growth
         self._caches = GrowingCaches(program.growth)
+        self.presents = dict(zip(program.growth.pasts, program.growth.presents))
+        """The output that each growing input becomes."""
 
     def run(
         self, feeds: Mapping[str, Any], otherwise: Run | None = None, instructions: Array | None = None
@@ -130,3 +132,7 @@ class GrowingExecutable(CpuExecutable):
         if otherwise:  # The machine never sees the feeds as they are.
             return otherwise(feeds)
         return self._caches.run(feeds, partial(super().run, instructions=instructions))
+
+    def go_on(self, held: Mapping[str, Array], feeds: Mapping[str, Any]) -> Step | None:
+        """See `GrowingCaches.go_on`."""
+        return self._caches.go_on(held, feeds, partial(super().run, otherwise=lambda _: {}))
