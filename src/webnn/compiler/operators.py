@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from webnn import ops
 from webnn.ir import Checker, DataType, Dim, TensorType, Value, operator
-from webnn.ir.types import ANY, float32, float64, int16, int32
+from webnn.ir.types import ANY, float32, float64, int16, int32, uint8
 from webnn.ops.axiswise import with_size
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import unary
@@ -76,6 +76,13 @@ def round_to_int16(check: Checker, input: Value, *, block: int) -> TensorType:
 def quantization_parameters(check: Checker, input: Value) -> TensorType:
     """The scale and the zero point that `dynamic_quantize_linear` chooses."""
     return TensorType(float32, (2,))
+
+
+@operator(input=frozenset({float32}))
+def quantize_rows(check: Checker, input: Value) -> Sequence[TensorType]:
+    """The three results of `quantized_rows` along the last axis, whose size is fixed."""
+    for_each_row = TensorType(float32, (*input.shape[:-1], 1))
+    return TensorType(uint8, input.shape), for_each_row, for_each_row
 
 
 @operator(input=frozenset({float32}))

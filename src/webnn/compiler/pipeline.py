@@ -19,6 +19,7 @@ from webnn.compiler.rewrites.masks import assign_whole, pad_square
 from webnn.compiler.rewrites.narrow import bfloat16_rules, integer_rules
 from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
 from webnn.compiler.rewrites.recurrent import project_then_recur
+from webnn.compiler.rewrites.rows import BYTE_ROUNDING
 from webnn.compiler.rewrites.transposed import convolve_by_phase
 from webnn.compiler.rewrites.widening import WIDENING
 from webnn.compiler.rewrites.windows import (
@@ -80,6 +81,7 @@ def _rules(plan: Plan) -> list[Rule]:
         # A convolution that gets this far is channels-last, as these rules require.
         few_channels_padded(plan.target),
         *integer_rules(plan),
+        *BYTE_ROUNDING,
         # This takes the small pools that stay channels-first, before the next rule for pools splits them.
         max_pool_in_planes,
         # Each of these has an operator to itself, so their order among themselves does not matter.

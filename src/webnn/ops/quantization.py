@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from webnn.ir import Checker, Operand, TensorType, Trait, Value, dims, operator, ranks, same_as
+from webnn.ir import Checker, Constant, Operand, TensorType, Trait, Value, dims, operator, ranks, same_as
 from webnn.ir.types import FLOATS, NIBBLES, WEBNN, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 from webnn.ops import elementwise
 from webnn.ops.axiswise import along, repeat_each
 from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import cast, round_even, select
 from webnn.ops.linear_algebra import matmul
-from webnn.ops.movement import slice_axis
+from webnn.ops.movement import reshape, slice_axis
 from webnn.ops.reduction import reduce_max, reduce_min
 from webnn.ops.windows import Padding, convolution
 
 BYTES = frozenset({int8, uint8})
 SCALES = FLOATS - {float64}
+LEAST_WIDTH = 1e-30
+"""Of a range that is cut into levels. Dividing by it gives a finite number."""
 _LEVELS = Operand(NIBBLES | BYTES | {int16, uint16, int32, uint32}, webnn_types=WEBNN | NIBBLES)
 
 
@@ -96,6 +98,25 @@ def _quantize_over_own_range(input: Value) -> Sequence[Value]:
     scale = select(low.equals(high), input.like(1), (high - low) / 255)
     zero_point = cast(round_even(-low / scale), uint8)
     return cast(round_even(input / scale) + cast(zero_point, float32), uint8), scale, zero_point
+
+
+def rounded_to_bytes(input: Value, zero_point: int = 0) -> Value:
+    ones = [1] * input.rank
+    return quantize_linear(input, reshape(input.like(1), ones), reshape(Constant.of(zero_point, uint8), ones))
+
+
+def quantized_rows(input: Value, axis: int) -> tuple[Value, Value, Value]:
+    """Rounds each line along `axis` to bytes, over the range that spans it and 0.
+
+    Gives the levels, the width of each range, and its zero point as a float. A step is a 255th of the width.
+    """
+    zero = input.like(0)
+    low = elementwise.min(reduce_min(input, axes=[axis], keep_dimensions=True), zero)
+    high = elementwise.max(reduce_max(input, axes=[axis], keep_dimensions=True), zero)
+    width = elementwise.max(high - low, input.like(LEAST_WIDTH))
+    gain = 255 / width
+    zero_point = round_even(-low * gain)
+    return rounded_to_bytes(input * gain + zero_point), width, zero_point
 
 
 def _centered(levels: Value, zero_point: Value | None) -> Value:

@@ -1,33 +1,189 @@
-"""int8 weights with a scale for each output, and activations that are rounded to bytes as the model runs."""
+"""int8 weights with a scale for each output, times inputs that are rounded to bytes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from webnn import ops
-from webnn.ir import Constant, Node, Value, copy
+from webnn.ir import Array, Constant, Node, Value, copy
+from webnn.ir.types import float32, uint8
+from webnn.ops.quantization import quantized_rows
+from webnn.quantization.activations import balancing_divisors, quantized_images, zero_point_for
+from webnn.quantization.compensation import DAMPING, Compensation
 from webnn.quantization.layers import Layer
-from webnn.quantization.observing import Statistics
+from webnn.quantization.levels import full_levels, unsaturating_levels
+from webnn.quantization.observing import Observer, Statistics
 from webnn.quantization.scheme import Form, Scheme
 
 _LEAST_WEIGHTS = 1024
+_LEAST_CHANNELS = 8
+_DOUBT = 0.1
+"""The damping that is added if there are only as many rows as columns, so that the rounding does not overfit."""
+_MOST_TERMS = 2**31 // (255 * 128)
+
+
+@dataclass(frozen=True)
+class _Input:
+    """How the layers that share an input round it."""
+
+    divisors: Array
+    factors: Constant
+    """Their inverses. Nodes that have the same constant are made only once."""
+    zero_point: int | None
+    """None if each row has its own."""
 
 
 class Int8(Scheme):
+    def __init__(self, observer: Observer) -> None:
+        super().__init__(observer)
+        self._inputs: dict[Hashable, _Input] = {}
+        self._latest: tuple[Statistics, Compensation] | None = None
+
     def declines(self, layer: Layer) -> str | None:
+        if layer.kind == "convolution" and layer.channels < _LEAST_CHANNELS:
+            return "it reads few channels, so int8 would be inaccurate and no faster"
         return "it is small" if layer.constant.array.size < _LEAST_WEIGHTS else None
 
     def forms(self, layer: Layer, statistics: Statistics | None) -> Iterator[Form]:
-        weights = layer.weights
-        scales = np.maximum(np.abs(weights).max(axis=1) / 127, np.finfo(np.float32).tiny)
-        levels = Constant(layer.stored(np.rint(weights / scales[:, None]).astype(np.int8)), layer.constant.name)
-        scales = scales.reshape((1, -1) if layer.kind == "matmul" else (-1, *[1] * (levels.rank - 1)))
-        parameters = Constant(scales), Constant(np.zeros(scales.shape, np.int8))
+        if layer.kind == "table":
+            yield _table(layer)
+            return
+        yield self._in_integers(layer, statistics)
+        if layer.kind == "matmul":
+            yield _weights_only(layer)
 
-        def build(node: Node) -> Value:
-            name = {"matmul": "b", "convolution": "filter", "table": "input"}[layer.kind]
-            return copy(node, **{name: ops.cast(ops.dequantize_linear(levels, *parameters), layer.dtype)})[0]
+    def _in_integers(self, layer: Layer, statistics: Statistics | None) -> Form:
+        input, weights = self._input(layer, statistics), layer.weights
+        divisors = _for_each_row(layer, np.tile(input.divisors, layer.constant.array[0, 0].size))
+        compensation = self._compensation(statistics, divisors[0])
+        rounded = unsaturating_levels(weights * divisors, layer.channels, compensation)
+        correction = None
+        if statistics:  # The mean result is then exact, as in Nagel et al. (2019).
+            errors = weights - rounded.restored() / divisors
+            correction = (errors * _for_each_row(layer, statistics.mean)).sum(axis=1)
+        levels = Constant(layer.stored(rounded.levels), layer.constant.name)
+        return Form("int8", _IntegerProduct(layer, input, levels, rounded.scales, correction).build)
 
-        yield Form("int8", build)
+    def _compensation(self, statistics: Statistics | None, divisors: Array) -> Compensation | None:
+        """Layers with the same statistics come one after another."""
+        if statistics is None or statistics.gram is None:
+            return None
+        if self._latest is None or self._latest[0] is not statistics:
+            covariance = (statistics.gram - np.outer(statistics.mean, statistics.mean)) / np.outer(divisors, divisors)
+            damping = DAMPING + _DOUBT * len(covariance) / statistics.count
+            self._latest = statistics, Compensation.of(covariance, damping)
+        return self._latest[1]
+
+    def _input(self, layer: Layer, statistics: Statistics | None) -> _Input:
+        if (key := _input_key(layer)) not in self._inputs:
+            divisors = balancing_divisors(np.sqrt(sum(map(_squares_by_channel, self._readers[key]))), statistics)
+            zero_point = None
+            if not _is_pointwise(layer):
+                zero_point = max(zero_point_for(node["input"], statistics, divisors) for node in layer.nodes)
+            self._inputs[key] = _Input(divisors, Constant(1 / divisors), zero_point)
+        return self._inputs[key]
+
+    @cached_property
+    def _readers(self) -> dict[Hashable, list[Layer]]:
+        readers = defaultdict(list)
+        for layer in self.layers:
+            if layer.kind != "table" and np.isfinite(layer.constant.array).all():
+                readers[_input_key(layer)].append(layer)
+        return readers
+
+
+def _is_pointwise(layer: Layer) -> bool:
+    """Whether each result reads one row or pixel, the one in its own place."""
+    if layer.kind == "matmul":
+        return True
+    is_plain = all({*node["strides"]} == {1} and {*node["padding"]} == {(0, 0)} for node in layer.nodes)
+    return is_plain and set(layer.constant.shape[2:]) == {1} and layer.groups == 1
+
+
+def _input_key(layer: Layer) -> Hashable:
+    return _is_pointwise(layer), tuple((layer.input_of(node), _channel_axis(node)) for node in layer.nodes)
+
+
+def _channel_axis(node: Node) -> int:
+    """Counted from the end."""
+    return -1 if node.options.get("channels_last", True) else 1 - node.output.rank
+
+
+def _squares_by_channel(layer: Layer) -> Array:
+    by_group = layer.weights.reshape(layer.groups, -1, layer.channels)
+    squares: Array = np.einsum("gtc,gtc->gc", by_group, by_group, dtype=np.float64).ravel()
+    return squares
+
+
+def _for_each_row(layer: Layer, by_tap: Array) -> Array:
+    """`by_tap` has every channel of each tap. Gives those that each row of the weights meets, for broadcasting."""
+    by_group = by_tap.reshape(-1, layer.groups, layer.channels).swapaxes(0, 1).reshape(layer.groups, -1)
+    return by_group if layer.groups == 1 else by_group.repeat(layer.constant.array.shape[0] // layer.groups, axis=0)
+
+
+@dataclass(frozen=True)
+class _IntegerProduct:
+    layer: Layer
+    input: _Input
+    levels: Constant
+    scales: Array
+    correction: Array | None
+
+    def build(self, node: Node) -> Value:
+        axis, source = _channel_axis(node), self.layer.input_of(node)
+
+        def by_channel(numbers: Value | Array) -> Value:
+            vector = ops.cast(numbers, float32) if isinstance(numbers, Value) else Constant(numbers.astype(np.float32))
+            return ops.reshape(vector, (*vector.shape, *[1] * (-1 - axis)))
+
+        balanced = ops.cast(source, float32) * by_channel(self.input.factors)
+        if self.input.zero_point is None:
+            levels, width, zero_point = quantized_rows(balanced, source.rank + axis)
+            terms = 0 if self.layer.kind == "matmul" else tuple(range(1, self.levels.rank))
+            # ONNX Runtime takes no zero point that varies from row to row.
+            sums = self._sums(node, levels, 0) - zero_point * by_channel(self.levels.array.sum(axis=terms))
+        else:
+            levels, width = quantized_images(balanced, self.input.zero_point)
+            sums = self._sums(node, levels, self.input.zero_point)
+        result = sums * width * by_channel(self.scales / 255)
+        for offsets in node.arguments.get("bias"), self.correction:
+            if offsets is not None:
+                result += by_channel(offsets)
+        return ops.cast(result, node.output.dtype)
+
+    def _sums(self, node: Node, levels: Value, zero_point: int) -> Value:
+        if self.layer.kind == "matmul":
+            return ops.cast(ops.matmul_integer(levels, self.levels), float32)
+        padding = Constant.of(zero_point, uint8) if zero_point else None
+        return ops.cast(ops.convolution_integer(levels, self.levels, padding, **node.options), float32)
+
+
+def _stored(layer: Layer, scale_shape: tuple[int, int]) -> tuple[Constant, Constant]:
+    levels, scales = full_levels(layer.weights)
+    return Constant(layer.stored(levels), layer.constant.name), Constant(scales.reshape(scale_shape))
+
+
+def _weights_only(layer: Layer) -> Form:
+    levels, scales = _stored(layer, (1, -1))
+    zero_points = Constant(np.zeros_like(scales.array, np.int8))
+
+    def build(node: Node) -> Value:
+        weights = ops.dequantize_linear(levels, scales, zero_points)
+        return ops.cast(ops.cast(node["a"], float32) @ weights, node.output.dtype)
+
+    return Form("int8 weights with float inputs", build)
+
+
+def _table(layer: Layer) -> Form:
+    tables = _stored(layer, (-1, 1))
+
+    def build(node: Node) -> Value:
+        levels, scales = (copy(node, input=table)[0] for table in tables)
+        return ops.cast(ops.cast(levels, float32) * scales, node.output.dtype)
+
+    return Form("int8", build)

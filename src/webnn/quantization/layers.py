@@ -41,6 +41,16 @@ class Layer:
         return self.node.output.dtype
 
     @property
+    def groups(self) -> int:
+        groups: int = self.node.options.get("groups", 1)
+        return groups
+
+    @property
+    def channels(self) -> int:
+        """Of the input of a matmul, or of one group of a convolution."""
+        return int(self.constant.array.shape[0 if self.kind == "matmul" else 1])
+
+    @property
     def weights(self) -> Array:
         """A float32 matrix with a row for each output. A convolution's columns go by tap, and then by channel."""
         array = self.constant.array

@@ -26,9 +26,7 @@ class Statistics:
     """Of the rows that a layer multiplies by its weights. Those of a convolution are its windows."""
 
     def __init__(self, layer: Layer) -> None:
-        groups, shape = layer.node.options.get("groups", 1), layer.constant.array.shape
-        channels = shape[0] if layer.kind == "matmul" else shape[1] * groups
-        terms = _terms(layer)
+        groups, channels, terms = layer.groups, layer.channels * layer.groups, _terms(layer)
         self.count = 0
         self.low, self.high = np.full(channels, np.inf, np.float32), np.full(channels, -np.inf, np.float32)
         """The range of each channel."""
@@ -69,7 +67,7 @@ def _terms(layer: Layer) -> int:
 
 def _gram_bytes(layer: Layer) -> int:
     terms = _terms(layer)
-    return 4 * terms**2 if layer.node.options.get("groups", 1) == 1 and terms <= _MOST_TERMS else 0
+    return 4 * terms**2 if layer.groups == 1 and terms <= _MOST_TERMS else 0
 
 
 def _windows(node: Node, image: Array, seed: int) -> Array:

@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from webnn.compiler import loops
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.isa import Target
 from webnn.compiler.kernel import Kernel, KernelEmitter, Word
 from webnn.compiler.kernels.site import COLUMN, Epilogue, Results, unflatten
 from webnn.compiler.kernels.tile import Tile, even_split
+from webnn.compiler.loops.algebra import stride_of
+from webnn.compiler.loops.expressions import Load, walk
 from webnn.compiler.plan import Plan
-from webnn.ir import Array, Dim, Shape, Symbolic, dims
+from webnn.ir import Array, Dim, Shape, Symbolic, Value, dims
 from webnn.ir.types import int64, uint8, uint64
 
 BATCH, LINE, ROW, RUN, STEP = map(dims.counter_name, ("batch", "line", "row", "run", "step"))
@@ -113,6 +116,20 @@ class Staged:
 
 def counters(batches: Dim, rows: Dim, columns: Dim) -> tuple[Dim, Symbolic, Symbolic]:
     return 0 if batches == 1 else dims.counter(BATCH, batches), dims.counter(ROW, rows), dims.counter(COLUMN, columns)
+
+
+def row_expression(fuser: loops.Fuser, value: Value) -> loops.Expr:
+    """For a kernel that computes `value` as it reads it, by the counters ROW and COLUMN."""
+    *leading, columns = value.shape
+    _, row, column = counters(1, dims.product(leading), columns)
+    index = [*unflatten(row, tuple(leading)), column]
+    if fuser.graph.uses[value] > 1:
+        fuser.view(value)
+    expression = fuser.expression(value, index)
+    if any(isinstance(part, Load) and stride_of(part.offset, COLUMN) not in (0, 1) for part in walk(expression)):
+        fuser.dense(value)  # A loop nest transposes far better.
+        return fuser.expression(value, index)
+    return expression
 
 
 @dataclass(frozen=True)

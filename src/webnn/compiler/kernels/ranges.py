@@ -15,17 +15,31 @@ _STRETCH = 4096
 _SIGN = 1 << 31
 
 
-def _ends(k: Emitter, first: Pointer, count: Index) -> tuple[Reg, Reg]:
+class Ends:
     """The least and the greatest of some floats and 0. If any is NaN, one of the two is.
 
     As signed integers, positive floats keep their order and top the others. As unsigned ones, negative floats do.
     """
+
+    def __init__(self, k: Emitter, lanes: int) -> None:
+        self._k = k
+        self._low, self._high = k.variable(k.constant(_SIGN, uint32, lanes)), k.variable(k.constant(0, int32, lanes))
+
+    def add(self, values: Reg) -> None:
+        self._low.value = self._k.max(self._low.value, values.bits_as(uint32))
+        self._high.value = self._k.max(self._high.value, values.bits_as(int32))
+
+    def found(self) -> tuple[Reg, Reg]:
+        low, high = (self._k.reduce(self._k.max, end.value).bits_as(float32) for end in (self._low, self._high))
+        return low, high
+
+
+def _ends(k: Emitter, first: Pointer, count: Index) -> tuple[Reg, Reg]:
     lanes = 4 * k.target.lanes(float32)
-    low, high = k.variable(k.constant(_SIGN, uint32, lanes)), k.variable(k.constant(0, int32, lanes))
+    ends = Ends(k, lanes)
     for at, mask in k.vector_loop(count, lanes):
-        values = first.load(at, lanes, mask)
-        low.value, high.value = k.max(low.value, values.bits_as(uint32)), k.max(high.value, values.bits_as(int32))
-    return k.reduce(k.max, low.value).bits_as(float32), k.reduce(k.max, high.value).bits_as(float32)
+        ends.add(first.load(at, lanes, mask))
+    return ends.found()
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,9 @@ from webnn.compiler.buffers import View
 from webnn.compiler.dsl import Emitter, Pointer, Reg, Routine
 from webnn.compiler.kernel import Kernel, KernelEmitter
 from webnn.compiler.kernels.formats import ROUNDER, ScaledShorts, Shorts
-from webnn.compiler.kernels.product import ROW, counters
-from webnn.compiler.kernels.site import COLUMN, Site, unflatten
+from webnn.compiler.kernels.product import ROW, row_expression
+from webnn.compiler.kernels.site import COLUMN, Site
 from webnn.compiler.kernels.tile import Sums, Tile
-from webnn.compiler.loops.algebra import stride_of
-from webnn.compiler.loops.expressions import Load, walk
 from webnn.ir import Array, Dim, dims
 from webnn.ir.types import float32, float64, int16, int32, int64
 
@@ -207,13 +205,5 @@ class ScaledTile(Tile):
 def lower(site: Site) -> None:
     input, block = site.node["input"], site.node["block"]
     *leading, terms = input.shape
-    rows = dims.product(leading)
-    _, row, column = counters(1, rows, terms)
-    index = [*unflatten(row, tuple(leading)), column]
-    if site.fuser.graph.uses[input] > 1:
-        site.rows(input)
-    source = site.fuser.expression(input, index)
-    if any(isinstance(part, Load) and stride_of(part.offset, COLUMN) not in (0, 1) for part in walk(source)):
-        site.fuser.dense(input)  # A loop nest transposes far better.
-        source = site.fuser.expression(input, index)
-    site.plan.launch(RoundRows(source, rows, terms // block, block, site.destination()))
+    source = row_expression(site.fuser, input)
+    site.plan.launch(RoundRows(source, dims.product(leading), terms // block, block, site.destination()))

@@ -8,10 +8,11 @@ from functools import cache, partial
 from webnn import ops
 from webnn.compiler import kernels, loops
 from webnn.compiler.buffers import Buffer, View
-from webnn.compiler.kernels import streaming
+from webnn.compiler.kernels import byte_rows, streaming
 from webnn.compiler.kernels.site import Site
 from webnn.compiler.loops import Fuser
 from webnn.compiler.loops.nest import Nest
+from webnn.compiler.operators import quantize_rows
 from webnn.compiler.plan import Branch, Plan, Repeat, Reserve, Swap
 from webnn.compiler.planning.clusters import Cluster, find_clusters, find_streams
 from webnn.ir import Builder, Condition, Dim, Graph, Node, Output, Symbolic, TensorType, Value, dims
@@ -95,6 +96,10 @@ class _Lowering:
 
     def require(self, node: Node) -> None:
         self.plan.require(Condition(node["zero"], node["message"], node["shown"]))
+
+    def quantize_rows(self, node: Node) -> None:
+        for output, view in zip(node.outputs, byte_rows.lower(self.plan, self.fuser, node)):
+            self.fuser.bind(output, view)
 
     def must_equal(self, a: Dim, b: Dim, node: Node, problem: str) -> None:
         self.plan.require(Condition(a - b, f"{escaped(str(node))}: {problem}", (a, b)), "OperationError")
@@ -228,4 +233,5 @@ _SPECIAL: dict[object, Callable[[_Lowering, Node], None]] = {
     ops.read_dimension: _Lowering.read_dimension,
     ops.if_else: _Lowering.if_else,
     ops.loop: _Lowering.loop,
+    quantize_rows: _Lowering.quantize_rows,  # A tuned kernel has only one result.
 }

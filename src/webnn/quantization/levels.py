@@ -1,0 +1,69 @@
+"""Rounds a matrix to int8, with a scale for each row."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from webnn.ir import Array
+from webnn.quantization.compensation import Compensation
+
+_HIGHEST = 127
+_MOST_IN_INT16 = np.iinfo(np.int16).max // 255
+"""Levels of one sign may add up to this, and their products with any bytes still do not saturate int16."""
+_STEP = 8
+_TINY = np.finfo(np.float32).tiny
+
+
+class Levels(NamedTuple):
+    levels: Array
+    scales: Array
+
+    def restored(self) -> Array:
+        weights: Array = self.levels * self.scales[:, None]
+        return weights
+
+
+def full_levels(weights: Array) -> Levels:
+    """The nearest of all 255."""
+    scales = np.maximum(np.maximum(weights.max(axis=1), -weights.min(axis=1)) / _HIGHEST, _TINY)
+    return Levels(np.rint(weights / scales[:, None]).astype(np.int8), scales)
+
+
+def unsaturating_levels(weights: Array, channels: int, compensation: Compensation | None) -> Levels:
+    """Levels whose products a processor without a dot product of bytes can sum four at a time in int16.
+
+    A row is runs of `channels`, one for each tap. Of each eight in a run, those at 0, 1, 4 and 5 meet in one such sum,
+    and the others in a second: see `BytePairs`. With every instruction set, the fastest kernel is then exact.
+    """
+    rows, terms = weights.shape
+    steps = -(-channels // _STEP)
+    tap, channel = np.divmod(np.arange(terms), channels)
+    sum_of = (tap * steps + channel // _STEP) * 2 + channel // 2 % 2
+    padded = np.pad(weights.reshape(rows, -1, channels), [(0, 0), (0, 0), (0, -channels % _STEP)])
+    largest = np.zeros(rows, np.float32)
+    for same_sign in np.maximum(padded, 0), np.maximum(-padded, 0):
+        pairs = same_sign.reshape(rows, -1, 2, 2, 2)  # [row, step, word, sum, term]
+        sums = pairs[:, :, 0, :, 0] + pairs[:, :, 0, :, 1] + pairs[:, :, 1, :, 0] + pairs[:, :, 1, :, 1]
+        largest = np.maximum(largest, sums.max(axis=(1, 2)))
+    scales = np.maximum(largest / _HIGHEST, _TINY)
+
+    levels = np.empty((terms, rows), np.int8)
+    room_above, room_below = np.full((2, sum_of.max() + 1, rows), _MOST_IN_INT16, np.float32)
+
+    def choose(term: int, wanted: Array) -> Array:
+        above, below = room_above[sum_of[term]], room_below[sum_of[term]]
+        level: Array = np.maximum(np.minimum(np.rint(wanted), np.minimum(above, _HIGHEST)), -below)
+        above -= np.maximum(level, 0)
+        below += np.minimum(level, 0)
+        levels[term] = level
+        return level
+
+    in_steps = weights / scales[:, None]
+    if compensation:
+        compensation.round(in_steps, choose)
+    else:
+        for term, column in enumerate(np.ascontiguousarray(in_steps.T)):
+            choose(term, column)
+    return Levels(levels.T, scales)
