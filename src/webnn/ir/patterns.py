@@ -150,6 +150,11 @@ def call(operator: Operator[..., Any], *operands: Pattern | float, **options: An
     return Call(operator, tuple(each if isinstance(each, Pattern) else Scalar(each) for each in operands), options)
 
 
+def match(pattern: Pattern, value: Value) -> Mapping[str, Any] | None:
+    """What `pattern` names if `value` fits it, whatever else reads the intermediates."""
+    return next((found.named for found in pattern.matches(value, Match())), None)
+
+
 def rewrites(pattern: Pattern) -> Callable[[Callable[..., Value | Declined]], Rule]:
     """Makes a rule of a function, which gets what `pattern` names as keywords and builds the replacement."""
 

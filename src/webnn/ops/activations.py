@@ -12,7 +12,7 @@ from webnn.ops.decomposition import decomposes
 from webnn.ops.elementwise import erf, exp, expm1, log1p, select, unary
 from webnn.ops.normal_tail import KNEE, ratio_polynomial
 
-_TAIL_START = -1.5
+TAIL_START = -1.5
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def _gelu(input: Value, approximate: bool) -> Value:
     series = input.like(highest)
     for coefficient in reversed(rest):
         series = series * position + coefficient
-    return select(input < _TAIL_START, exp(input * input * -0.5) * (series * inverse * input), input * body)
+    return select(input < TAIL_START, exp(input * input * -0.5) * (series * inverse * input), input * body)
 
 
 @decomposes(hard_sigmoid, compute_in=float32)

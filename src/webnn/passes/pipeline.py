@@ -7,6 +7,7 @@ from webnn.passes.pushdown import push_selections
 from webnn.passes.quantization import QUANTIZATION
 from webnn.passes.recognize import RECOGNITION
 from webnn.passes.recognize_attention import attention
+from webnn.passes.recognize_exported import EXPORTED
 from webnn.passes.simplify import SIMPLIFICATION, expand_power
 
 
@@ -17,7 +18,7 @@ def optimize(graph: Graph, *, keep_quantization: bool = False) -> Graph:
     Such a runtime may lack operators too, so slices and gathers move only where they need no others.
     """
     quantization = () if keep_quantization else QUANTIZATION
-    graph = rewrite(graph, (*FOLDING, *quantization, *SIMPLIFICATION, *RECOGNITION, attention), "optimize")
+    graph = rewrite(graph, (*FOLDING, *quantization, *SIMPLIFICATION, *RECOGNITION, *EXPORTED, attention), "optimize")
     # Powers wait until recognition is over, because its patterns spell them as exporters do.
     if any(node.operator is ops.pow for node in graph.walk()):
         graph = rewrite(graph, (*FOLDING, expand_power), "powers")

@@ -47,19 +47,22 @@ class Int8(Scheme):
     def declines(self, layer: Layer) -> str | None:
         if layer.kind == "convolution" and layer.channels < _LEAST_CHANNELS:
             return "it reads few channels, so int8 would be inaccurate and no faster"
+        if layer.kind == "convolution" and layer.terms > _MOST_TERMS:
+            return "its sums might overflow int32"
         return "it is small" if layer.constant.array.size < _LEAST_WEIGHTS else None
 
     def forms(self, layer: Layer, statistics: Statistics | None) -> Iterator[Form]:
         if layer.kind == "table":
             yield _table(layer)
             return
-        yield self._in_integers(layer, statistics)
+        if layer.terms <= _MOST_TERMS:
+            yield self._in_integers(layer, statistics)
         if layer.kind == "matmul":
             yield _weights_only(layer)
 
     def _in_integers(self, layer: Layer, statistics: Statistics | None) -> Form:
         input, weights = self._input(layer, statistics), layer.weights
-        divisors = _for_each_row(layer, np.tile(input.divisors, layer.constant.array[0, 0].size))
+        divisors = _for_each_row(layer, np.tile(input.divisors, layer.terms // layer.channels))
         compensation = self._compensation(statistics, divisors[0])
         rounded = unsaturating_levels(weights * divisors, layer.channels, compensation)
         correction = None
@@ -74,7 +77,10 @@ class Int8(Scheme):
         if statistics is None or statistics.gram is None:
             return None
         if self._latest is None or self._latest[0] is not statistics:
-            covariance = (statistics.gram - np.outer(statistics.mean, statistics.mean)) / np.outer(divisors, divisors)
+            covariance = statistics.gram - np.outer(statistics.mean, statistics.mean)
+            # Rounding errors in that difference must not make any variance negative.
+            covariance[np.diag_indices(len(covariance))] += 1e-6 * len(covariance) * np.diagonal(statistics.gram)
+            covariance /= np.outer(divisors, divisors)
             damping = DAMPING + _DOUBT * len(covariance) / statistics.count
             self._latest = statistics, Compensation.of(covariance, damping)
         return self._latest[1]

@@ -51,6 +51,11 @@ class Layer:
         return int(self.constant.array.shape[0 if self.kind == "matmul" else 1])
 
     @property
+    def terms(self) -> int:
+        """How many columns `weights` has."""
+        return self.channels if self.kind == "matmul" else int(self.constant.array[0].size)
+
+    @property
     def weights(self) -> Array:
         """A float32 matrix with a row for each output. A convolution's columns go by tap, and then by channel."""
         array = self.constant.array

@@ -25,9 +25,13 @@ class Levels(NamedTuple):
         return weights
 
 
+def _scales(largest: Array) -> Array:
+    return np.where(largest > 0, np.maximum(largest / _HIGHEST, _TINY), 1)
+
+
 def full_levels(weights: Array) -> Levels:
     """The nearest of all 255."""
-    scales = np.maximum(np.maximum(weights.max(axis=1), -weights.min(axis=1)) / _HIGHEST, _TINY)
+    scales = _scales(np.maximum(weights.max(axis=1), -weights.min(axis=1)))
     return Levels(np.rint(weights / scales[:, None]).astype(np.int8), scales)
 
 
@@ -47,7 +51,7 @@ def unsaturating_levels(weights: Array, channels: int, compensation: Compensatio
         pairs = same_sign.reshape(rows, -1, 2, 2, 2)  # [row, step, word, sum, term]
         sums = pairs[:, :, 0, :, 0] + pairs[:, :, 0, :, 1] + pairs[:, :, 1, :, 0] + pairs[:, :, 1, :, 1]
         largest = np.maximum(largest, sums.max(axis=(1, 2)))
-    scales = np.maximum(largest / _HIGHEST, _TINY)
+    scales = _scales(largest)
 
     levels = np.empty((terms, rows), np.int8)
     room_above, room_below = np.full((2, sum_of.max() + 1, rows), _MOST_IN_INT16, np.float32)

@@ -26,7 +26,7 @@ class Statistics:
     """Of the rows that a layer multiplies by its weights. Those of a convolution are its windows."""
 
     def __init__(self, layer: Layer) -> None:
-        groups, channels, terms = layer.groups, layer.channels * layer.groups, _terms(layer)
+        groups, channels, terms = layer.groups, layer.channels * layer.groups, layer.terms
         self.count = 0
         self.low, self.high = np.full(channels, np.inf, np.float32), np.full(channels, -np.inf, np.float32)
         """The range of each channel."""
@@ -60,14 +60,8 @@ class Statistics:
         return self
 
 
-def _terms(layer: Layer) -> int:
-    weights = layer.constant.array
-    return len(weights) if layer.kind == "matmul" else int(weights[0].size)
-
-
 def _gram_bytes(layer: Layer) -> int:
-    terms = _terms(layer)
-    return 4 * terms**2 if layer.groups == 1 and terms <= _MOST_TERMS else 0
+    return 4 * layer.terms**2 if layer.groups == 1 and layer.terms <= _MOST_TERMS else 0
 
 
 def _windows(node: Node, image: Array, seed: int) -> Array:

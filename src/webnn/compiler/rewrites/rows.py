@@ -7,22 +7,17 @@ from typing import Any
 
 from webnn import ops
 from webnn.compiler.kernels.formats import ROUNDER
-from webnn.compiler.operators import quantize_rows
-from webnn.ir import Constant, Node, Value, dims, rule
-from webnn.ir.patterns import Capture, Match, Pattern, Scalar, call, scalar_of
+from webnn.compiler.operators import channels_first, quantize_rows
+from webnn.ir import Constant, Node, Value, rule
+from webnn.ir.patterns import Capture, Scalar, call, match, scalar_of
 from webnn.ir.types import float32, int32, uint8
-from webnn.ops.quantization import LEAST_WIDTH
+from webnn.ops.quantization import LEAST_WIDTH, rounded_to_bytes
 
 _X, _AXES, _WIDTH = Capture("x"), Capture("axes"), Capture("width")
 _LOW = call(ops.min, call(ops.reduce_min, _X, axes=_AXES, keep_dimensions=True), 0)
 _HIGH = call(ops.max, call(ops.reduce_max, _X, axes=_AXES, keep_dimensions=True), 0)
 _GAIN = 255 / _WIDTH
 _LONGEST_ROW = 2**16
-
-
-def _match(pattern: Pattern, value: Value) -> Mapping[str, Any] | None:
-    """Whoever else reads its parts."""
-    return next((match.named for match in pattern.matches(value, Match())), None)
 
 
 def _kernel_behind(found: Mapping[str, Any] | None) -> Node | None:
@@ -33,18 +28,19 @@ def _kernel_behind(found: Mapping[str, Any] | None) -> Node | None:
 
 @rule(ops.max)
 def find_width(node: Node) -> Value | None:
-    found = _match(call(ops.max, _HIGH - _LOW, Scalar("least")), node.output)
+    found = match(call(ops.max, _HIGH - _LOW, Scalar("least")), node.output)
     if not found or found["least"] != scalar_of(node.output.like(LEAST_WIDTH)):
         return None
     rows: Value = found["x"]
-    if rows.dtype is not float32 or found["axes"] != (rows.rank - 1,) or not dims.at_most(rows.shape[-1], _LONGEST_ROW):
+    if rows.dtype is not float32 or found["axes"] != (rows.rank - 1,):
         return None
-    return quantize_rows(rows)[1] if isinstance(rows.shape[-1], int) and rows.shape[-1] else None
+    length = rows.shape[-1]
+    return quantize_rows(rows)[1] if isinstance(length, int) and 0 < length <= _LONGEST_ROW else None
 
 
 @rule(ops.round_even)
 def find_zero_point(node: Node) -> Value | None:
-    found = _match(call(ops.neg, _LOW) * _GAIN, node["input"])
+    found = match(call(ops.neg, _LOW) * _GAIN, node["input"])
     source = _kernel_behind(found)
     return source.outputs[2] if found and source and found["axes"] == (node.output.rank - 1,) else None
 
@@ -54,10 +50,12 @@ def round_without_dividing(node: Node) -> Value | None:
     input, zero_point = node["input"], node["zero_point"]
     if input.dtype is not float32 or scalar_of(node["scale"]) != 1:
         return None
-    if not isinstance(zero_point, Constant) or zero_point.dtype is not uint8:
+    if not isinstance(zero_point, Constant) or zero_point.dtype is not uint8 or zero_point.type.size != 1:
         return None
     zero = int(zero_point.array.item())
-    found = _match(_X * _GAIN + Capture("zero"), input)
+    if moved := input.made_by(channels_first):
+        return channels_first(rounded_to_bytes(moved["input"], zero))
+    found = match(_X * _GAIN + Capture("zero"), input)
     if found and (source := _kernel_behind(found)) and found["zero"] is source.outputs[2] and not zero:
         return source.outputs[0]
     clamped = ops.min(ops.select(input > -zero, input, input.like(-zero)), input.like(255 - zero))  # NaN gives 0.
