@@ -87,7 +87,7 @@ def test_a_layer_with_an_infinite_weight_is_kept():
     weights = floats(96, 48)
     weights[3, 4] = np.inf
     (kept,) = webnn.quantize(perceptron(webnn.create_context("reference"), w2=weights)).report.kept
-    assert kept == ("second", "float32", "some of its weights are not finite")
+    assert kept == ("second", "float32", "some of its weights are huge or not finite")
 
 
 @pytest.mark.parametrize(

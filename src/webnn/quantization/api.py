@@ -30,9 +30,11 @@ from webnn.quantization.report import Change, LayerReport, Report
 from webnn.quantization.samples import Sample, checked_samples, naming
 from webnn.quantization.scheme import Form, Scheme
 from webnn.quantization.static import Static
+from webnn.quantization.storing import stored_form, with_stored_layers
 from webnn.quantization.widening import Ladders, fewest_steps, forms_after, ranked_steps
 
 _ONE_HELD_BACK_IN = 4
+_LARGEST_WEIGHT = 1e18  # Its square is a float32.
 _TIMED_SECONDS, _MOST_TIMED_RUNS = 0.3, 10
 
 
@@ -58,7 +60,8 @@ def quantize(
         raise ValueError("max_error needs at least two samples: one to fit the model to, and one to measure it on")
     with progress.shown("Quantising the model"):
         fitted, held_back = _split(given, must_hold_back=max_error is not None)
-        scheme = _scheme(model, to, Observer(prepared(source), fitted, model.context.options.threads))
+        graph = prepared(source) if model.context.backend == "qnn" else with_stored_layers(prepared(source))
+        scheme = _scheme(model, to, Observer(graph, fitted, model.context.options.threads))
         layers = scheme.layers
         declined = {layer: reason for layer in layers if (reason := _unfit(layer) or scheme.declines(layer))}
         if len(declined) == len(layers):
@@ -121,7 +124,12 @@ def _split(samples: Sequence[Sample], must_hold_back: bool) -> tuple[list[Sample
 def _unfit(layer: Layer) -> str | None:
     if layer.dtype is float64:
         return "it computes in float64"
-    return None if np.isfinite(layer.constant.array).all() else "some of its weights are not finite"
+    weights = layer.constant.array
+    if not -_LARGEST_WEIGHT < float(weights.min()) <= float(weights.max()) < _LARGEST_WEIGHT:
+        return "some of its weights are huge or not finite"
+    if not any((part != np.rint(part)).any() for part in (weights[:1], weights)):
+        return "its weights are whole numbers, which may count or select"
+    return None
 
 
 def _why_nothing(declined: Mapping[Layer, str]) -> str:
@@ -135,7 +143,8 @@ def _ladders(scheme: Scheme, layers: Sequence[Layer], most_forms: int | None) ->
     ladders: dict[Layer, list[Form]] = {}
     for layer, statistics in scheme.observer.statistics(layers):
         progress.report(f"rounding layer {len(ladders) + 1} of {len(layers)}")
-        ladders[layer] = list(islice(scheme.forms(layer, statistics), most_forms))
+        forms = [stored_form(layer)] if layer.kind == "stored" else scheme.forms(layer, statistics)
+        ladders[layer] = list(islice(forms, most_forms))
     return ladders
 
 

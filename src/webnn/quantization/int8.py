@@ -63,7 +63,7 @@ class Int8(Scheme):
     def _in_integers(self, layer: Layer, statistics: Statistics | None) -> Form:
         input, weights = self._input(layer, statistics), layer.weights
         divisors = _for_each_row(layer, np.tile(input.divisors, layer.terms // layer.channels))
-        compensation = self._compensation(statistics, divisors[0])
+        compensation = self._balanced_compensation(statistics, divisors[0])
         rounded = unsaturating_levels(weights * divisors, layer.channels, compensation)
         correction = None
         if statistics:  # The mean result is then exact, as in Nagel et al. (2019).
@@ -72,7 +72,7 @@ class Int8(Scheme):
         levels = Constant(layer.stored(rounded.levels), layer.constant.name)
         return Form("int8", _IntegerProduct(layer, input, levels, rounded.scales, correction).build)
 
-    def _compensation(self, statistics: Statistics | None, divisors: Array) -> Compensation | None:
+    def _balanced_compensation(self, statistics: Statistics | None, divisors: Array) -> Compensation | None:
         """Layers with the same statistics come one after another."""
         if statistics is None or statistics.gram is None:
             return None
@@ -98,7 +98,7 @@ class Int8(Scheme):
     def _readers(self) -> dict[Hashable, list[Layer]]:
         readers = defaultdict(list)
         for layer in self.layers:
-            if layer.kind != "table" and np.isfinite(layer.constant.array).all():
+            if layer.has_rows and np.isfinite(layer.constant.array).all():
                 readers[_input_key(layer)].append(layer)
         return readers
 

@@ -10,16 +10,22 @@ from typing import Literal
 import numpy as np
 
 from webnn import ops, passes
-from webnn.ir import Array, Builder, Constant, DataType, Graph, Node, Replay, Value, rewrite
+from webnn.ir import Array, Builder, Constant, DataType, Graph, Node, Replay, Value, rewrite, rule
 from webnn.ir.types import float32, float64
 from webnn.passes.decomposition import decompose
 from webnn.passes.folding import FOLDING
 from webnn.passes.simplify import SIMPLIFICATION
 
-Kind = Literal["matmul", "convolution", "table"]
+Kind = Literal["matmul", "convolution", "table", "stored"]
+"""The last is for `storing.py`, and no scheme is asked for its forms."""
 
-_KINDS: Mapping[object, Kind] = {ops.matmul: "matmul", ops.convolution: "convolution", ops.gather: "table"}
-_WEIGHTS = {"matmul": "b", "convolution": "filter", "table": "input"}
+_KINDS: Mapping[object, Kind] = {
+    ops.matmul: "matmul",
+    ops.convolution: "convolution",
+    ops.gather: "table",
+    ops.identity: "stored",
+}
+_WEIGHTS = {"matmul": "b", "convolution": "filter", "table": "input", "stored": "input"}
 _INPUTS = {"matmul": "a", "convolution": "input", "table": "indices"}
 
 
@@ -74,6 +80,11 @@ class Layer:
             matrix = np.moveaxis(matrix.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
         return np.ascontiguousarray(matrix)
 
+    @property
+    def has_rows(self) -> bool:
+        """Whether it multiplies its weights by rows that can be observed."""
+        return self.kind in ("matmul", "convolution")
+
     def is_tied_to(self, matmul: Layer) -> bool:
         """Whether this is a table that a language model also multiplies by, to score each of its rows."""
         if (self.kind, matmul.kind) != ("table", "matmul") or self.constant.shape != matmul.constant.shape[::-1]:
@@ -90,7 +101,15 @@ def prepared(graph: Graph) -> Graph:
     """With normalisations folded into the weights, and each layer spelled as one of three operators."""
     graph = passes.optimize(graph, keep_quantization=True)
     graph = decompose(graph, keep=lambda node: node.operator not in (ops.gemm, ops.conv2d))
-    return rewrite(graph, (*FOLDING, *SIMPLIFICATION), "prepare")
+    return rewrite(graph, (*FOLDING, *SIMPLIFICATION, _as_one_matrix), "prepare")
+
+
+@rule(ops.matmul)
+def _as_one_matrix(node: Node) -> Value | None:
+    weights: Value = node["b"]
+    if not float_constant(weights) or set(weights.shape[:-2]) != {1}:
+        return None
+    return ops.reshape(node["a"] @ ops.reshape(weights, weights.shape[-2:]), node.output.shape)
 
 
 def with_inputs_of(source: Graph, graph: Graph) -> Graph:
@@ -123,11 +142,14 @@ def _angle_lookups(graph: Graph) -> Iterator[Node | None]:
 
 
 def _weights_of(kind: Kind, node: Node) -> Constant | None:
-    weights: Value = node[_WEIGHTS[kind]]
-    if (widened := weights.made_by(ops.cast)) and weights.dtype in (float32, float64):
-        weights = widened["input"]
-    if not isinstance(weights, Constant) or not weights.dtype.is_float or not weights.array.size:
-        return None
-    if (kind != "convolution" and weights.rank != 2) or (kind == "table" and node["axis"] != 0):
+    weights = float_constant(node[_WEIGHTS[kind]])
+    if not weights or (kind in ("matmul", "table") and weights.rank != 2) or (kind == "table" and node["axis"] != 0):
         return None
     return weights
+
+
+def float_constant(value: Value) -> Constant | None:
+    """Seen through the cast that widens narrow weights."""
+    if (widened := value.made_by(ops.cast)) and value.dtype in (float32, float64):
+        value = widened["input"]
+    return value if isinstance(value, Constant) and value.dtype.is_float and value.array.size else None

@@ -108,7 +108,7 @@ class Observer:
         readers: defaultdict[Hashable, list[Layer]] = defaultdict(list)
         unobserved = []
         for layer in layers:
-            if self.samples and layer.kind != "table" and not outermost.isdisjoint(layer.nodes):
+            if self.samples and layer.has_rows and not outermost.isdisjoint(layer.nodes):
                 readers[_rows_read_by(layer)].append(layer)
             else:
                 unobserved.append(layer)
