@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ _HIGHEST = 127
 _MOST_IN_INT16 = np.iinfo(np.int16).max // 255
 """Levels of one sign may add up to this, and their products with any bytes still do not saturate int16."""
 _STEP = 8
+_TAP_CARRY, _ROW_CARRY = 0.4, 0.03
+"""The shares of the errors so far, in its channel and in its row, that a weight makes up for."""
 _TINY = np.finfo(np.float32).tiny
 
 
@@ -68,6 +71,17 @@ def unsaturating_levels(weights: Array, channels: int, compensation: Compensatio
     if compensation:
         compensation.round(in_steps, choose)
     else:
-        for term, column in enumerate(np.ascontiguousarray(in_steps.T)):
-            choose(term, column)
+        _round_with_carries(in_steps, channels, choose)
     return Levels(levels.T, scales)
+
+
+def _round_with_carries(weights: Array, channels: int, choose: Callable[[int, Array], Array]) -> None:
+    """For want of samples, keeps the sums of the errors small, as in SQuant (Guo et al., 2022).
+
+    A channel's taps read neighbouring pixels, which are alike. After a ReLU, all of a row's inputs have one sign.
+    """
+    by_channel, by_row = np.zeros((channels, len(weights)), np.float32), np.zeros(len(weights), np.float32)
+    for term, column in enumerate(np.ascontiguousarray(weights.T)):
+        errors = column - choose(term, column + _TAP_CARRY * by_channel[term % channels] + _ROW_CARRY * by_row)
+        by_channel[term % channels] += errors
+        by_row += errors
