@@ -2,7 +2,7 @@
 
     python benchmarks/quantized.py FOLDER [MODEL ...] [--stages peer,quantize,errors,speed]
 
-FOLDER needs the models of models.py and the inputs of real_inputs.py. The first two stages write their files beside each
+FOLDER needs the models of models.py and the inputs of real_inputs.py. The first two stages write beside each
 model. An error is the 2-norm of the differences from float32 over that of its results, on the unseen inputs.
 ONNX Runtime's quantiser gets several settings, and the one with the least error counts. Times are those of the exported
 file, loaded again, on the longest input.

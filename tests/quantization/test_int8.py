@@ -41,7 +41,7 @@ def test_levels_never_saturate_the_sums_of_pairs(seed):
     rounded = unsaturating_levels(weights, channels, Compensation.of(inputs.T @ inputs) if seed % 2 else None)
     padded = np.pad(rounded.levels.reshape(16, taps, channels), [(0, 0), (0, 0), (0, -channels % BytePairs.depth)])
     assert not BytePairs.passes_needed(np.ascontiguousarray(padded.reshape(16, -1).T), 16).any()
-    assert np.abs(rounded.restored() - weights).max() < 0.03 * np.abs(weights).max()
+    assert np.abs(rounded.levels * rounded.scales[:, None] - weights).max() < 0.03 * np.abs(weights).max()
     assert not rounded.levels[3].any()
 
 
@@ -49,8 +49,8 @@ def test_samples_move_outliers_into_the_weights():
     sizes = np.where(np.arange(64) % 16, 1, 60).astype(np.float32)
     model = with_weights("g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }", reference(), w=floats(64, 64))
     samples = [{"x": feeds["x"] * sizes} for feeds in rows(3, 100, 64)]
-    quiet_rows = {"x": UNSEEN["x"] * sizes}
-    with_samples, without = (error_of(webnn.quantize(model, samples=s), model, quiet_rows) for s in (samples, None))
+    unseen = {"x": UNSEEN["x"] * sizes}
+    with_samples, without = (error_of(webnn.quantize(model, samples=s), model, unseen) for s in (samples, None))
     assert with_samples < 0.6 * without
 
 
@@ -60,6 +60,7 @@ def test_without_samples_the_errors_of_a_window_cancel():
     assert error_of(small, model, flat) < 0.4 * error_of(small, model, {"x": floats(1, 16, 6, 6)})
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("layer", ["matmul", "convolution"])
 def test_one_member_of_a_batch_does_not_reach_another_and_nothing_is_clipped(layer):
     shape = (64,) if layer == "matmul" else (8, 5, 5)
@@ -179,6 +180,7 @@ def test_a_tensorflow_lite_model_keeps_its_variables():
     assert np.allclose(*small.run(feeds).values(), 4 * next(iter(small.run(feeds, state=small.new_state()).values())))
 
 
+@pytest.mark.full
 def test_recurrent_weights_are_stored_small_and_keep_their_kernel():
     text = "g (float[5, 2, 96] x) => (float[5, 1, 2, 96] y) { y = GRU <hidden_size = 96> (x, w, r) }"
     model = with_weights(text, w=floats(1, 288, 96, seed=1) / 10, r=floats(1, 288, 96, seed=2) / 10)
@@ -232,6 +234,6 @@ def test_the_file_loads_back_with_the_same_kernels_and_runs_on_onnx_runtime(tmp_
 def test_export_does_not_replace_the_original(tmp_path):
     webnn.export(perceptron(reference()), path := tmp_path / "model.onnx")
     before = path.read_bytes()
-    with pytest.raises(Exception, match="model.onnx"):
+    with pytest.raises(FileExistsError, match="is being read"):
         webnn.export(webnn.quantize(webnn.load(path, reference())), path)
     assert path.read_bytes() == before

@@ -43,6 +43,7 @@ def test_it_pickles(small):
     assert np.array_equal(copy.run(UNSEEN)["y"], small.run(UNSEEN)["y"])
 
 
+@pytest.mark.full
 def test_max_error_keeps_the_sensitive_layer_wider():
     text = """g (float[n, 64] x) => (float[n, 64] y) {
         [faint] a = MatMul(x, w1)

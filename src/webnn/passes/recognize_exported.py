@@ -86,7 +86,8 @@ _POWER = call(ops.exp, call(ops.clamp, X, min_value=Capture("low"), max_value=Ca
 
 @rewrites(_POWER / (_POWER + 1))
 def sigmoid_from_a_power(x: Value, low: float | None, high: float | None) -> Value | Declined:
-    if x.dtype is not float32 or low not in (None, -math.inf) or high is None or not _SIGMOID_IS_ONE <= high <= _EXP_IS_FINITE:
+    is_harmless = low in (None, -math.inf) and high is not None and _SIGMOID_IS_ONE <= high <= _EXP_IS_FINITE
+    if x.dtype is not float32 or not is_harmless:
         return Declined("the clamp changes the result")
     return ops.sigmoid(x)
 

@@ -1,7 +1,7 @@
 """How a layer's input becomes bytes. Its range is found as the model runs, so no value is ever clipped.
 
 Dividing a channel by a number, and multiplying its weights by the same, changes nothing but the rounding errors. That
-moves outliers into the weights, as in SmoothQuant (Xiao et al., 2023) and cross-layer equalisation (Nagel et al., 2019).
+moves outliers into the weights, as in SmoothQuant (Xiao et al., 2023) and the equalisation of Nagel et al. (2019).
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ from webnn.api.model import Model
 from webnn.backends import Executable
 from webnn.errors import NotSupportedError
 from webnn.importers import Origin
-from webnn.ir import Constant, DataType, Graph, dims
+from webnn.ir import Constant, DataType, Graph
 from webnn.ir.types import float64
 from webnn.quantization.error import Errors
 from webnn.quantization.int4 import Int4
@@ -66,9 +66,8 @@ def quantize(
         declined = {layer: reason for layer in layers if (reason := _unfit(layer) or scheme.declines(layer))}
         if len(declined) == len(layers):
             raise NotSupportedError(f"there is nothing to quantise: {_why_nothing(declined)}")
-        ladders = _ladders(
-            scheme, [layer for layer in layers if layer not in declined], 1 if max_error is None else None
-        )
+        taken = [layer for layer in layers if layer not in declined]
+        ladders = _ladders(scheme, taken, most_forms=1 if max_error is None else None)
         trials = _Trials(model, scheme, held_back or fitted)
         forms = _within(max_error, trials, ladders) if max_error is not None else forms_after(ladders, [])
         origin = Origin(replace(model.imported, graph=trials.graph(forms), defaults={}, variants=None))
@@ -87,10 +86,9 @@ def quantize(
 def _scheme(model: Model, to: str, observer: Observer) -> Scheme:
     if model.context.backend == "qnn":
         return Static(observer, DataType(to))
-    if to == "int4":
-        samples = with_invented_samples(model, find_layers(observer.graph), observer.samples)
-        return Int4(Observer(observer.graph, samples, observer.threads))
-    return Int8(observer)
+    samples = with_invented_samples(model, find_layers(observer.graph), observer.samples)
+    observer = Observer(observer.graph, samples, observer.threads)
+    return Int4(observer) if to == "int4" else Int8(observer)
 
 
 def _check_arguments(model: object, to: object, max_error: object) -> None:
@@ -201,7 +199,9 @@ def _layer_report(layer: Layer, form: Form | None, ladders: Ladders, declined: M
 
 def _weight_bytes(graph: Graph) -> int:
     constants = {value for node in graph.walk() for value in node.operands if isinstance(value, Constant)}
-    return sum(dims.high(value.type.size) * value.dtype.bits for value in constants) // 8
+    # A tied table and its transpose lie in the same memory.
+    distinct = {(value.array.ctypes.data, value.array.size, value.dtype.bits) for value in constants}
+    return sum(size * bits for _, size, bits in distinct) // 8
 
 
 def _seconds(executable: Executable, sample: Sample) -> float:

@@ -62,27 +62,19 @@ class Int8(Scheme):
 
     def _in_integers(self, layer: Layer, statistics: Statistics | None) -> Form:
         input, weights = self._input(layer, statistics), layer.weights
-        divisors = _for_each_row(layer, np.tile(input.divisors, layer.terms // layer.channels))
+        divisors = _for_each_weight(layer, input.divisors)
         compensation = self._balanced_compensation(statistics, divisors[0])
         rounded = unsaturating_levels(weights * divisors, layer.channels, compensation)
-        correction = None
-        if statistics:  # The mean result is then exact, as in Nagel et al. (2019).
-            errors = weights - rounded.restored() / divisors
-            correction = (errors * _for_each_row(layer, statistics.mean)).sum(axis=1)
         levels = Constant(layer.stored(rounded.levels), layer.constant.name)
-        return Form("int8", _IntegerProduct(layer, input, levels, rounded.scales, correction).build)
+        return Form("int8", _IntegerProduct(layer, input, levels, rounded.scales).build)
 
     def _balanced_compensation(self, statistics: Statistics | None, divisors: Array) -> Compensation | None:
         """Layers with the same statistics come one after another."""
         if statistics is None or statistics.gram is None:
             return None
         if self._latest is None or self._latest[0] is not statistics:
-            covariance = statistics.gram - np.outer(statistics.mean, statistics.mean)
-            # Rounding errors in that difference must not make any variance negative.
-            covariance[np.diag_indices(len(covariance))] += 1e-6 * len(covariance) * np.diagonal(statistics.gram)
-            covariance /= np.outer(divisors, divisors)
-            damping = DAMPING + _DOUBT * len(covariance) / statistics.count
-            self._latest = statistics, Compensation.of(covariance, damping)
+            damping = DAMPING + _DOUBT * len(statistics.gram) / statistics.count
+            self._latest = statistics, Compensation.of(statistics.gram / np.outer(divisors, divisors), damping)
         return self._latest[1]
 
     def _input(self, layer: Layer, statistics: Statistics | None) -> _Input:
@@ -126,10 +118,10 @@ def _squares_by_channel(layer: Layer) -> Array:
     return squares
 
 
-def _for_each_row(layer: Layer, by_tap: Array) -> Array:
-    """`by_tap` has every channel of each tap. Gives those that each row of the weights meets, for broadcasting."""
-    by_group = by_tap.reshape(-1, layer.groups, layer.channels).swapaxes(0, 1).reshape(layer.groups, -1)
-    return by_group if layer.groups == 1 else by_group.repeat(layer.constant.array.shape[0] // layer.groups, axis=0)
+def _for_each_weight(layer: Layer, by_channel: Array) -> Array:
+    """The number of the channel that each of `layer.weights` meets, in a shape that broadcasts to those."""
+    by_group = np.tile(by_channel.reshape(layer.groups, -1), layer.terms // layer.channels)
+    return by_group if layer.groups == 1 else by_group.repeat(len(layer.constant.array) // layer.groups, axis=0)
 
 
 @dataclass(frozen=True)
@@ -138,7 +130,6 @@ class _IntegerProduct:
     input: _Input
     levels: Constant
     scales: Array
-    correction: Array | None
 
     def build(self, node: Node) -> Value:
         axis, source = _channel_axis(node), self.layer.input_of(node)
@@ -157,9 +148,8 @@ class _IntegerProduct:
             levels, width = quantized_images(balanced, self.input.zero_point)
             sums = self._sums(node, levels, self.input.zero_point)
         result = sums * width * by_channel(self.scales / 255)
-        for offsets in node.arguments.get("bias"), self.correction:
-            if offsets is not None:
-                result += by_channel(offsets)
+        if bias := node.arguments.get("bias"):
+            result += by_channel(bias)
         return ops.cast(result, node.output.dtype)
 
     def _sums(self, node: Node, levels: Value, zero_point: int) -> Value:

@@ -23,10 +23,6 @@ class Levels(NamedTuple):
     levels: Array
     scales: Array
 
-    def restored(self) -> Array:
-        weights: Array = self.levels * self.scales[:, None]
-        return weights
-
 
 def _scales(largest: Array) -> Array:
     return np.where(largest > 0, np.maximum(largest / _HIGHEST, _TINY), 1)

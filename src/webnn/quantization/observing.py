@@ -26,14 +26,12 @@ class Statistics:
     """Of the rows that a layer multiplies by its weights. Those of a convolution are its windows."""
 
     def __init__(self, layer: Layer) -> None:
-        groups, channels, terms = layer.groups, layer.channels * layer.groups, layer.terms
+        channels, terms = layer.channels * layer.groups, layer.terms
         self.count = 0
         self.low, self.high = np.full(channels, np.inf, np.float32), np.full(channels, -np.inf, np.float32)
         """The range of each channel."""
-        self.mean = np.zeros(terms * groups, np.float32)
-        """For each column of `Layer.weights`. With groups, it has every channel of each tap."""
         self.gram = np.zeros((terms, terms), np.float32) if _gram_bytes(layer) else None
-        """The mean product of each two columns. A layer with groups, or with very long rows, has none."""
+        """The mean product of each two columns of `Layer.weights`. Groups and very long rows have none."""
 
     def add(self, node: Node, input: Array) -> None:
         is_convolution = "filter" in node.arguments
@@ -46,15 +44,13 @@ class Statistics:
         self.low, self.high = np.minimum(self.low, input.min(others)), np.maximum(self.high, input.max(others))
         rows = _windows(node, input, seed=self.count) if is_convolution else input.reshape(-1, input.shape[-1])
         self.count += len(rows)
-        self.mean += rows.sum(axis=0)
         if self.gram is not None:
             self.gram += rows.T @ rows
 
     def averaged(self) -> Statistics | None:
         """Turns the sums into means. There are no statistics of no rows, or of rows too large to square."""
-        if not self.count or not np.isfinite(self.mean if self.gram is None else self.gram).all():
+        if not self.count or (self.gram is not None and not np.isfinite(self.gram).all()):
             return None
-        self.mean /= self.count
         if self.gram is not None:
             self.gram /= self.count
         return self
