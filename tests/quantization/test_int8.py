@@ -156,6 +156,23 @@ def test_layers_inside_control_flow():
         assert 0 < error_of(small, model, {**UNSEEN, "c": np.array(branch)}) < 0.025
 
 
+@pytest.mark.full
+def test_a_tensorflow_lite_network_with_float16_weights_exports(tmp_path):
+    x, filter, hidden = fed(floats(1, 6, 6, 16), name="x"), Tensor(shape=(32, 3, 3, 16)), Tensor(shape=(1, 6, 6, 32))
+    options = "Conv2D", {"StrideW": 1, "StrideH": 1, "FusedActivationFunction": 1}
+    steps = [
+        Op("DEQUANTIZE", [np.float16(floats(32, 3, 3, 16))], [filter]),
+        Op("CONV_2D", [x, filter, floats(32)], [hidden], options),
+        Op("CONV_2D", [hidden, floats(40, 1, 1, 32), floats(40)], [Tensor(shape=(1, 6, 6, 40))], options),
+    ]
+    model = webnn.load(write(Subgraph(steps)))
+    small = webnn.quantize(model, samples=rows(4, 1, 6, 6, 16))
+    webnn.export(small, path := tmp_path / "small.onnx")
+    assert [layer.form for layer in small.report.layers] == ["int8", "int8"]
+    assert 0 < error_of(small, model, {"x": x.feed}) < 0.03
+    assert error_of(webnn.load(path), small, {"x": x.feed}) < 1e-6
+
+
 def test_a_tensorflow_lite_model_keeps_its_variables():
     x, product, old, new = fed(floats(1, 64), name="x"), *(Tensor(shape=(1, 32)) for _ in range(3))
 
@@ -188,6 +205,14 @@ def test_recurrent_weights_are_stored_small_and_keep_their_kernel():
     assert small.report.weight_bytes.after < 0.27 * small.report.weight_bytes.before
     assert 0 < error_of(small, model, feeds) < 0.015
     assert kernels_of(small, feeds) == kernels_of(model, feeds)
+
+
+@pytest.mark.parametrize(("hidden", "forms"), [(0, ["int8 for storage only", "int8"]), (-100, ["int8"])])
+def test_an_added_embedding_is_stored_small_but_not_a_mask(hidden, forms):
+    text = "g (float[512, 512] x) => (float[512, 4] y) { a = Add(x, term) y = MatMul(a, w) }"
+    term = floats(512, 512) + hidden * np.tri(512, dtype=np.float32)
+    small = webnn.quantize(with_weights(text, reference(), term=term, w=floats(512, 4)))
+    assert [layer.form for layer in small.report.layers] == forms
 
 
 def test_a_model_without_a_single_graph_is_refused():

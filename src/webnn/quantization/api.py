@@ -86,8 +86,9 @@ def quantize(
 def _scheme(model: Model, to: str, observer: Observer) -> Scheme:
     if model.context.backend == "qnn":
         return Static(observer, DataType(to))
-    samples = with_invented_samples(model, find_layers(observer.graph), observer.samples)
-    observer = Observer(observer.graph, samples, observer.threads)
+    if to == "int4" or model._caches.inputs:  # In int8, only a decoder's outliers are large enough to call for them.
+        samples = with_invented_samples(model, find_layers(observer.graph), observer.samples)
+        observer = Observer(observer.graph, samples, observer.threads)
     return Int4(observer) if to == "int4" else Int8(observer)
 
 

@@ -69,8 +69,8 @@ class Int8(Scheme):
         return Form("int8", _IntegerProduct(layer, input, levels, rounded.scales).build)
 
     def _balanced_compensation(self, statistics: Statistics | None, divisors: Array) -> Compensation | None:
-        """Layers with the same statistics come one after another."""
-        if statistics is None or statistics.gram is None:
+        """Few rows tell too little to be worth the time. Layers with the same statistics come one after another."""
+        if statistics is None or statistics.gram is None or 2 * statistics.count < len(statistics.gram):
             return None
         if self._latest is None or self._latest[0] is not statistics:
             damping = DAMPING + _DOUBT * len(statistics.gram) / statistics.count

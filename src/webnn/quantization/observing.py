@@ -18,6 +18,7 @@ from webnn.quantization.samples import Sample, naming
 _BYTES_A_PASS = 2**30
 """For the statistics that are gathered together. A larger model takes several passes over the samples."""
 _MOST_TERMS = 2**14
+_LEAST_ROWS_AT_ONCE = 512  # With fewer, passing over the sums takes longer than the products do.
 _MOST_WINDOWS = 2048
 """Of one sample. Neighbouring windows are much alike."""
 
@@ -32,6 +33,7 @@ class Statistics:
         """The range of each channel."""
         self.gram = np.zeros((terms, terms), np.float32) if _gram_bytes(layer) else None
         """The mean product of each two columns of `Layer.weights`. Groups and very long rows have none."""
+        self._waiting: list[Array] = []
 
     def add(self, node: Node, input: Array) -> None:
         is_convolution = "filter" in node.arguments
@@ -45,10 +47,19 @@ class Statistics:
         rows = _windows(node, input, seed=self.count) if is_convolution else input.reshape(-1, input.shape[-1])
         self.count += len(rows)
         if self.gram is not None:
-            self.gram += rows.T @ rows
+            self._waiting.append(rows)
+            if sum(map(len, self._waiting)) >= _LEAST_ROWS_AT_ONCE:
+                self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        if self.gram is not None and self._waiting:
+            rows, self._waiting = np.concatenate(self._waiting), []
+            with np.errstate(over="ignore", invalid="ignore"):
+                self.gram += rows.T @ rows
 
     def averaged(self) -> Statistics | None:
         """Turns the sums into means. There are no statistics of no rows, or of rows too large to square."""
+        self._add_waiting()
         if not self.count or (self.gram is not None and not np.isfinite(self.gram).all()):
             return None
         if self.gram is not None:
@@ -113,8 +124,7 @@ class Observer:
             watched = [(layer, node) for layer in sums for node in layer.nodes if node in outermost]
             for arrays in self.watch([layer.input_of(node) for layer, node in watched]):
                 for layer, node in watched:
-                    with np.errstate(over="ignore", invalid="ignore"):
-                        sums[layer].add(node, arrays[layer.input_of(node)])
+                    sums[layer].add(node, arrays[layer.input_of(node)])
             for group in batch:
                 statistics = sums.pop(group[0]).averaged()
                 yield from ((layer, statistics) for layer in group)

@@ -21,8 +21,11 @@ _WEIGHTS: dict[Operator[..., Any], tuple[str, ...]] = {
     ops.transposed_convolution: ("filter",),
     ops.conv_transpose2d: ("filter",),
     ops.matmul: ("a", "b"),
+    ops.add: ("a", "b"),
 }
 _LEAST_WEIGHTS_A_SCALE = 16
+_LEAST_IN_AN_EMBEDDING = 2**18
+_MOST_PEAK = 20
 
 
 def with_stored_layers(graph: Graph) -> Graph:
@@ -32,12 +35,22 @@ def with_stored_layers(graph: Graph) -> Graph:
     def mark(node: Node) -> Results | None:
         changes = {}
         for name in _WEIGHTS[node.operator]:
-            if (constant := float_constant(node[name])) and constant not in taken:
+            constant = float_constant(node[name])
+            if constant and constant not in taken and (node.operator is not ops.add or _is_embedding(constant.array)):
                 with Builder.active().labelled(constant.name or node.label):
                     changes[name] = ops.identity(node[name])
         return copy(node, **changes) if changes else None
 
     return rewrite(graph, [Rule(tuple(_WEIGHTS), mark)], "mark")
+
+
+def _is_embedding(term: Array) -> bool:
+    """Such as one of positions. A bias is smaller, and a mask has negative values that dwarf the others."""
+    if term.size < _LEAST_IN_AN_EMBEDDING:
+        return False
+    values = term.astype(np.float32, copy=False)
+    low, high = float(values.min()), float(values.max())
+    return -low / 2 < high < _MOST_PEAK * float(np.median(np.abs(values)))
 
 
 def stored_form(layer: Layer) -> Form:
