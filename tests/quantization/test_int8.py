@@ -121,6 +121,16 @@ def test_weights_that_are_used_twice_are_stored_once():
     assert error_of(small, model, UNSEEN) < 0.03
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("terms", "form"), [(65793, "int8"), (65794, "int8 with float inputs")])
+def test_a_sum_that_might_overflow_takes_float_inputs(terms, form):
+    text = f"g (float[1, {terms}] x) => (float[1, 2] y) {{ y = MatMul(x, w) }}"
+    model = with_weights(text, reference(), w=1 + floats(terms, 2) / 100)
+    small = webnn.quantize(model)
+    assert small.report.layers[0].form == form
+    assert error_of(small, model, {"x": np.ones((1, terms), np.float32)}) < 0.01
+
+
 def test_float16():
     model = perceptron(reference(), np.float16)
     small = webnn.quantize(model, samples=rows(2, 40, 64, dtype=np.float16))

@@ -16,7 +16,7 @@ from webnn.ops.quantization import quantized_rows
 from webnn.quantization.activations import balancing_divisors, quantized_images, zero_point_for
 from webnn.quantization.compensation import DAMPING, Compensation
 from webnn.quantization.layers import Layer
-from webnn.quantization.levels import full_levels, unsaturating_levels
+from webnn.quantization.levels import Levels, full_levels, unsaturating_levels
 from webnn.quantization.observing import Observer, Statistics
 from webnn.quantization.scheme import Form, Scheme
 
@@ -55,18 +55,14 @@ class Int8(Scheme):
         if layer.kind == "table":
             yield _table(layer)
             return
-        if layer.terms <= _MOST_TERMS:
-            yield self._in_integers(layer, statistics)
-        if layer.kind == "matmul":
-            yield _weights_only(layer)
-
-    def _in_integers(self, layer: Layer, statistics: Statistics | None) -> Form:
-        input, weights = self._input(layer, statistics), layer.weights
+        input = self._input(layer, statistics)
         divisors = _for_each_weight(layer, input.divisors)
-        compensation = self._balanced_compensation(statistics, divisors[0])
-        rounded = unsaturating_levels(weights * divisors, layer.channels, compensation)
-        levels = Constant(layer.stored(rounded.levels), layer.constant.name)
-        return Form("int8", _IntegerProduct(layer, input, levels, rounded.scales).build)
+        weights, compensation = layer.weights * divisors, self._balanced_compensation(statistics, divisors[0])
+        if layer.terms <= _MOST_TERMS:
+            levels, scales = unsaturating_levels(weights, layer.channels, compensation)
+            yield Form("int8", _IntegerProduct(layer, input, _stored(layer, levels), scales).build)
+        if layer.kind == "matmul":
+            yield _weights_only(layer, input, full_levels(weights, compensation))
 
     def _balanced_compensation(self, statistics: Statistics | None, divisors: Array) -> Compensation | None:
         """Few rows tell too little to be worth the time. Layers with the same statistics come one after another."""
@@ -159,24 +155,24 @@ class _IntegerProduct:
         return ops.cast(ops.convolution_integer(levels, self.levels, padding, **node.options), float32)
 
 
-def _stored(layer: Layer, scale_shape: tuple[int, int]) -> tuple[Constant, Constant]:
-    levels, scales = full_levels(layer.weights)
-    return Constant(layer.stored(levels), layer.constant.name), Constant(scales.reshape(scale_shape))
+def _stored(layer: Layer, levels: Array) -> Constant:
+    return Constant(layer.stored(levels), layer.constant.name)
 
 
-def _weights_only(layer: Layer) -> Form:
-    levels, scales = _stored(layer, (1, -1))
-    zero_points = Constant(np.zeros_like(scales.array, np.int8))
+def _weights_only(layer: Layer, input: _Input, rounded: Levels) -> Form:
+    scales = rounded.scales[None]
+    operands = _stored(layer, rounded.levels), Constant(scales), Constant(np.zeros_like(scales, np.int8))
 
     def build(node: Node) -> Value:
-        weights = ops.dequantize_linear(levels, scales, zero_points)
-        return ops.cast(ops.cast(node["a"], float32) @ weights, node.output.dtype)
+        balanced = ops.cast(node["a"], float32) * input.factors
+        return ops.cast(balanced @ ops.dequantize_linear(*operands), node.output.dtype)
 
-    return Form("int8 weights with float inputs", build)
+    return Form("int8 with float inputs", build)
 
 
 def _table(layer: Layer) -> Form:
-    tables = _stored(layer, (-1, 1))
+    rounded = full_levels(layer.weights)
+    tables = _stored(layer, rounded.levels), Constant(rounded.scales[:, None])
 
     def build(node: Node) -> Value:
         levels, scales = (copy(node, input=table)[0] for table in tables)

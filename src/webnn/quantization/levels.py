@@ -28,10 +28,20 @@ def _scales(largest: Array) -> Array:
     return np.where(largest > 0, np.maximum(largest / _HIGHEST, _TINY), 1)
 
 
-def full_levels(weights: Array) -> Levels:
-    """The nearest of all 255."""
+def full_levels(weights: Array, compensation: Compensation | None = None) -> Levels:
+    """Any of the 255, and without `compensation` the nearest."""
     scales = _scales(np.maximum(weights.max(axis=1), -weights.min(axis=1)))
-    return Levels(np.rint(weights / scales[:, None]).astype(np.int8), scales)
+    in_steps = weights / scales[:, None]
+    levels = np.rint(in_steps).astype(np.int8)
+
+    def choose(term: int, wanted: Array) -> Array:
+        level: Array = np.rint(wanted).clip(-_HIGHEST, _HIGHEST)
+        levels[:, term] = level
+        return level
+
+    if compensation:
+        compensation.round(in_steps, choose)
+    return Levels(levels, scales)
 
 
 def unsaturating_levels(weights: Array, channels: int, compensation: Compensation | None) -> Levels:
