@@ -1,6 +1,7 @@
 """The command line takes the files that people have, and answers in the terms of their model."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -66,6 +67,13 @@ def test_saved_json_reads_back(fed):
     assert main(["run", "m.onnx", "a.npy", "-b", "reference", "--save", "x.json"]) == 0
     np.testing.assert_array_equal(fed("float[4]", "x.json"), values)
     assert "must be an array of float32" in fed("float[1]", "-i", '["nan please"]')
+
+
+def test_printed_json_reads_back(fed, capsys):
+    save("m (float[2] a) => (float[2] x) { x = Identity(a) }")
+    assert main(["run", "m.onnx", "-i", "[NaN, 1]", "-b", "reference", "--json"]) == 0
+    Path("printed.json").write_text(capsys.readouterr().out)
+    np.testing.assert_array_equal(fed("float[2]", "printed.json"), np.float32([np.nan, 1]), strict=True)
 
 
 @pytest.fixture

@@ -41,6 +41,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _parse_json(text: str | bytes) -> Tensors:
     content = json.loads(text, object_pairs_hook=_without_repeats)
     tensors = content if isinstance(content, dict) else {"": content}
+    match tensors:
+        case {"outputs": dict(shown)} if all(isinstance(each, dict) and "values" in each for each in shown.values()):
+            tensors = {name: each["values"] for name, each in shown.items()}  # As `run --json` prints them.
     return {name: _with_special_numbers(values) for name, values in tensors.items()}
 
 
