@@ -174,6 +174,26 @@ def test_runs_that_the_fused_decoder_does_not_take_get_another_program(context, 
 
 
 @on_a_device
+def test_a_run_is_tested_before_the_fused_decoder_starts(context):
+    proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "com.microsoft": 1]>
+    g (float[b, s, 64] x, float[b, 1, 4, 16] past, int64[b, 5] places, int64[b, s] position) => (double[b, s, 32] y)
+        <int64[1] axis = {1}, int32 total = {5}> {
+        wide = ReduceMax<keepdims = 0>(places, axis)
+        last = Cast<to = 6>(wide)
+        attended, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, do_rotary = 1>(
+            x, , , past, past, last, total, cos, sin, position)
+        y = Cast<to = 11>(attended)
+    }""")
+    for name, function in ("cos", np.cos), ("sin", np.sin):
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(function(floats(9, 8)), name))
+    model, oracle = (webnn.load(proto, c) for c in (context, webnn.create_context("reference")))
+    for position in 4, 2:  # A prompt that was padded on the left is at an earlier position than the cache is long.
+        feeds = {"x": floats(1, 1, 64), "past": floats(1, 1, 4, 16), "places": [[4] * 5], "position": [[position]]}
+        np.testing.assert_allclose(model.run(feeds)["y"], oracle.run(feeds)["y"], atol=1e-5)
+        assert ("_careful" in vars(model.executables[0])) == (position == 2)
+
+
+@on_a_device
 def test_a_position_beyond_the_rotary_table_is_an_error(context):
     with pytest.raises(webnn.OperationError, match="60"):
         webnn.load(decoder(rotary=1), context).run(decoder_feeds(1, 60, [61], 61))

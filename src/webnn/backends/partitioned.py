@@ -185,7 +185,7 @@ class _Step:
 
 class _Program:
     def __init__(self, backend: VendorBackend, plan: PlacedGraph) -> None:
-        cut = partition(plan.graph, plan.on_host)
+        cut = partition(plan.graph, plan.on_host, host_starts=MISFITS in plan.graph.outputs)
         self.conditions = cut.conditions
         fragile = (node for node in plan.graph.nodes if node.operator in plan.table.fails_on_empty)
         sizes = {size for node in fragile for value in node.operands for size in value.shape}
@@ -241,6 +241,8 @@ class _Program:
                 values[slot] = None
             if step.part.defines:
                 sizes = sizes | dict(zip(step.part.defines, map(int, results[len(step.writes) :])))
+        if self._misfits is not None and values[self._misfits]:  # One part may have been all that there is.
+            return None
         return {name: values[slot].copy() if shared else values[slot] for name, slot, shared in self._results}
 
 

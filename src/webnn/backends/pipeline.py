@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from webnn import ops
-from webnn.backends.lowering import LoweringTable
+from webnn.backends.lowering import MISFITS, LoweringTable
 from webnn.errors import NotSupportedError
 from webnn.ir import Builder, DataType, Graph, Node, Replay, Value, dims
 from webnn.passes import optimize
@@ -16,7 +16,7 @@ from webnn.passes.indices import Guarded, guard_indices
 from webnn.passes.legalize import Legalizer
 from webnn.passes.nan import keep_nan
 from webnn.passes.partition import Part
-from webnn.passes.placement import Explanation, Placement, place
+from webnn.passes.placement import HOST, Explanation, Placement, place
 
 _MOST_REASONS, _MOST_EXAMPLES = 8, 2
 
@@ -34,7 +34,7 @@ class PlacedGraph:
         legalizer, graph = Legalizer(table.abilities), optimize(graph, keep_quantization=True)
         graph = table.prepare(table.speculate(graph) if speculate else graph)
         graph = legalizer.run(keep_nan(graph, table.loses_nan))
-        return PlacedGraph(table, graph, place(graph, legalizer, table.on_host(graph)))
+        return PlacedGraph(table, graph, place(graph, legalizer, {**table.on_host(graph), **_testing(graph)}))
 
     @property
     def explanation(self) -> Explanation:
@@ -58,6 +58,16 @@ class PlacedGraph:
         if not any(map(self.table.refusal, (node for node in guarded.graph.walk() if node.outputs))):
             return guarded
         return Guarded(Legalizer(abilities).run(guarded.graph, fold=False), guarded.checks)
+
+
+def _testing(graph: Graph) -> dict[Node, Placement]:
+    """The nodes that count a run's misfits. The device must not start before the host has that count."""
+    needed, placements = {graph.outputs.get(MISFITS)}, {}
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            placements[node] = Placement.of(node, HOST, "it helps to test whether a run suits the fused kernels")
+    return placements
 
 
 def whole(graph: Graph, table: LoweringTable[Any]) -> Guarded:

@@ -32,7 +32,8 @@ class Partition:
     parts: Sequence[Part]
 
 
-def partition(graph: Graph, on_host: Collection[Node]) -> Partition:
+def partition(graph: Graph, on_host: Collection[Node], host_starts: bool = False) -> Partition:
+    """Unless `host_starts`, the side that makes for fewer turns starts."""
     named = {name: dim for value in graph.inputs for dim in value.shape if (name := dims.name_of(dim))}
     conditions, nodes = [], []
     for node in graph.nodes:
@@ -43,7 +44,8 @@ def partition(graph: Graph, on_host: Collection[Node]) -> Partition:
     named |= {size.name: size for node in nodes for size in node.defines}
     names = {node: sorted(node.dimension_names() & named.keys()) if named else [] for node in nodes}
     needs = _dependencies(nodes, names)
-    turns = min((_turns(needs, on_host, host_first) for host_first in (True, False)), key=len)
+    orders = (True,) if host_starts else (True, False)
+    turns = min((_turns(needs, on_host, host_first) for host_first in orders), key=len)
 
     parts: list[Part] = []
     values_needed, names_needed = set(graph.outputs.values()), set[str]()

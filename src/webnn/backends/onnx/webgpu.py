@@ -31,7 +31,7 @@ def _positions(graph: Graph) -> dict[Node, Placement]:
         if is_light and is_integer and all(v.node in light for v in node.operands if isinstance(v, Output)):
             light[node] = None
     results = {value for name, value in graph.outputs.items() if name != MISFITS}
-    needed, placements = set(graph.outputs.values()) - results, {}
+    needed, placements = set[Value](), {}
     for node in reversed(light):
         if not results.isdisjoint(node.outputs):  # A result of the model is the device's work.
             results.update(node.operands)
