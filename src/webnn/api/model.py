@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -25,6 +27,10 @@ from webnn.importers.ports import Port, spell_feeds
 from webnn.ir import Array, Graph, Signature
 from webnn.runtime.executable import GrowingExecutable
 
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+    from torch.nn import Module
+
 Feed: TypeAlias = "ArrayLike | Sequence[ArrayLike] | None"
 
 # A stream that keeps forking or overwriting its caches is better served by plain copies, which need no spare room.
@@ -33,26 +39,43 @@ _TRIES_IN_PLACE, _RUNS_BETWEEN_TRIES = 3, 32
 
 
 def load(
-    source: ModelSource,
+    source: ModelSource | Module | ExportedProgram,
     context: MLContext | None = None,
     *,
     dimensions: Mapping[str, int] | None = None,
     extra_outputs: Sequence[str] = (),
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
 ) -> Model:
-    """Read an ONNX or TensorFlow Lite model and compile it.
+    """Read an ONNX, TensorFlow Lite or PyTorch model and compile it.
 
     Args:
-        source: A path, an `hf://` address, the bytes of a file, or an `onnx.ModelProto`.
+        source: A path, an `hf://` address, the bytes of a file, an `onnx.ModelProto`, a `torch.nn.Module` or a
+            `torch.export.ExportedProgram`.
         context: Where the model runs; by default, a new context on the CPU.
         dimensions: Fixes named dimensions to these sizes. The others may differ from run to run.
         extra_outputs: Tensors inside the model that become outputs too. An ONNX node's name means its first result.
+        example_inputs: For a module, a tuple of its positional arguments, or a dictionary of its keyword arguments.
+        dynamic_shapes: For a module, the axes that vary, as in `{"x": {0: "batch"}}` or in `torch.export`.
     """
     if not isinstance(context, MLContext | None):
         raise TypeError(f"context must come from webnn.create_context(), but is {context!r:.80}")
     if not is_sequence(extra_outputs) or not all(isinstance(name, str) for name in extra_outputs):
         raise TypeError(f"extra_outputs must be a list of names, not {extra_outputs!r:.80}")
     context, sizes = context or create_context(), as_named_sizes(dimensions)
+    if _is_from_pytorch(source):
+        if extra_outputs:
+            raise TypeError("extra_outputs is for files; make the module return those tensors")
+        model: Model = import_module("webnn.pytorch.model").load(source, example_inputs, dynamic_shapes, context, sizes)
+        return model
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise TypeError(f"example_inputs and dynamic_shapes are for a torch.nn.Module, not {type(source).__name__}")
     return Model(Origin(source, extra_outputs), context, sizes)
+
+
+def _is_from_pytorch(source: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
 
 
 class Model(Compiled):
@@ -132,11 +155,7 @@ class Model(Compiled):
             return stopping.Stop(timeout).run(partial(self.run, feeds, outputs, state=state))
         if outputs is None:
             return self._run(feeds) if state is None else self._run_with(state, feeds)
-        if not is_sequence(outputs):
-            raise TypeError(f"outputs must be a list of names, not {outputs!r:.80}")
-        for name in (names := list(outputs)):
-            if name not in self.signature.outputs:
-                raise TypeError(f'there is no output named "{name}"; the outputs are {", ".join(self.outputs)}')
+        names = checked_outputs(outputs, self.signature.outputs)
         if isinstance(state, State) and (results := self._step_in_place(state, feeds, names)):
             return {name: results[name] for name in names}
         unwanted = frozenset(self.signature.outputs).difference(names)
@@ -229,6 +248,15 @@ class Model(Compiled):
 
     def __setstate__(self, pickled: tuple[str, State]) -> None:
         self._digest, self._chooser.state = pickled[0], pickled[1].copy()
+
+
+def checked_outputs(outputs: Sequence[str], known: Collection[str]) -> list[str]:
+    if not is_sequence(outputs):
+        raise TypeError(f"outputs must be a list of names, not {outputs!r:.80}")
+    for name in outputs:
+        if name not in known:
+            raise TypeError(f'there is no output named "{name}"; the outputs are {", ".join(known)}')
+    return list(outputs)
 
 
 def _chooser_for(origin: Origin, context: MLContext, dimensions: Mapping[str, int]) -> Chooser:

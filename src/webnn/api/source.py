@@ -86,7 +86,7 @@ class Source:
 
     def release(self) -> None:
         """Gives back the importer's copy of the files. What a caching back end has compiled does not depend on it."""
-        if self._cache and self.origin.files:
+        if self._cache and self.origin.lies_elsewhere:
             self._reading = None
 
     def recall(self, variant: Variant | None) -> tuple[Executable | None, Summary] | None:

@@ -79,6 +79,11 @@ class Origin:
         parts = self._model, *self._companions.values()
         return [part.path for part in parts if isinstance(part, Held) and part.path]
 
+    @property
+    def lies_elsewhere(self) -> bool:
+        """Whether reading it makes a copy, which is worth giving back."""
+        return bool(self.files)
+
     def content(self) -> Array:
         """The bytes of the model's own file."""
         assert isinstance(self._model, Held)

@@ -1,0 +1,1 @@
+"""Runs PyTorch modules, for `webnn.load` and for `torch.compile`. No other package imports `torch`."""
