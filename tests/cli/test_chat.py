@@ -26,12 +26,17 @@ def folder(tmp_path_factory):
     return language.save_llama(tmp_path_factory.mktemp("llama"))
 
 
+def pipe(data):
+    """In the encoding that Windows gives one."""
+    return io.TextIOWrapper(io.BytesIO(data), "cp1252")
+
+
 def chat(folder, *options):
     return main(["chat", str(folder), "-b", "reference", "--max-tokens", "3", *options])
 
 
 def test_each_line_is_a_turn_of_one_conversation(folder, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "stdin", io.StringIO("one\n\ntwo\n/clear\none\n"))
+    monkeypatch.setattr(sys, "stdin", pipe(b"one\n\ntwo\n/clear\none\n"))
     assert chat(folder, "--json", "--system", "Be brief.") == 0
     first, second, third = map(json.loads, capsys.readouterr().out.splitlines())
     turns = [("system", "Be brief."), ("user", "one"), ("assistant", first["text"]), ("user", "two")]
@@ -52,11 +57,34 @@ def test_ctrl_c_ends_the_answer_and_keeps_the_conversation(folder, monkeypatch, 
     monkeypatch.setattr(
         webnn.LanguageModel, "generate", lambda *given, **o: asked.append(given[1]) or generate(*given, **o)
     )
-    monkeypatch.setattr(sys, "stdin", io.StringIO("one\ntwo\n"))
+    monkeypatch.setattr(sys, "stdin", pipe(b"one\ntwo\n"))
     assert chat(folder, "--json") == 0
     first, second = map(json.loads, capsys.readouterr().out.splitlines())
     assert (first["finish_reason"], first["tokens"], second["finish_reason"]) == ("interrupted", 2, "max_tokens")
     assert [message["content"] for message in asked[1]] == ["one", first["text"], "two"]
+
+
+def test_ctrl_c_at_the_prompt_drops_only_that_line(folder, monkeypatch, capsys):
+    typed = iter(["one", KeyboardInterrupt(), "two", EOFError()])
+
+    def input():
+        if isinstance(line := next(typed), str):
+            return line
+        raise line
+
+    monkeypatch.setattr(sys, "stdin", Terminal())
+    monkeypatch.setattr("builtins.input", input)
+    assert chat(folder, "--json") == 0
+    first, second = map(json.loads, capsys.readouterr().out.splitlines())
+    assert second["cached_tokens"] >= first["prompt_tokens"]
+
+
+def test_a_pipe_is_read_as_utf_8(folder, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", pipe("é\r\n".encode("utf-8-sig") + b"caf\xe9\n"))
+    assert chat(folder, "--json") == 2
+    output = capsys.readouterr()
+    assert json.loads(output.out)["prompt_tokens"] == len("é".encode()) + 3
+    assert "line 2 of standard input is not UTF-8" in output.err
 
 
 def test_a_prompt_that_is_too_long_ends_a_script_but_not_a_chat(folder, monkeypatch, capsys):
@@ -83,6 +111,6 @@ def test_the_other_commands_take_a_language_model(kind, folder, tmp_path, capsys
     assert "blk.1.ffn_down" in capsys.readouterr().out
     language.save_description(tmp_path / "exported", {})
     assert main(["export", source, str(tmp_path / "exported" / "model.onnx")]) == 0
-    writers = [language.load(each, "cpu") for each in (source, tmp_path / "exported")]
-    assert np.array_equal(*(language.written(writer, "hello", 6).tokens for writer in writers))
+    writers = [language.load(each) for each in (source, tmp_path / "exported")]
+    np.testing.assert_allclose(*(writer.logits("hello") for writer in writers), atol=0.01)
     assert writers[1].context_length == 128

@@ -35,6 +35,7 @@ def expected(tmp_path_factory):
         ({"hidden_act": "relu2"}, "relu2"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
         ({"rope_interleaved": True}, "rope_interleaved"),
+        ({"is_causal": False}, "is_causal"),
         ({"sliding_window": 9}, "sliding_window"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"logits_scaling": 8.0}, "logits_scaling"),

@@ -14,6 +14,27 @@ LONG_ROPE = {
     "original_max_position_embeddings": 12,
     "rope_scaling": {"type": "longrope", "short_factor": [1] * 8, "long_factor": [5] * 8},
 }
+GENAI_EDITS = {
+    "genai, window": [("do_rotary = 1", "do_rotary = 1, local_window_size = 5")],
+    "genai, sliding cache": [("do_rotary = 1", "do_rotary = 1, local_window_size = 5, sliding_window_cache = 1")],
+    "genai, long rope": [
+        ("total, cosines, sines)", "total, cos_cache, sin_cache)"),
+        (
+            "total = Cast",
+            """switch = Constant <value_int = 12> ()
+            is_long = Greater(width, switch)
+            cos_cache, sin_cache = If(is_long) <
+                then_branch = long () => (a, b) { a = Identity(cosines) b = Neg(sines) },
+                else_branch = short () => (c, d) { c = Identity(cosines) d = Identity(sines) }>
+            total = Cast""",
+        ),
+    ],
+    # One scale serves a whole tensor, and so every row of a batch.
+    "genai, dynamic int8": [
+        ("hidden = Add", "levels, step, zero = DynamicQuantizeLinear(attended)\n hidden = Add"),
+        ("hidden = Add(x, attended)", "rounded = DequantizeLinear(levels, step, zero)\n hidden = Add(x, rounded)"),
+    ],
+}
 on_the_cpu = pytest.mark.full
 
 
@@ -39,9 +60,9 @@ def small_pieces(monkeypatch):
 
 
 def source_of(kind, folder):
-    if kind in language.ONNX_DECODERS:
+    if (form := kind.partition(",")[0]) in language.ONNX_DECODERS:
         language.save_description(folder, {"n_positions": 128, "eos_token_id": END})
-        language.save_onnx(folder / "onnx" / "model.onnx", kind)
+        language.save_onnx(folder / "onnx" / "model.onnx", form, edits=GENAI_EDITS.get(kind, ()))
         return folder
     if kind == "gguf":
         return language.save_gguf(folder / "model.gguf", format="Q4_0")
@@ -81,6 +102,22 @@ def test_the_models_own_sampling_applies_unless_a_call_says_otherwise(writer, tm
     assert drawn == written(writer, PROMPT, 4, seed=1, **settings).tokens != written(other, PROMPT, 4, seed=2).tokens
     assert written(other, PROMPT, 4, temperature=0, repetition_penalty=1).tokens == likeliest
     assert written(writer, PROMPT, 4, top_k=200, seed=3).tokens != likeliest
+
+
+@pytest.mark.parametrize("samples", [False, True])
+def test_a_model_that_says_greedy_by_top_k_still_obeys_a_temperature(samples, writer, tmp_path):
+    other = load(save_llama(tmp_path, do_sample=samples, top_k=1))
+    for options in {}, {"temperature": 3.0, "seed": 1}:
+        assert written(other, PROMPT, 4, **options).tokens == written(writer, PROMPT, 4, **options).tokens
+
+
+def test_a_continuation_repeats_nothing_of_a_character_that_was_spelled_in_bytes(tmp_path):
+    definition = language.tokenizer_definition(pre_tokenizer=None, decoder={"type": "ByteFallback"})
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)} | dict(zip(language.SPECIAL, range(END, 260)))
+    definition["model"] = {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": True}
+    save_llama(tmp_path, template=None, suppress_tokens=[id for id in range(language.VOCABULARY) if id != ord("a")])
+    language.write_json(tmp_path / "tokenizer.json", definition)
+    assert written(load(tmp_path), "日本", 2).text == "aa"
 
 
 def test_a_prompt_beyond_the_context_is_an_error_and_an_answer_ends_there(tmp_path):
@@ -137,7 +174,7 @@ def test_an_interrupted_answer_says_so_and_leaves_its_cache(writer, monkeypatch)
 
 
 @on_the_cpu
-@pytest.mark.parametrize("kind", ["llama", "window", "long rope", *language.ONNX_DECODERS])
+@pytest.mark.parametrize("kind", ["llama", "window", "long rope", "genai, long rope", *language.ONNX_DECODERS])
 def test_pieces_and_shared_beginnings_change_nothing(kind, tmp_path, request):
     source = source_of(kind, tmp_path)
     whole = load(source, "cpu")
@@ -160,11 +197,11 @@ def test_each_form_of_an_onnx_decoder_writes_the_same(tmp_path):
 
 
 @on_the_cpu
-@pytest.mark.parametrize("kind", ["llama", "gguf", "window", "long rope", *language.ONNX_DECODERS])
+@pytest.mark.parametrize("kind", ["llama", "gguf", "window", "long rope", *language.ONNX_DECODERS, *GENAI_EDITS])
 def test_each_prompt_of_a_batch_gives_what_it_would_alone(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(scheduling, "_MOST_ROWS", 5)
     writer = load(source_of(kind, tmp_path), "cpu")
-    prompts = [random_tokens(length, length) for length in (3, 124, 70, 1, 100, 20, 63)]
+    prompts = [random_tokens(length, length) for length in (3, 124, 70, 1, 5, 100, 20, 63)]
     options = {"max_tokens": 40, "temperature": 0.8, "seed": 5, "repetition_penalty": 1.1, "stop": ["a", "b", "c"]}
     alone = [finished(writer.generate(prompt, **options)) for prompt in prompts]
     assert len({len(answer.tokens) for answer in alone}) > 2
@@ -173,7 +210,15 @@ def test_each_prompt_of_a_batch_gives_what_it_would_alone(kind, tmp_path, monkey
     together = writer.generate_batch(prompts, **options)
     for answer, expected in reversed(list(zip(together, alone))):
         assert (finished(answer).tokens, answer.finish_reason) == (expected.tokens, expected.finish_reason)
-    assert max(rows) > 2 or kind == "without a cache"
+    assert (max(rows) == 1) == (kind in ("without a cache", "genai, dynamic int8"))
+
+
+@on_the_cpu
+def test_a_sliding_cache_writes_what_a_whole_one_does(tmp_path):
+    sliding, whole = (load(source_of(f"genai, {kind}", tmp_path / kind), "cpu") for kind in ("sliding cache", "window"))
+    for prompt in PROMPT, PROMPT[:3]:
+        assert (answer := written(sliding, prompt, 12)).tokens == greedy(whole, prompt, 12)
+    assert answer.cached_tokens == 2
 
 
 @on_the_cpu

@@ -34,7 +34,7 @@ PIECES = {
 
 
 def tokenizer_of(**changes):
-    return Tokenizer("a test", json.dumps(tokenizer_definition(**changes)))
+    return Tokenizer("a test", json.dumps(tokenizer_definition(**changes)), {})
 
 
 def prompts_of(source=language.TEMPLATE, tokenizer=None, always_starts=False):
@@ -51,7 +51,7 @@ def described(folder, settings):
     from webnn.generation.gguf_description import describe_gguf
 
     description, definition = describe_gguf("a test", np.fromfile(path, np.uint8))
-    return description, Tokenizer("a test", definition)
+    return description, Tokenizer("a test", definition, {})
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +123,33 @@ def test_special_tokens_stay_text_in_roles_variables_and_plain_text():
     tokens = prompts.of([{"role": "<|end|>", "content": ""}], {"tools": [{"<|user|>": "é<|end|>"}]}).tokens
     assert tokens == [*'<|end|>[{"<|user|>": "é<|end|>"}]'.encode(), END]
     assert tokenizer_of().encode("<|end|>") == list(b"<|end|>")
+
+
+def test_the_mark_of_a_turn_stays_text_even_if_its_file_does_not_call_it_special():
+    added = tokenizer_definition()["added_tokens"]
+    added[2] |= {"special": False}
+    tokenizer = tokenizer_of(added_tokens=added)
+    assert prompts_of(tokenizer=tokenizer).of("<|assistant|>", {}).tokens == [USER, *b"<|assistant|>", END, ASSISTANT]
+    assert list(map(Characters(tokenizer).add, [END, ASSISTANT])) == ["", "<|assistant|>"]
+
+
+def test_the_tokenizers_settings_may_add_tokens(tmp_path):
+    path, next_id = language.save_llama(tmp_path) / "tokenizer_config.json", len(language.tokens())
+    settings = {"chat_template": "[GO]{{ messages[0].content }}", "eos_token": "[GO]"}
+    language.write_json(path, settings | {"added_tokens_decoder": {next_id: {"content": "[GO]", "special": True}}})
+    writer = language.load(tmp_path)
+    assert (writer.generate("[GO]").prompt_tokens, writer.end_tokens) == ([next_id, *b"[GO]"], {END, next_id})
+    language.write_json(path, {"added_tokens_decoder": {next_id + 3: {"content": "[GO]"}}})
+    with pytest.raises(webnn.OperationError, match=rf"\[GO\].* {next_id + 3}"):
+        language.load(tmp_path)
+
+
+def test_the_template_for_tools_may_have_its_own_file(tmp_path):
+    (language.save_llama(tmp_path) / "additional_chat_templates").mkdir()
+    (tmp_path / "chat_template.jinja").write_text("a")
+    (tmp_path / "additional_chat_templates" / "tool_use.jinja").write_text("b")
+    writer = language.load(tmp_path)
+    assert [bytes(writer.generate("", variables={"tools": it}).prompt_tokens) for it in (None, [{}])] == [b"a", b"b"]
 
 
 def test_merges_cannot_arrive_at_a_special_token():

@@ -204,13 +204,13 @@ ONNX_DECODERS = {
 """One model, in the ways that exporters write it: the inputs, the other outputs, and the attention."""
 
 
-def save_onnx(path, kind, more_inputs=""):
+def save_onnx(path, kind, more_inputs="", edits=()):
     inputs, presents, attention = ONNX_DECODERS[kind]
     outputs = ", ".join(filter(None, [f"float[batch, new, {VOCABULARY}] logits", presents]))
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>'
-        f"decoder ({inputs}{more_inputs}) => ({outputs}) {{ {_PROJECT} {attention} {_SCORE} }}"
-    )
+    text = f"decoder ({inputs}{more_inputs}) => ({outputs}) {{ {_PROJECT} {attention} {_SCORE} }}"
+    for old, new in edits:
+        text = text.replace(old, new)
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> {text}')
     numbers, angles = np.random.default_rng(0), np.arange(128)[:, None] * 0.5 ** np.arange(8)
     shapes = {"embedding": [VOCABULARY, 32], "head": [32, VOCABULARY], **{f"to_{x}": [32, 32] for x in "qkv"}}
     floats = {name: numbers.standard_normal(shape) * 0.5 for name, shape in shapes.items()}

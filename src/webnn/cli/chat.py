@@ -52,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> Status:
         note("The model has no chat template, so it continues each text on its own.")
     if arguments.prompt is not None:
         return Status.SUCCESS if chat.answer(arguments.prompt).finish_reason else Status.INTERRUPTED
-    for line in _lines():
+    for line in _typed_lines() if sys.stdin.isatty() else _piped_lines():
         if line.strip() == "/clear":
             chat.clear()
         elif line.strip():
@@ -65,20 +65,28 @@ def execute(arguments: argparse.Namespace) -> Status:
     return Status.SUCCESS
 
 
-def _lines() -> Iterator[str]:
-    if not sys.stdin.isatty():
-        yield from (line.rstrip("\r\n") for line in sys.stdin)
-        return
+def _piped_lines() -> Iterator[str]:
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            yield line.decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError as error:
+            raise TypeError(f"line {number} of standard input is not UTF-8: {error}") from None
+
+
+def _typed_lines() -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401 (it gives `input` editing and a history)
     note("Ctrl-C ends an answer, /clear starts a new conversation, and Ctrl-D leaves.")
     with suppress(EOFError):
         while True:
-            if sys.stdout.isatty():
-                yield input("> ")
-            else:
-                print("> ", end="", file=sys.stderr, flush=True)
-                yield input()
+            try:
+                if sys.stdout.isatty():
+                    yield input("> ")
+                else:
+                    print("> ", end="", file=sys.stderr, flush=True)
+                    yield input()
+            except KeyboardInterrupt:  # It may have been meant for the answer that has just ended.
+                note("\nCtrl-D leaves.")
     note("")
 
 

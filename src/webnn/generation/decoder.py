@@ -41,6 +41,9 @@ class Decoder:
         self._fed = {name: inputs[name].dtype.numpy for name in inputs.keys() - {USES_CACHE, *self.caches}}
         self.vocabulary = dims.high(model.signature.outputs[LOGITS].shape[-1])
         self.piece = min(dims.high(inputs[IDS].shape[1]), _TOKENS_AT_ONCE)
+        scored = model.signature.outputs[LOGITS].shape[1]
+        if every_position and dims.evaluate(scored, dict.fromkeys(dims.names_in([scored]), 2)) == 1:
+            self.piece = 1  # It was exported to score only the last token.
         self.takes_pieces = bool(self.caches) and USES_CACHE not in inputs
         """Whether several tokens may follow a cache. A merged decoder's branch for that was traced with only one."""
         lengths = [inputs[name].shape[2] if inputs[name].rank == 4 else 0 for name in self.caches]

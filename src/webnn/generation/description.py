@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.generation.sampling import Sampling
+from webnn.generation.tokenizer import AddedToken
 from webnn.importers.language import CONFIG
 from webnn.importers.language.settings import Settings
-from webnn.importers.repository import GENAI_CONFIG
+from webnn.importers.repository import GENAI_CONFIG, TOOL_TEMPLATE
 
 _TOKENIZER = "tokenizer.json"
 _CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
-_GENAI_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
-"""GenAI's configuration leaves out where these change their rotary angles."""
 _NEUTRAL_AT_ONE = ("num_beams", "num_beam_groups", "num_return_sequences", "typical_p", "encoder_repetition_penalty")
 _HARMLESS = (
     r"_.*|(bos|pad|decoder_start)_token_id|.*_version|use_cache|cache_(implementation|config)|attn_implementation"
@@ -53,7 +52,9 @@ class Description:
     """Even a chat gets the tokenizer's first token, if its template leaves that out."""
     context_length: int | None = None
     rotary_switch: int | None = None
-    """These two are for an ONNX file, whose graph does not tell."""
+    """These two are for an ONNX file whose graph does not tell."""
+    added_tokens: Mapping[int, AddedToken] = field(default_factory=dict)
+    """They count above those of the tokenizer's own definition."""
 
 
 def describe_repository(model: Path) -> tuple[Description, str]:
@@ -61,7 +62,7 @@ def describe_repository(model: Path) -> tuple[Description, str]:
 
     def path_of(name: str) -> Path:
         is_above = model.suffix == ".onnx" and not model.with_name(_TOKENIZER).exists()
-        return model.parent.parent / name if is_above and not model.with_name(name).exists() else model.with_name(name)
+        return model.parent.parent / name if is_above and not (model.parent / name).exists() else model.parent / name
 
     def settings(name: str) -> Settings:
         return Settings.of_file(path_of(name))
@@ -79,14 +80,17 @@ def describe_repository(model: Path) -> tuple[Description, str]:
         names = {"do_sample", *(each.name for each in fields(Sampling))}
         generation = Settings(config.where, {name: config.values.get(name) for name in names})
     lengths = [each.take(name, int, 0) for each in (config, text) for name in _CONTEXT_NAMES]
+    files = {"default": path_of("chat_template.jinja"), "tool_use": path_of(TOOL_TEMPLATE)}
     description = Description(
-        templates=_templates(path_of("chat_template.jinja"), settings("chat_template.json"), tokenizer),
+        templates=_templates_in(settings("chat_template.json"), tokenizer)
+        | {name: _text_of(path) for name, path in files.items() if path.is_file()},
         named_tokens=_named_tokens(settings("special_tokens_map.json")) | _named_tokens(tokenizer),
         end_tokens=frozenset(ends),
         defaults=_defaults(generation),
         context_length=genai.section("model").count("context_length", None)
         or next((n for n in lengths if n > 0), None),
-        rotary_switch=_rotary_switch(config) or _GENAI_SWITCHES.get(genai.section("model").take("type", str, "")),
+        rotary_switch=_rotary_switch(config),
+        added_tokens=_added_tokens(tokenizer.section("added_tokens_decoder")),
     )
     return description, _text_of(path_of(_TOKENIZER))
 
@@ -98,9 +102,7 @@ def _text_of(path: Path) -> str:
         raise InvalidModelError(f"{path} is damaged: {error}") from None
 
 
-def _templates(own_file: Path, *holders: Settings) -> dict[str, str]:
-    if own_file.is_file():
-        return {"default": _text_of(own_file)}
+def _templates_in(*holders: Settings) -> dict[str, str]:
     for holder in holders:
         if isinstance(listed := holder.values.get("chat_template"), list):
             entries = [Settings(holder.where, each, "chat_template.") for each in listed if isinstance(each, dict)]
@@ -116,6 +118,13 @@ def _named_tokens(settings: Settings) -> dict[str, str]:
     return {name: content for name, content in contents.items() if isinstance(content, str)}
 
 
+def _added_tokens(listed: Settings) -> dict[int, AddedToken]:
+    for id in listed.values:
+        if not id.isdecimal():
+            listed.fail(id, "must be named by a token's number")
+    return {int(id): AddedToken.of(listed.section(id)) for id in listed.values}
+
+
 def _rotary_switch(config: Settings) -> int | None:
     for scaling in map(config.section, ("rope_scaling", "rope_parameters")):
         if "long_factor" in scaling.values:
@@ -124,23 +133,22 @@ def _rotary_switch(config: Settings) -> int | None:
     return None
 
 
-def sampling_in(settings: Settings, names: Mapping[str, str]) -> Sampling:
+def defaults_in(settings: Settings, names: Mapping[str, str], is_greedy: bool) -> Defaults:
     """`names` are the file's own for those fields of `Sampling` that it spells otherwise."""
     stated = {each.name: settings.take(names.get(each.name, each.name), object, None) for each in fields(Sampling)}
     values: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
-    if values.get("top_k") == -1:  # Some programs turn it off so.
-        del values["top_k"]
+    if values.get("top_k") in (-1, 1):  # The first turns it off. The second means greedy, unless a call says otherwise.
+        is_greedy |= values.pop("top_k") == 1
     try:
-        return Sampling(**{"temperature": 1.0, **values})
+        return Defaults(Sampling(**{"temperature": 1.0, **values}), is_greedy)
     except TypeError as error:
         raise InvalidModelError(f"{settings.where} is damaged: {error}") from None
 
 
 def _defaults(settings: Settings) -> Defaults:
     stop: Any = settings.take("stop_strings", object, [])
-    defaults = Defaults(
-        sampling=sampling_in(settings, {}),
-        is_greedy=not settings.take("do_sample", bool, False),
+    defaults = replace(
+        defaults_in(settings, {}, is_greedy=not settings.take("do_sample", bool, False)),
         max_tokens=settings.count("max_new_tokens", None),
         max_length=settings.count("max_length", None),
         min_tokens=settings.take("min_new_tokens", int, 0),

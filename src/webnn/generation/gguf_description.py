@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from webnn.generation.description import Defaults, Description, sampling_in
+from webnn.generation.description import Defaults, Description, defaults_in
 from webnn.importers.language.gguf_file import GgufFile
 from webnn.importers.language.settings import Settings
 from webnn.ir import Array
@@ -95,11 +95,12 @@ def describe_gguf(name: str, content: Array) -> tuple[Description, str]:
 
 
 def _defaults(settings: Settings) -> Defaults:
-    sampling = sampling_in(settings, {"temperature": "temp", "repetition_penalty": "penalty_repeat"})
-    if sampling.repetition_penalty != 1:
+    is_greedy = settings.values.keys().isdisjoint(["temp", "top_k", "top_p", "min_p"])
+    defaults = defaults_in(settings, {"temperature": "temp", "repetition_penalty": "penalty_repeat"}, is_greedy)
+    if defaults.sampling.repetition_penalty != 1:
         settings.require("penalty_last_n", -1)
     settings.refuse_unread("penalty_last_n|xtc_threshold|mirostat_(tau|eta)")
-    return Defaults(sampling, is_greedy=settings.values.keys().isdisjoint(["temp", "top_k", "top_p", "min_p"]))
+    return defaults
 
 
 class _Vocabulary:

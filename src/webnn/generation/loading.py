@@ -42,7 +42,8 @@ def load_language_model(
     with progress.shown("Loading the model"):
         origin = DecoderOrigin(repository, weights)
         description, definition = _describe_gguf(where, origin) if origin.is_gguf else describe_repository(path)
-        tokenizer = Task(lambda: Tokenizer(where, definition))  # It takes as long as the weights, and frees the GIL.
+        # It takes as long as the weights, and frees the GIL.
+        tokenizer = Task(lambda: Tokenizer(where, definition, description.added_tokens))
         try:
             templates = templates_of(where, description)
             model = Model(origin, _with_caches_in_place(context), {})

@@ -9,7 +9,7 @@ import numpy as np
 
 from webnn.api.descriptor import is_sequence
 from webnn.api.model import Model
-from webnn.errors import PromptTooLongError
+from webnn.errors import NotSupportedError, PromptTooLongError
 from webnn.generation.answer import Answer, Draft, Limits, Steps
 from webnn.generation.decoder import Decoder
 from webnn.generation.description import Description
@@ -22,9 +22,6 @@ from webnn.generation.streaming import Characters, StopStrings
 from webnn.generation.tokenizer import Tokenizer
 from webnn.importers.language import CONTEXT_LENGTH, ROTARY_SWITCH
 from webnn.ir import Array, dims
-
-_TOKENS_OF_CONTEXT = 4
-"""Enough of a prompt's last tokens to decode the text that continues it."""
 
 
 class LanguageModel:
@@ -87,7 +84,10 @@ class LanguageModel:
     def logits(self, messages: Messages) -> Array:
         """float32 [position, token]: after each token of the prompt, the scores for the next. For perplexity."""
         tokens = self._checked(self._prompts.of(messages, {}).tokens, room=0)
-        return np.concatenate(list(Reading(self._decoder.for_every_position, tokens).pieces()))
+        logits = np.concatenate(list(Reading(self._decoder.for_every_position, tokens).pieces()))
+        if len(logits) != len(tokens):
+            raise NotSupportedError("the model gives logits only for its last token")
+        return logits
 
     def forget(self) -> None:
         """Drop the cache of the latest conversation, which is otherwise kept for a prompt that begins alike."""
@@ -104,7 +104,7 @@ class LanguageModel:
             end_tokens=self.end_tokens.union(self._known(special_stops)),
             banned=self._known(self._description.defaults.banned),
         )
-        characters = Characters(self._tokenizer, [] if prompt.is_chat else tokens[-_TOKENS_OF_CONTEXT:])
+        characters = Characters(self._tokenizer, [] if prompt.is_chat else tokens)
         sampler = Sampler(request.sampling, request.seed, tokens)
         return Draft(tokens, limits, sampler, characters, StopStrings(request.stop))
 

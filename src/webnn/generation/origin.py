@@ -40,13 +40,15 @@ class DecoderOrigin(Origin):
         return self.file_digest if is_usual else f"{self.file_digest} {self.form} {self.weights}"
 
     def read(self, sizes: Mapping[str, int] | None = None) -> ImportedModel:
-        from webnn.generation.adapting import adapted  # A warm start does not load the operators.
+        from webnn.generation.adapting import adapted, make_caches_whole  # A warm start does not load the operators.
 
+        @within_resources("reading the model")
         def read_files() -> ImportedModel:
-            if not self.is_checkpoint:
-                return Origin.read(self, sizes)
-            form = replace(self.form, has_narrow_cache=self.weights is not None)
-            with within_resources("reading the model"):
+            if self.is_checkpoint:
+                form = replace(self.form, has_narrow_cache=self.weights is not None)
                 return language.read(self._name, self.content(), self._companion, sizes, form=form)
+            from webnn.importers import onnx
+
+            return onnx.read(self._name, self.content(), self._companion, sizes, edit=make_caches_whole)
 
         return adapted(read_files, self.form, self.weights)

@@ -15,7 +15,9 @@ _MOST_ROWS = 16
 
 class Scheduler:
     def __init__(self, decoder: Decoder, context_length: int) -> None:
-        self._decoder, self._context_length = decoder, context_length
+        self._decoder = decoder
+        self._widest = min(context_length, decoder.rotary_switch or context_length)
+        """The most tokens of a row in a batch. Beyond the switch, a long row would change the angles of all."""
         self.latest: Reading | None = None
         """Whose cache the next prompt may start from."""
 
@@ -33,22 +35,20 @@ class Scheduler:
                     together[draft] = reading
                 else:
                     yield from _alone(draft, reading)
-            while len(together) > 1:
-                yield from self._in_a_batch(together)
-                together = {draft: reading for draft, reading in together.items() if not draft.finish_reason}
+            while len(rows := {draft: it for draft, it in together.items() if self._may_join(draft, it)}) > 1:
+                yield from self._in_a_batch(rows)
             for draft, reading in together.items():
                 yield from _alone(draft, reading)
 
     def _may_join(self, draft: Draft, reading: Reading) -> bool:
-        switch, length = self._decoder.rotary_switch, len(draft.prompt)
-        if draft.finish_reason or (switch and length <= switch < length + draft.limits.max_tokens):
+        if draft.finish_reason or len(reading.tokens) > self._widest:
             return False
         return self._decoder.for_batches.padding is not None and has_a_row_each(reading.cached)
 
     def _in_a_batch(self, rows: dict[Draft, Reading]) -> Iterator[None]:
         """Until half are finished. Carrying those along costs less than copying the others' caches each time."""
         batch, going_on = Batch(self._decoder.for_batches, list(rows.values())), len(rows)
-        while 2 * going_on > len(rows) and batch.width < self._context_length:
+        while 2 * going_on > len(rows) and batch.width < self._widest:
             for (draft, reading), logits in zip(rows.items(), batch.next_logits()):
                 if not draft.finish_reason:
                     _advance(draft, reading, logits)

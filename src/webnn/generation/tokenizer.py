@@ -2,32 +2,63 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from webnn.backends.optional import import_optional
 from webnn.errors import InvalidModelError
+from webnn.importers.language.settings import Settings
+
+_START_OF_ADDED = re.compile(r'"added_tokens"\s*:\s*(?=\[)')
+
+
+class AddedToken(NamedTuple):
+    """A token that is matched whole, before the text is split."""
+
+    content: str
+    special: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+    normalized: bool = False
+
+    @staticmethod
+    def of(entry: Settings) -> AddedToken:
+        flags = (entry.take(name, bool, False) for name in AddedToken._field_defaults)
+        return AddedToken(entry.take("content", str), *flags)
+
+    @property
+    def marks_a_turn(self) -> bool:
+        """Some files do not call such a token special, although it says who speaks."""
+        return bool(re.fullmatch(r"<[|\uff5c].*[|\uff5c]>", self.content))
+
+    @property
+    def pattern(self) -> str:
+        before, after = (r"\s*" if strips else "" for strips in (self.lstrip, self.rstrip))
+        return f"({before}{re.escape(self.content)}{after})"
 
 
 class Tokenizer:
-    """`definition` is the text of a `tokenizer.json`."""
+    """`definition` is the text of a `tokenizer.json`, and `more` are tokens that other files add to it or change."""
 
-    def __init__(self, where: str, definition: str) -> None:
+    def __init__(self, where: str, definition: str, more: Mapping[int, AddedToken]) -> None:
         tokenizers = import_optional("tokenizers", "generating text")
         self._mark = f"\ufdd0{os.urandom(8).hex()}"
         """No text holds this, since it cannot be guessed."""
         self._options: dict[str, Any] = {}
         try:
-            inner = tokenizers.Tokenizer.from_str(definition)
-            inner.add_tokens([tokenizers.AddedToken(self._marked(""), normalized=False)])
+            inner, own = tokenizers.Tokenizer.from_str(definition), _added_in(where, definition)
+            stated = own | {token.content: token for _, token in sorted(more.items())}
+            added = [token._replace(special=token.special or token.marks_a_turn) for token in stated.values()]
+            new = *(token for token in added if token != own.get(token.content)), AddedToken(self._marked(""))
+            inner.add_tokens([tokenizers.AddedToken(**token._asdict()) for token in new])
             if hasattr(inner, "compile"):  # From version 1 on.
                 inner = inner.compile()
-                added = inner.added_tokens
                 self._options = {"encode_special_tokens": True, "padding": None, "truncation": None}
             else:
-                added = inner.get_added_tokens_decoder()
                 inner.encode_special_tokens = True
                 inner.no_padding()
                 inner.no_truncation()
@@ -35,7 +66,11 @@ class Tokenizer:
             raise InvalidModelError(f"the tokenizer of {where} is damaged or not supported: {error}") from None
         self._inner, self._place = inner, inner.token_to_id(self._marked(""))
         """Stands where a special token goes, so that the text around it is split as it would be around that."""
-        self._special: Mapping[int, Any] = {id: token for id, token in added.items() if token.special}
+        for id, token in more.items():
+            if token.content not in own and self.id_of(token.content) != id:
+                raise InvalidModelError(f"the tokenizer of {where} is damaged: {token.content} cannot be token {id}")
+        self._special = {inner.token_to_id(token.content): token for token in added if token.special}
+        self._silent = {id for id, token in self._special.items() if stated[token.content].special}
         self._unknown = {id for id, token in self._special.items() if "unk" in token.content.lower()}
         self.special_ids = {token.content: id for id, token in self._special.items()}
         around, first = self._ids("a", around=True), self._ids("a")[:1]
@@ -67,18 +102,19 @@ class Tokenizer:
             return self._marked("")
 
         if present:
-            text = re.sub("|".join(_pattern_of(self._special[id]) for id in present), note, text)
+            text = re.sub("|".join(self._special[id].pattern for id in present), note, text)
         text = re.sub(self._marked(r"(\d+)"), lambda match: self._special[int(match[1])].content, text)
         special = iter(found)
         return [next(special) if id == self._place else id for id in self._plain_ids(text)]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        text: str = self._inner.decode(tokens, skip_special_tokens=True)
+        """For tokens that have text."""
+        text: str = self._inner.decode(tokens, skip_special_tokens=False)
         return text
 
     def has_text(self, token: int) -> bool:
         """A model may have more rows than its tokenizer has tokens."""
-        return token not in self._special and token != self._place and self._inner.id_to_token(token) is not None
+        return token not in self._silent and token != self._place and self._inner.id_to_token(token) is not None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -114,7 +150,8 @@ class Tokenizer:
         return list(self._inner.encode(text, add_special_tokens=around, **self._options).ids)
 
 
-def _pattern_of(token: Any) -> str:
-    """Some tokens swallow the white space beside them."""
-    before, after = (r"\s*" if strips else "" for strips in (token.lstrip, token.rstrip))
-    return f"({before}{re.escape(token.content)}{after})"
+def _added_in(where: str, definition: str) -> dict[str, AddedToken]:
+    """Only this list is parsed, since the vocabulary would take much of a warm start."""
+    start = _START_OF_ADDED.search(definition)
+    entries = json.JSONDecoder().raw_decode(definition, start.end())[0] if start else []
+    return {entry["content"]: AddedToken.of(Settings(where, entry)) for entry in entries}

@@ -20,10 +20,10 @@ from webnn.ir import Array
 from webnn.ir.mapping import map_file
 from webnn.runtime import cache
 
-GENAI_CONFIG = "genai_config.json"
+GENAI_CONFIG, TOOL_TEMPLATE = "genai_config.json", "additional_chat_templates/tool_use.jinja"
 _DESCRIPTIONS = (
     CONFIG, GENAI_CONFIG, INDEX, "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-    "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "special_tokens_map.json", "chat_template.jinja", "chat_template.json", TOOL_TEMPLATE,
 )  # fmt: skip
 _ONNX_NAMES = [
     f"{folder}{name}.onnx" for name in ("model", "decoder_model_merged", "decoder_model") for folder in ("", "onnx/")

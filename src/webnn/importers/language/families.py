@@ -170,6 +170,7 @@ def architecture_of(config: Settings) -> Architecture:
     # Files state these, and they change nothing while they are 1.
     for neutral in ("interpolate_factor", "full_attn_mod", "num_beams", "num_return_sequences", "length_penalty"):
         config.require(neutral, 1)
+    config.require("is_causal", True)
     config.refuse_unread(f"{_HARMLESS}|tie_word_embeddings|attention_bias|mlp_bias|max_window_layers")
     return architecture
 

@@ -44,8 +44,9 @@ def read(
     beside: Callable[[str], Array],
     sizes: Mapping[str, int] | None,
     extra_outputs: Sequence[str] = (),
+    edit: Callable[[GraphProto], None] | None = None,
 ) -> ImportedModel:
-    """Reads the model whose file holds `content`. `beside` finds external data."""
+    """Reads the model whose file holds `content`. `beside` finds external data, and `edit` changes the graph first."""
     try:
         model = parse_model(content.data)
         if not model.HasField("graph"):
@@ -54,6 +55,8 @@ def read(
         known = (advice for start, advice in _OTHER_FORMATS.items() if re.match(start, content[:32].tobytes(), re.S))
         advice = next(known, f"{error}; {_DAMAGED}")
         raise InvalidModelError(f"{name} is not an ONNX or TensorFlow Lite model: {advice}") from None
+    if edit:
+        edit(model.graph)
     _add_outputs(model.graph, extra_outputs)
     return _import(model, TensorReader(content, beside, external_locations(model)), sizes or {})
 
