@@ -54,6 +54,15 @@ def test_samples_move_outliers_into_the_weights():
     assert with_samples < 0.6 * without
 
 
+@pytest.mark.parametrize("with_samples", [False, True])
+def test_inputs_in_unlike_units(with_samples):
+    units = np.float32(10 ** np.linspace(-3, 5, 64))
+    text = "g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }"
+    model = with_weights(text, reference(), w=floats(64, 64) / units[:, None])
+    samples = [{"x": feeds["x"] * units} for feeds in rows(3, 100, 64)] if with_samples else None
+    assert error_of(webnn.quantize(model, samples=samples), model, {"x": UNSEEN["x"] * units}) < 0.03
+
+
 def test_without_samples_the_errors_of_a_window_cancel():
     model = convolution((16, 6, 6), (16, 16, 3, 3), context=reference(), before="Relu")
     small, flat = webnn.quantize(model), {"x": np.ones((1, 16, 6, 6), np.float32)}
@@ -78,7 +87,7 @@ def test_one_member_of_a_batch_does_not_reach_another_and_nothing_is_clipped(lay
 @pytest.mark.parametrize(
     ("shape", "filter", "attributes", "before"),
     [
-        ((40, 5, 6), (32, 40, 1, 1), "", "Identity"),
+        ((40, 5, 6), (104, 40, 1, 1), "", "Identity"),
         ((40, 5, 6), (32, 40, 1, 1), "<strides = [2, 2], pads = [1, 0, 0, 1]>", "Relu"),
         ((11, 7, 6), (16, 11, 3, 2), "<strides = [2, 1], dilations = [1, 2], pads = [1, 2, 0, 1]>", "HardSwish"),
         ((24, 6, 6), (18, 8, 3, 3), "<group = 3, pads = [1, 1, 1, 1]>", "Identity"),
@@ -95,9 +104,16 @@ def test_convolutions(shape, filter, attributes, before, with_samples):
 
 @pytest.mark.parametrize(("channels", "form"), [(7, "float32"), (8, "int8")])
 def test_a_convolution_of_few_channels_is_kept(channels, form):
-    text = "g (float[1, c, 5, 5] x) => (float[1, 64, 3, 3] y) { a = Conv(x, v) y = Conv(a, w) }"
-    model = with_weights(text, reference(), v=floats(32, channels, 3, 3), w=floats(64, 32, 1, 1))
+    text = "g (float[1, c, 5, 5] x) => (float[1, 128, 3, 3] y) { a = Conv(x, v) y = Conv(a, w) }"
+    model = with_weights(text, reference(), v=floats(32, channels, 3, 3), w=floats(128, 32, 1, 1))
     assert [layer.form for layer in webnn.quantize(model).report.layers] == [form, "int8"]
+
+
+@pytest.mark.parametrize(("features", "form"), [(127, "float32"), (128, "int8")])
+def test_a_thin_pointwise_convolution_is_kept(features, form):
+    text = "g (float[1, 32, 5, 5] x) => (float[1, f, 3, 3] y) { a = Conv(x, v) y = Conv(a, w) }"
+    model = with_weights(text, reference(), v=floats(32, 32, 3, 3), w=floats(features, 32, 1, 1))
+    assert [layer.form for layer in webnn.quantize(model).report.layers] == ["int8", form]
 
 
 @pytest.mark.parametrize(("last", "form"), [(1, "float32"), (0.5, "int8")])
@@ -173,7 +189,7 @@ def test_a_tensorflow_lite_network_with_float16_weights_exports(tmp_path):
     steps = [
         Op("DEQUANTIZE", [np.float16(floats(32, 3, 3, 16))], [filter]),
         Op("CONV_2D", [x, filter, floats(32)], [hidden], options),
-        Op("CONV_2D", [hidden, floats(40, 1, 1, 32), floats(40)], [Tensor(shape=(1, 6, 6, 40))], options),
+        Op("CONV_2D", [hidden, floats(128, 1, 1, 32), floats(128)], [Tensor(shape=(1, 6, 6, 128))], options),
     ]
     model = webnn.load(write(Subgraph(steps)))
     small = webnn.quantize(model, samples=rows(4, 1, 6, 6, 16))
@@ -251,7 +267,7 @@ NETWORK = """g (float[n, 16, 8, 8] x) => (float[n, 16, 64] y) {
 @pytest.mark.parametrize("instruction_set", [None, "portable"])
 def test_the_file_loads_back_with_the_same_kernels_and_runs_on_onnx_runtime(tmp_path, instruction_set):
     context = webnn.create_context(threads=2, instruction_set=instruction_set)
-    weights = {"w1": floats(32, 16, 3, 3) / 12, "w2": floats(64, 32, 1, 1) / 6, "w3": floats(64, 64) / 200}
+    weights = {"w1": floats(64, 16, 3, 3) / 12, "w2": floats(64, 64, 1, 1) / 8, "w3": floats(64, 64) / 200}
     model, feeds = with_weights(NETWORK, context, **weights), {"x": floats(3, 16, 8, 8)}
     small = webnn.quantize(model, samples=rows(4, 2, 16, 8, 8))
     webnn.export(small, path := tmp_path / "small.onnx")

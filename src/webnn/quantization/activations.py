@@ -13,16 +13,25 @@ from webnn.ir import Array, Value
 from webnn.ops.quantization import LEAST_WIDTH, rounded_to_bytes
 from webnn.quantization.observing import Statistics
 
-_LEAST_STRENGTH, _LEAST_PEAK = 0.1, 0.5
+_LEAST_STRENGTH, _LEAST_EFFECT = 1e-6, 0.5
 """As shares of the typical channel's. The samples may just have missed what a quiet channel responds to."""
+_USUAL_SPREAD = 2
+"""Weights that are this much weaker or stronger than the typical channel's may be making up for their input's unit."""
+_LARGEST_DIVISOR = 1e9
 
 
 def balancing_divisors(strengths: Array, statistics: Statistics | None) -> Array:
-    """They make each channel's values as large as its weights, whose 2-norms are `strengths`."""
-    divisors = _floored(strengths, _LEAST_STRENGTH) ** -0.5
+    """They make each channel's values as large as its weights, whose 2-norms are `strengths`.
+
+    Both become the root of the channel's effect on the result, so the unit in which a channel comes does not matter.
+    """
+    strengths = _floored(strengths, _LEAST_STRENGTH)
     if statistics:
-        divisors *= _floored(np.maximum(statistics.high, -statistics.low), _LEAST_PEAK) ** 0.5
-    result: Array = (divisors / np.median(divisors)).astype(np.float32)
+        effects = _floored(strengths * np.maximum(statistics.high, -statistics.low), _LEAST_EFFECT)
+    else:
+        effects = np.clip(strengths / np.median(strengths), 1 / _USUAL_SPREAD, _USUAL_SPREAD)
+    divisors = np.sqrt(effects) / strengths
+    result: Array = (divisors / np.median(divisors)).clip(1 / _LARGEST_DIVISOR, _LARGEST_DIVISOR).astype(np.float32)
     return result
 
 

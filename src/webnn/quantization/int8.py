@@ -21,6 +21,7 @@ from webnn.quantization.observing import Observer, Statistics
 from webnn.quantization.scheme import Form, Scheme
 
 _LEAST_WEIGHTS = 1024
+_LEAST_POINTWISE_WEIGHTS = 4096  # With fewer, rounding each pixel and scaling its results cost what the products save.
 _LEAST_CHANNELS = 8
 _DOUBT = 0.1
 """The damping that is added if there are only as many rows as columns, so that the rounding does not overfit."""
@@ -49,7 +50,8 @@ class Int8(Scheme):
             return "it reads few channels, so int8 would be inaccurate and no faster"
         if layer.kind == "convolution" and layer.terms > _MOST_TERMS:
             return "its sums might overflow int32"
-        return "it is small" if layer.constant.array.size < _LEAST_WEIGHTS else None
+        least = _LEAST_POINTWISE_WEIGHTS if layer.kind == "convolution" and _is_pointwise(layer) else _LEAST_WEIGHTS
+        return "it is small" if layer.constant.array.size < least else None
 
     def forms(self, layer: Layer, statistics: Statistics | None) -> Iterator[Form]:
         if layer.kind == "table":
