@@ -180,9 +180,7 @@ def _within(max_error: float, trials: _Trials, ladders: Ladders) -> dict[Layer, 
 
     if is_met([]):
         return forms_after(ladders, [])
-    steps = ranked_steps(trials.scheme.observer, ladders, trials.outputs)[
-        :-1
-    ]  # The last would leave nothing quantised.
+    *steps, _ = ranked_steps(trials.scheme.observer, ladders, trials.outputs)  # The last leaves nothing quantised.
     if steps and (count := fewest_steps(len(steps), lambda count: is_met(steps[:count]))):
         return forms_after(ladders, steps[:count])
     raise ValueError(

@@ -46,10 +46,9 @@ class Int4(Int8):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer)
         self._packed: dict[tuple[Layer, int], Packed] = {}
-        self._last_compensated: tuple[Statistics, Compensation] | None = None
 
     def forms(self, layer: Layer, statistics: Statistics | None) -> Iterator[Form]:
-        if layer.kind == "convolution" or _row_length(layer) < _SMALLEST_BLOCK:
+        if layer.kind == "convolution" or layer.channels < _SMALLEST_BLOCK:
             yield from super().forms(layer, statistics)
             return
         for bits in (8,) if layer.kind == "table" and _is_delicate(layer.constant.array) else (4, 8):
@@ -68,26 +67,19 @@ class Int4(Int8):
         rounded = round_blocks(
             layer.weights,
             bits,
-            _SMALLEST_BLOCK if _row_length(layer) == _SMALLEST_BLOCK else BLOCK_SIZE,
+            _SMALLEST_BLOCK if layer.channels == _SMALLEST_BLOCK else BLOCK_SIZE,
             symmetric=bits == 8,
-            compensation=self._compensation_for(statistics) if statistics and bits == 4 else None,
+            compensation=_compensation_for(statistics) if statistics and bits == 4 else None,
             scale_type=_scale_type(layer.dtype).numpy,
         )
         return Packed.of(rounded, layer)
 
-    def _compensation_for(self, statistics: Statistics) -> Compensation | None:
-        """Layers that share their statistics come one after another."""
-        if statistics.gram is None:
-            return None
-        if self._last_compensated is None or self._last_compensated[0] is not statistics:
-            doubt = min(1, len(statistics.gram) / statistics.count) * _DOUBT
-            moments = statistics.gram + np.diag(doubt * np.diagonal(statistics.gram))
-            self._last_compensated = statistics, Compensation.of(moments)
-        return self._last_compensated[1]
 
-
-def _row_length(layer: Layer) -> int:
-    return int(layer.constant.array.shape[0 if layer.kind == "matmul" else 1])
+def _compensation_for(statistics: Statistics) -> Compensation | None:
+    if statistics.gram is not None and not statistics.compensation:
+        doubt = min(1, len(statistics.gram) / statistics.count) * _DOUBT
+        statistics.compensation = Compensation.of(statistics.gram + np.diag(doubt * np.diagonal(statistics.gram)))
+    return statistics.compensation
 
 
 def _scale_type(dtype: DataType) -> DataType:

@@ -14,7 +14,7 @@ from webnn.ir import Array, Constant, Node, Value, copy
 from webnn.ir.types import float32, uint8
 from webnn.ops.quantization import quantized_rows
 from webnn.quantization.activations import balancing_divisors, quantized_images, zero_point_for
-from webnn.quantization.compensation import DAMPING, Compensation
+from webnn.quantization.compensation import Compensation
 from webnn.quantization.layers import Layer
 from webnn.quantization.levels import Levels, full_levels, unsaturating_levels
 from webnn.quantization.observing import Observer, Statistics
@@ -23,8 +23,6 @@ from webnn.quantization.scheme import Form, Scheme
 _LEAST_WEIGHTS = 1024
 _LEAST_POINTWISE_WEIGHTS = 4096  # With fewer, rounding each pixel and scaling its results cost what the products save.
 _LEAST_CHANNELS = 8
-_DOUBT = 0.1
-"""The damping that is added if there are only as many rows as columns, so that the rounding does not overfit."""
 _MOST_TERMS = 2**31 // (255 * 128)
 
 
@@ -43,7 +41,6 @@ class Int8(Scheme):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer)
         self._inputs: dict[Hashable, _Input] = {}
-        self._latest: tuple[Statistics, Compensation] | None = None
 
     def declines(self, layer: Layer) -> str | None:
         if layer.kind == "convolution" and layer.channels < _LEAST_CHANNELS:
@@ -59,21 +56,12 @@ class Int8(Scheme):
             return
         input = self._input(layer, statistics)
         divisors = _for_each_weight(layer, input.divisors)
-        weights, compensation = layer.weights * divisors, self._balanced_compensation(statistics, divisors[0])
+        weights, compensation = layer.weights * divisors, _balanced_compensation(statistics, divisors[0])
         if layer.terms <= _MOST_TERMS:
             levels, scales = unsaturating_levels(weights, layer.channels, compensation)
             yield Form("int8", _IntegerProduct(layer, input, _stored(layer, levels), scales).build)
         if layer.kind == "matmul":
             yield _weights_only(layer, input, full_levels(weights, compensation))
-
-    def _balanced_compensation(self, statistics: Statistics | None, divisors: Array) -> Compensation | None:
-        """Few rows tell too little to be worth the time. Layers with the same statistics come one after another."""
-        if statistics is None or statistics.gram is None or 2 * statistics.count < len(statistics.gram):
-            return None
-        if self._latest is None or self._latest[0] is not statistics:
-            damping = DAMPING + _DOUBT * len(statistics.gram) / statistics.count
-            self._latest = statistics, Compensation.of(statistics.gram / np.outer(divisors, divisors), damping)
-        return self._latest[1]
 
     def _input(self, layer: Layer, statistics: Statistics | None) -> _Input:
         if (key := _input_key(layer)) not in self._inputs:
@@ -91,6 +79,15 @@ class Int8(Scheme):
             if layer.has_rows and np.isfinite(layer.constant.array).all():
                 readers[_input_key(layer)].append(layer)
         return readers
+
+
+def _balanced_compensation(statistics: Statistics | None, divisors: Array) -> Compensation | None:
+    """Few rows tell too little to be worth the time."""
+    if statistics is None or statistics.gram is None or 2 * statistics.count < len(statistics.gram):
+        return None
+    if not statistics.compensation:
+        statistics.compensation = Compensation.of(statistics.gram / np.outer(divisors, divisors), statistics.damping)
+    return statistics.compensation
 
 
 def _is_pointwise(layer: Layer) -> bool:

@@ -11,11 +11,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from webnn import ops, progress
+from webnn import progress
 from webnn.api.model import Model
 from webnn.errors import BadFeedError, NotSupportedError, OperationError
-from webnn.ir import Array, Dim, Input, Value, dims
-from webnn.quantization.layers import Layer
+from webnn.ir import Array, Dim, Input, dims
+from webnn.quantization.layers import Layer, source_of
 from webnn.quantization.samples import Sample, checked_samples, needed_inputs
 
 ENOUGH_TOKENS = 4096
@@ -46,7 +46,7 @@ class _Inventor:
     def of(model: Model, layers: Sequence[Layer]) -> _Inventor | None:
         """The tokens are the input that picks the rows of a table."""
         for table in (layer for layer in layers if layer.kind == "table"):
-            tokens = _source_of(table.node["indices"])
+            tokens = source_of(table.node["indices"])
             if isinstance(tokens, Input) and tokens.rank == 2 and tokens.name not in _COMPANIONS:
                 is_whole = set(needed_inputs(model)).difference(_COMPANIONS) == {tokens.name}
                 return _Inventor(model, tokens, len(table.constant.array)) if is_whole else None
@@ -86,12 +86,6 @@ class _Inventor:
         }
         types = self._model.signature.inputs
         return {name: array.astype(types[name].dtype.numpy) for name, array in feeds.items() if name in types}
-
-
-def _source_of(indices: Value) -> Value:
-    while moved := indices.made_by(ops.reshape, ops.cast):
-        indices = moved["input"]
-    return indices
 
 
 def _fitted(wanted: int, size: Dim) -> int:

@@ -53,7 +53,7 @@ class Layer:
 
     @property
     def channels(self) -> int:
-        """Of the input of a matmul, or of one group of a convolution."""
+        """Of the input of a matmul, of one group of a convolution, or of a table's row."""
         return int(self.constant.array.shape[0 if self.kind == "matmul" else 1])
 
     @property
@@ -136,9 +136,14 @@ def _angle_lookups(graph: Graph) -> Iterator[Node | None]:
     """The sines and cosines of a rotary embedding are no weights."""
     for node in graph.walk():
         for value in node.operands[1:] if node.operator is ops.rotary_embedding else ():
-            while moved := value.made_by(ops.reshape, ops.cast):
-                value = moved["input"]
-            yield value.made_by(ops.gather)
+            yield source_of(value).made_by(ops.gather)
+
+
+def source_of(value: Value) -> Value:
+    """What it was before any reshapes and casts."""
+    while moved := value.made_by(ops.reshape, ops.cast):
+        value = moved["input"]
+    return value
 
 
 def _weights_of(kind: Kind, node: Node) -> Constant | None:

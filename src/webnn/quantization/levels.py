@@ -31,17 +31,23 @@ def _scales(largest: Array) -> Array:
 def full_levels(weights: Array, compensation: Compensation | None = None) -> Levels:
     """Any of the 255, and without `compensation` the nearest."""
     scales = _scales(np.maximum(weights.max(axis=1), -weights.min(axis=1)))
-    in_steps = weights / scales[:, None]
-    levels = np.rint(in_steps).astype(np.int8)
+    return Levels(nearest_levels(weights / scales[:, None], _HIGHEST, compensation), scales)
 
-    def choose(term: int, wanted: Array) -> Array:
-        level: Array = np.rint(wanted).clip(-_HIGHEST, _HIGHEST)
-        levels[:, term] = level
+
+def nearest_levels(in_steps: Array, highest: float, compensation: Compensation | None = None) -> Array:
+    """As int8, from -`highest` to `highest`."""
+    levels = np.empty(in_steps.shape, np.int8)
+
+    def choose(terms: int | slice, wanted: Array) -> Array:
+        level: Array = np.rint(wanted).clip(-highest, highest)
+        levels[:, terms] = level
         return level
 
     if compensation:
         compensation.round(in_steps, choose)
-    return Levels(levels, scales)
+    else:
+        choose(slice(None), in_steps)
+    return levels
 
 
 def unsaturating_levels(weights: Array, channels: int, compensation: Compensation | None) -> Levels:

@@ -12,12 +12,15 @@ from webnn import progress
 from webnn.api.context import create_context
 from webnn.backends import Executable
 from webnn.ir import Array, Graph, Node, Value, dims
+from webnn.quantization.compensation import DAMPING, Compensation
 from webnn.quantization.layers import Layer
 from webnn.quantization.samples import Sample, naming
 
 _BYTES_A_PASS = 2**30
 """For the statistics that are gathered together. A larger model takes several passes over the samples."""
 _MOST_TERMS = 2**14
+_DOUBT = 0.1
+"""The damping that is added if there are only as many rows as columns, so that the rounding does not overfit."""
 _LEAST_ROWS_AT_ONCE = 512  # With fewer, passing over the sums takes longer than the products do.
 _MOST_WINDOWS = 2048
 """Of one sample. Neighbouring windows are much alike."""
@@ -33,7 +36,15 @@ class Statistics:
         """The range of each channel."""
         self.gram = np.zeros((terms, terms), np.float32) if _gram_bytes(layer) else None
         """The mean product of each two columns of `Layer.weights`. Groups and very long rows have none."""
+        self.compensation: Compensation | None = None
+        """A scheme keeps here what it made of `gram`, for the next layer that reads the same rows."""
         self._waiting: list[Array] = []
+
+    @property
+    def damping(self) -> float:
+        """For rounding whole rows on one scale."""
+        assert self.gram is not None
+        return DAMPING + _DOUBT * len(self.gram) / self.count
 
     def add(self, node: Node, input: Array) -> None:
         is_convolution = "filter" in node.arguments

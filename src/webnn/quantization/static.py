@@ -11,8 +11,9 @@ import numpy as np
 from webnn import ops
 from webnn.ir import Array, Builder, Constant, DataType, Graph, Node, Value, copy
 from webnn.ir.types import int4, int8, uint8, uint16
-from webnn.quantization.compensation import DAMPING, Compensation
+from webnn.quantization.compensation import Compensation
 from webnn.quantization.layers import Layer
+from webnn.quantization.levels import full_levels, nearest_levels
 from webnn.quantization.observing import Observer, Statistics
 from webnn.quantization.scheme import Form, Scheme
 from webnn.quantization.wrapping import Grid, Product, Ranges, Wrapping, as_type
@@ -53,11 +54,11 @@ class Static(Scheme):
         if layer.kind == "table":
             yield Form("int8", partial(_look_up, *_table_in_bytes(layer)))
             return
-        compensation = None
-        if statistics and statistics.gram is not None:
-            compensation = Compensation.of(statistics.gram, DAMPING + 0.1 * len(statistics.gram) / statistics.count)
+        if statistics and statistics.gram is not None and not statistics.compensation:
+            statistics.compensation = Compensation.of(statistics.gram, statistics.damping)
+        compensation = statistics.compensation if statistics else None
         # A depthwise filter is too small to be worth 4 bits.
-        for dtype in dict.fromkeys([self._weight_type if layer.node.options.get("groups", 1) == 1 else int8, int8]):
+        for dtype in dict.fromkeys([self._weight_type if layer.groups == 1 else int8, int8]):
             weights = _Weights.of(layer, dtype, self._least_scales(layer), compensation)
             for width in self._widths if dtype is int8 else self._widths[:1]:
                 product = Product(width, weights.multiply)
@@ -100,16 +101,7 @@ class _Weights:
             errors = [_squared_errors(weights, np.maximum(scales * share, _TINY), highest) for share in _CLIPPINGS]
             scales = scales * _CLIPPINGS[np.argmin(errors, axis=0)]
         scales = np.maximum(scales, least_scales)
-        levels = _nearest(weights, scales[:, None], highest)
-
-        def choose(column: int, wanted: Array) -> Array:
-            levels[:, column] = chosen = _nearest(wanted, scales, highest)
-            restored: Array = chosen * scales
-            return restored
-
-        if compensation:
-            compensation.round(weights, choose)
-        stored = layer.stored(levels.astype(np.int8).astype(dtype.numpy))
+        stored = layer.stored(nearest_levels(weights / scales[:, None], highest, compensation).astype(dtype.numpy))
         return _Weights(layer, Constant(stored, layer.constant.name), scales)
 
     def multiply(self, node: Node, input: Value, grid: Grid) -> Value:
@@ -122,13 +114,9 @@ class _Weights:
         return copy(node, input=input, filter=filter, bias=bias)[0]
 
 
-def _nearest(weights: Array, scales: Array, highest: float) -> Array:
-    levels: Array = np.rint(weights / scales).clip(-highest, highest)
-    return levels
-
-
 def _squared_errors(weights: Array, scales: Array, highest: float) -> Array:
-    errors: Array = np.square(_nearest(weights, scales[:, None], highest) * scales[:, None] - weights).sum(axis=1)
+    steps = scales[:, None]
+    errors: Array = np.square(nearest_levels(weights / steps, highest) * steps - weights).sum(axis=1)
     return errors
 
 
@@ -138,9 +126,8 @@ def _dequantized(levels: Constant, scales: Array) -> Value:
 
 def _table_in_bytes(layer: Layer) -> tuple[Constant, Constant]:
     """Each row as shares of its largest weight, and that weight."""
-    weights = layer.weights
-    peaks = np.maximum(np.abs(weights).max(axis=1, keepdims=True), _TINY)
-    return Constant((np.rint(weights / peaks * 127) + 128).astype(np.uint8), layer.constant.name), Constant(peaks)
+    levels, scales = full_levels(layer.weights)
+    return Constant(levels.view(np.uint8) ^ 128, layer.constant.name), Constant(scales[:, None] * 127)
 
 
 def _look_up(levels: Constant, peaks: Constant, node: Node) -> Value:
