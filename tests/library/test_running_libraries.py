@@ -307,35 +307,6 @@ def test_weights_that_are_missing_cut_or_another_models_are_refused(module, fold
     assert "belong to another model" in refusal(module, other)
 
 
-@on_linux
-def test_a_library_that_was_replaced_since_it_was_loaded_does_not_run_in_place_of_the_new_one(tmp_path):
-    text = "g (float[2] x) => (float[2] y) { y = Neg (x) }"
-    first = loaded(parse(text), tmp_path)
-    with pytest.raises(RuntimeError, match="another build"):
-        loaded(parse(text.replace("Neg", "Abs")), tmp_path)
-    assert first.run({"x": [1, 2]})["y"].tolist() == [-1, -2]
-
-
-@on_linux
-def test_weights_that_change_under_a_model_never_reach_a_result(cpu, module, folder, tmp_path):
-    whole, path = (folder / "model.weights").read_bytes(), tmp_path / "weights"
-    path.write_bytes(whole)
-    model = module.load(2, path)
-    first = path.stat()
-    for content in whole[:-5000] + bytes(5000), whole[:100]:
-        while path.stat().st_ctime_ns == first.st_ctime_ns:  # A coarse clock may not have moved.
-            path.touch()
-        path.write_bytes(content)
-        os.utime(path, ns=(first.st_atime_ns, first.st_mtime_ns))
-        with pytest.raises(module.ModelError, match="has been overwritten"):
-            model.run(feeds())
-    path.write_bytes(whole)
-    assert_same(model.run(feeds()), cpu.run(feeds()))
-    (tmp_path / "new").write_bytes(b"other")
-    os.replace(tmp_path / "new", path)
-    assert_same(model.run(feeds()), cpu.run(feeds()))
-
-
 # What only a caller in C can get wrong
 
 

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from webnn.backends.optional import import_optional
 from webnn.compiler.machine.library import HostObject, SharedLibrary
-from webnn.compiler.machine.posix import Linux, MacOS
+from webnn.compiler.machine.linux import Linux
+from webnn.compiler.machine.posix import MacOS
 from webnn.compiler.machine.windows import Windows
 from webnn.errors import OperationError
 

@@ -7,11 +7,13 @@ NumPy lacks bfloat16 and the types of 8 bits or fewer, so these are given and ta
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
 import os
 import struct
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -188,7 +190,14 @@ def _give_back(owner: _Handle | None, function: Any, *arguments: Any) -> None:
 
 @functools.lru_cache(None)
 def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(os.path.join(_FOLDER, _LIBRARY))
+    """Where it can, it loads a copy: a process crashes if a library's own file is overwritten."""
+    path = os.path.join(_FOLDER, _LIBRARY)
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError), open(path, "rb") as file:
+            copy = os.memfd_create(_LIBRARY)  # It stays open, so that no other library gets its path.
+            os.write(copy, file.read())
+            return ctypes.CDLL(f"/proc/self/fd/{copy}")
+    return ctypes.CDLL(path)
 
 
 @functools.lru_cache(None)

@@ -79,6 +79,5 @@ def to_look_for(target: Target) -> list[str]:
     return [name for name in FEATURES if name in target.features]
 
 
-def linux_fstat(target: Target) -> int:
-    """The number of that system call."""
-    return 5 if isinstance(target, X86) else 80
+def linux_system_calls(target: Target) -> dict[str, int]:
+    return {"fstat": 5, "gettid": 186} if isinstance(target, X86) else {"fstat": 80, "gettid": 178}

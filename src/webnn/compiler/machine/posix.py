@@ -1,30 +1,29 @@
-"""Linux, Android and macOS, through their C libraries. Only functions that glibc 2.17 and musl also have are used."""
+"""What Linux and macOS have in common, through their C libraries, and the rest of macOS."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from typing import ClassVar
 
-from webnn.compiler.dsl import Index, Pointer, Reg, foreign
+from webnn.compiler.dsl import Pointer, Reg, foreign
 from webnn.compiler.isa import probing
 from webnn.compiler.machine.library import STACK_BYTES, SharedLibrary
-from webnn.compiler.machine.standalone.messages import append_text, compose, constant_text, packed
-from webnn.compiler.machine.standalone.routines import routine
+from webnn.compiler.machine.standalone.checking import check_length
+from webnn.compiler.machine.standalone.messages import append_text, constant_text, fail_if
+from webnn.compiler.machine.standalone.records import NONE, Model, Status
+from webnn.compiler.machine.standalone.routines import description_of, return_if, routine
 from webnn.compiler.machine.system import PATH_BYTES, WORK
-from webnn.ir.types import int32, int64, uint8
+from webnn.ir.types import int32, int64
 
-_PROT_READ, _MAP_PRIVATE, _SEEK_END = 1, 2, 2
-_MADV_HUGEPAGE = 14
-_OPAQUE_WORDS = 32  # More than any `struct stat`, `pthread_attr_t` or `sem_t` takes.
+_PROT_READ, _PROT_WRITE, _MAP_PRIVATE, _SEEK_END = 1, 2, 2, 2
+OPAQUE_WORDS = 32  # More than any `struct stat`, `pthread_attr_t` or `sem_t` takes.
 _NAP_MICROSECONDS = 20
-_MOST_PROCESSORS = 8192
+_MOST_READ = 1 << 30
 
 
 class Posix(SharedLibrary):
     get_local, set_local = "pthread_getspecific", "pthread_setspecific"
     close_on_exec: ClassVar[int]
-    stat_words: ClassVar[tuple[int, ...]]
-    """Those of the length, and of the seconds and nanoseconds of the last change, which a writer cannot set back."""
+    map_anonymous: ClassVar[int]
 
     def allocate(self, count: Reg) -> Reg:
         return self.call("malloc", count)
@@ -42,11 +41,14 @@ class Posix(SharedLibrary):
         return self.call_int("getpid")
 
     def start_thread(self, worker: Reg) -> Reg:
+        return self.start_thread_at(foreign.symbol(self.k, WORK).address, worker)
+
+    def start_thread_at(self, function: Reg, word: Reg) -> Reg:
         k = self.k
-        attributes, thread = k.stack(int64, _OPAQUE_WORDS), k.stack(int64, 1)
+        attributes, thread = k.stack(int64, OPAQUE_WORDS), k.stack(int64, 1)
         self.call("pthread_attr_init", attributes)
         self.call("pthread_attr_setstacksize", attributes, STACK_BYTES)
-        error = self.call_int("pthread_create", thread, attributes, foreign.symbol(k, WORK), worker)
+        error = self.call_int("pthread_create", thread, attributes, function, word)
         self.call("pthread_attr_destroy", attributes)
         return k.select(error.eq(0), thread[0], 0)
 
@@ -73,18 +75,6 @@ class Posix(SharedLibrary):
     def length(self, file: Reg) -> Reg:
         return self.call("lseek", file, 0, _SEEK_END)
 
-    @abstractmethod
-    def fstat(self, file: Reg, status: Pointer) -> None: ...
-
-    def stamp(self, file: Reg) -> Reg:
-        status, stamp = self.k.stack(int64, _OPAQUE_WORDS), self.k.index(0)
-        for word in self.stat_words:
-            status[word] = 0
-        self.fstat(file, status)
-        for word in self.stat_words:
-            stamp = stamp * 1_000_000_007 + status[word]
-        return stamp
-
     def map(self, file: Reg, count: Reg) -> Reg:
         address = self.call("mmap", 0, count, _PROT_READ, _MAP_PRIVATE, file, 0)
         return self.k.select(address.eq(-1), 0, address)
@@ -92,94 +82,47 @@ class Posix(SharedLibrary):
     def unmap(self, address: Reg, count: Reg) -> None:
         self.call("munmap", address, count)
 
+    def copy_of(self, file: Reg, count: Reg) -> Reg:
+        """For `unmap` to free, or 0 if there is too little memory or the file cannot be read."""
+        k, done = self.k, self.k.variable(0)
+        copy = self.call("mmap", 0, count, _PROT_READ | _PROT_WRITE, _MAP_PRIVATE | self.map_anonymous, -1, 0)
+        with k.when(copy.ne(-1)):
+            self.prefer_huge_pages(copy, count)
+            with k.forever():
+                more = self.call("pread", file, copy + done.value, k.min(count - done.value, _MOST_READ), done.value)
+                k.leave_if(more <= 0)
+                done.value += more
+            with k.when(done.value < count):
+                self.unmap(copy, count)
+        return k.select(done.value.eq(count), copy, 0)
 
-class Linux(Posix):
-    """Android too."""
+    def replace_weights(self, model: Model, copy: Reg, count: Reg) -> Reg:
+        """Gives whether it could. Here that is only before the first run."""
+        self.unmap(model.weights, count)
+        model.weights = copy
+        return copy.ne(0)
 
-    close_on_exec = 0x80000
-    stat_words = 6, 13, 14
-
-    def reports_feature(self, name: str) -> Reg:
-        word, bit = probing.LINUX_CAPABILITIES[name]
-        return (self.call("getauxval", word) >> bit & 1).ne(0)
-
-    def prefer_huge_pages(self, address: Reg, count: Reg) -> None:
-        self.call("madvise", address, count, _MADV_HUGEPAGE)
-
-    def fstat(self, file: Reg, status: Pointer) -> None:
-        self.call("syscall", probing.linux_fstat(self.k.target), file, status)  # Before 2.33, glibc has no `fstat`.
-
-    def cores(self) -> Reg:
-        return _usable_cores(self)
-
-    def new_semaphore(self) -> Reg:
-        semaphore = self.allocate(self.k.index(8 * _OPAQUE_WORDS))
-        with self.k.when(semaphore.ne(0)):
-            self.call("sem_init", semaphore, 0, 0)
-        return semaphore
-
-    def free_semaphore(self, semaphore: Reg) -> None:
-        self.call("sem_destroy", semaphore)
-        self.free(semaphore)
-
-    def wait(self, semaphore: Reg) -> None:
-        with self.k.forever():  # A signal interrupts it.
-            self.k.leave_if(self.call_int("sem_wait", semaphore).eq(0))
-
-    def wake(self, semaphore: Reg) -> None:
-        self.call("sem_post", semaphore)
+    def guard_weights(self, model: Reg) -> Reg:
+        return take_copy(self, Model(model))
 
 
 @routine
-def _usable_cores(system: Linux) -> Reg:
-    """The physical cores that this process may run on, within its container's quota."""
-    k, cores = system.k, system.k.variable(0)
-    allowed, counted = (k.stack(uint8, _MOST_PROCESSORS // 8) for _ in range(2))
-    for at in k.loop(_MOST_PROCESSORS // 8):
-        allowed[at] = counted[at] = 0
-    system.call("sched_getaffinity", 0, _MOST_PROCESSORS // 8, allowed)
-
-    def bit(number: Reg) -> Reg:
-        return (k.index(1) << (number & 7)).to(uint8)
-
-    path = k.stack(uint8, 128).address
-    for number in k.loop(_MOST_PROCESSORS):
-        with k.when((allowed[number >> 3] & bit(number)).ne(0)):
-            siblings = packed(k, "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", [number])
-            compose(system, path, path + 127, *siblings)
-            first = _number_in(system, path, 0)
-            core = k.select((first >= 0) & (first < _MOST_PROCESSORS), first, number)
-            cores.value += (counted[core >> 3] & bit(core)).eq(0).to(int64)
-            counted[core >> 3] |= bit(core)
-
-    def read(file: str, position: int = 0) -> Reg:
-        return _number_in(system, constant_text(k, f"/sys/fs/cgroup/{file}"), position)
-
-    second_version = read("cpu.max"), read("cpu.max", 1)
-    for quota, period in second_version, (read("cpu/cpu.cfs_quota_us"), read("cpu/cpu.cfs_period_us")):
-        cores.value = k.select((quota > 0) & (period > 0), k.min(cores.value, quota // period), cores.value)
-    return cores.value
-
-
-@routine
-def _number_in(system: Linux, path: Reg, position: Index) -> Reg:
-    """The first or the second in a file, or -1."""
-    k = system.k
-    numbers, file = k.stack(int64, 2), system.call("fopen", path, constant_text(k, "re"))
-    numbers[0] = numbers[1] = -1
-    with k.when(file.ne(0)):
-        text, end = k.stack(uint8, 64), k.stack(int64, 1)
-        text[system.call("fread", text, 1, 63, file)] = 0
-        system.call("fclose", file)
-        first = system.call("strtol", text, end, 10)
-        with k.when(end[0].ne(text.address)):
-            numbers[0], numbers[1] = first, system.call("strtol", end[0], 0, 10)
-    return numbers[position]
+def take_copy(system: Posix, model: Model) -> None:
+    """In place of the mapping, which shows what is written to the file, and crashes a run if the file is cut."""
+    k, count = system.k, description_of(system).weights_bytes
+    return_if(model.file.eq(NONE) | model.is_copy.acquire().ne(0))
+    check_length(system, system.length(model.file))
+    copy = system.copy_of(model.file, count)
+    with k.when(copy.ne(0)):
+        with k.when(system.replace_weights(model, copy, count)):
+            model.is_copy.release(1)
+            k.ret(Status.OK)
+        system.unmap(copy, count)
+    fail_if(system, True, Status.NO_MEMORY, "cannot read the {} bytes of the weights into memory", count)
 
 
 class MacOS(Posix):
-    close_on_exec = 0x100_0000
-    stat_words = 12, 8, 9
+    close_on_exec, map_anonymous = 0x100_0000, 0x1000
 
     def _setting(self, name: bytes) -> Reg:
         """A name that the system does not know gives 0."""
@@ -191,9 +134,6 @@ class MacOS(Posix):
     def reports_feature(self, name: str) -> Reg:
         # macOS 11 lacks these names, but every processor of Apple's own has dot products.
         return self._setting(probing.MACOS_NAMES[name]).ne(0) | (name in probing.ON_EVERY_MAC)
-
-    def fstat(self, file: Reg, status: Pointer) -> None:
-        self.call("fstat", file, status)
 
     def cores(self) -> Reg:
         return self._setting(b"hw.physicalcpu")

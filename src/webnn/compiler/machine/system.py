@@ -36,6 +36,13 @@ class System(ABC):
         """Whether the processor has this one of `probing.FEATURES`."""
         return number.eq(number)
 
+    def guard_weights(self, model: Reg) -> Reg:
+        """Keeps writes to the model's file from reaching its weights, in this process. Gives a status."""
+        return self.k.index(0)
+
+    def stop_guarding(self, model: Reg) -> None:
+        return
+
     # Memory. Workers never ask for any.
 
     @abstractmethod
@@ -113,7 +120,7 @@ class SystemWithFiles(System):
     def length(self, file: Reg) -> Reg: ...
 
     def stamp(self, file: Reg) -> Reg:
-        """A number that changes when the file is written to, on systems which allow that while it is open."""
+        """A number that changes when the file is written to, on systems where such a write might reach the weights."""
         return self.k.index(0)
 
     @abstractmethod

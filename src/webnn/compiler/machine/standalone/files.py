@@ -42,20 +42,21 @@ def _map(system: SystemWithFiles, model: Model, path: Reg) -> None:
 
 @routine
 def check_unchanged(system: SystemWithFiles, model: Model) -> None:
-    """A mapping shows what is written to its file, and to read it beyond the file's end is to crash."""
+    """For a write that the guard missed, such as another machine's. To read a mapping beyond its file is to crash."""
     k = system.k
     return_if(model.file.eq(NONE))
     stamp = system.stamp(model.file)
     return_if(stamp.eq(model.stamp))
     is_whole = system.length(model.file).eq(description_of(system).weights_bytes)
-    with k.when(is_whole), k.when(check_weights(system, model).eq(Status.OK)):
+    with k.when(is_whole | model.is_copy.acquire().ne(0)), k.when(check_weights(system, model).eq(Status.OK)):
         model.stamp = stamp
         k.ret(Status.OK)
     fail_if(system, True, Status.BAD_WEIGHTS, "the weights file has been overwritten since the model was created")
 
 
 def unmap_weights(system: SystemWithFiles, model: Model) -> None:
-    with system.k.when(model.file.ne(NONE)):
-        with system.k.when(model.weights.ne(0)):
-            system.unmap(model.weights, description_of(system).weights_bytes)
-        system.close(model.file)
+    with system.k.when(model.file.ne(NONE) & model.weights.ne(0)):
+        system.unmap(model.weights, description_of(system).weights_bytes)
+    for file in model.file, model.lease:
+        with system.k.when(file.ne(NONE)):
+            system.close(file)

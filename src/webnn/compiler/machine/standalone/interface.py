@@ -106,7 +106,7 @@ def _new_model(system: System, threads: Reg, result: Reg) -> None:
     return_if(edition.eq(0), Status.BAD_PROCESSOR)
     words = description_of(system).all_outputs * SHELF_WORDS + Model.WORDS
     model = Model(memory.needed(memory.allocate_zeros(system, WORD * words)))
-    model.edition, model.file, model.threads = Edition(edition), NONE, threads
+    model.edition, model.threads, model.file, model.lease = Edition(edition), threads, NONE, NONE
     with k.when(threads.eq(0)):
         model.threads = k.min(k.max(system.cores(), 1), MAX_THREADS)
     k.pointer(result, int64)[0] = model.address

@@ -177,6 +177,7 @@ IDLE_RUNS = 64
 
 class Model(Record):
     edition, weights, file, stamp = Address(Edition), Word(), Word(), Word()
+    is_copy, lease, watcher, stops_watching = Words(), Word(), Word(), Words()
     threads, pool, workers, process, lock = Word(), Word(), Address(Worker), Words(), Words()
     own_state, runs_so_far = Word(), Words()
     idle_runs = Words(IDLE_RUNS)

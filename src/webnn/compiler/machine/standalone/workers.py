@@ -7,7 +7,7 @@ from webnn.compiler.machine.standalone import memory
 from webnn.compiler.machine.standalone.layout import WORD
 from webnn.compiler.machine.standalone.messages import fail_if
 from webnn.compiler.machine.standalone.records import Model, Status, Worker
-from webnn.compiler.machine.standalone.routines import return_if, routine
+from webnn.compiler.machine.standalone.routines import check, return_if, routine
 from webnn.compiler.machine.stealing import seat_of
 from webnn.compiler.machine.system import System
 from webnn.ir.types import int64
@@ -38,6 +38,7 @@ def _start(system: System, model: Model) -> None:
     model.pool = memory.needed(memory.allocate_zeros(system, pool_bytes + threads * (WORD * Worker.WORDS)))
     pool, model.workers = k.pointer(model.pool, int64), Worker(model.pool + pool_bytes)
     pool[Field.THREADS] = threads
+    check(system.guard_weights(model.address))
     for seat in k.loop(1, threads):
         worker, semaphore = model.workers[seat], system.new_semaphore()
         worker.pool, worker.seat, seat_of(pool, seat)[Seat.SEMAPHORE] = model.pool, seat, semaphore
@@ -52,6 +53,7 @@ def end_workers(system: System, model: Model) -> None:
     """They are this process's."""
     k, pool = system.k, system.k.pointer(model.pool, int64)
     return_if(model.pool.eq(0))
+    system.stop_guarding(model.address)
     pool.release(1, Field.CLOSED)
     pool.release(1, Field.TAKEN)  # They then spin for one round at most.
     for seat in k.loop(1, model.threads):
