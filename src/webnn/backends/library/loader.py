@@ -31,6 +31,7 @@ _MAX_RANK = 8
 _TENSOR, _PORT = struct.Struct(f"Q2q{_MAX_RANK}q"), struct.Struct(f"Q2q{_MAX_RANK}q{_MAX_RANK}Q2q")
 _INPUTS = [struct.Struct(f"Q2q{rank}q{8 * (_MAX_RANK - rank)}x") for rank in range(_MAX_RANK + 1)]
 _ABSENT = bytes(_TENSOR.size)
+_MOST_COPIED = 1 << 14
 _NO_BYTES: Any = ctypes.c_char * 0
 _BITS = {"bfloat16": "uint16", "int4": "uint8", "uint4": "uint8"}
 _PARAMETERS = {  # Each is an address or an integer.
@@ -90,10 +91,9 @@ class Model:
             raise _error(_BAD_ARGUMENT, f"threads must be a count, not {threads!r}")
         path = os.fsencode(os.path.join(_FOLDER, f"{_NAME}.weights") if weights is None else weights)
         self._handle = _Handle(None, "create", "destroy", path, int(threads or 0))
-        self.inputs, self.outputs, self.metadata = _ports("input"), _ports("output"), dict(_METADATA)
+        self.inputs, self.outputs, self.metadata = dict(_ports("input")), dict(_ports("output")), dict(_METADATA)
         codes = {name: code for code, name in _TYPE_NAMES.items()}
         self._inputs = [(name, codes[port.data_type], _dtype(port.data_type)) for name, port in self.inputs.items()]
-        self._dtypes = {code: _dtype(name) for code, name in _TYPE_NAMES.items()}
         self._names = frozenset([*self.inputs, *_UNUSED_INPUTS])
         self._run, self._release = _function("run"), _function("release")
         self._results = ctypes.c_char * (_TENSOR.size * len(self.outputs))
@@ -117,10 +117,10 @@ class Model:
             if name not in self.outputs or (state and self.outputs[name].is_held):
                 raise _error(_BAD_ARGUMENT, f'this run gives no output named "{name}"')
 
-        arrays, tensors = [], []  # The arrays must outlive the call.
+        arrays, given = [], []  # The arrays must outlive the call.
         for name, code, dtype in self._inputs:
             if (array := feeds.get(name)) is None:
-                tensors.append(_ABSENT)
+                given.append(_ABSENT)
                 continue
             if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.c_contiguous:
                 array = _converted(name, array, _TYPE_NAMES[code])
@@ -131,19 +131,21 @@ class Model:
             except TypeError:  # It is read-only, and this way is slower.
                 address = array.ctypes.data
             arrays.append(array)
-            tensors.append(_INPUTS[rank].pack(address, code, rank, *array.shape))
+            given.append(_INPUTS[rank].pack(address, code, rank, *array.shape))
         handle, made = self._handle, self._results()
-        if status := self._run(handle.address, state._handle.address if state else None, b"".join(tensors), made):
+        if status := self._run(handle.address, state._handle.address if state else None, b"".join(given), made):
             _check(status)
 
-        results, place = {}, ctypes.addressof(made)
-        for name, words in zip(self.outputs, _TENSOR.iter_unpack(made)):
-            if code := words[1]:
-                shape, dtype = words[3 : 3 + words[2]], self._dtypes[code]
-                loan = _loan_type(math.prod(shape) * dtype.itemsize).from_address(words[0])
-                loan.terms = self._release, handle, made, place
-                results[name] = np.ndarray(shape, dtype, loan)
-            place += _TENSOR.size
+        tensors, are_small = _outputs_in(made.raw)
+        if are_small:  # Copying is quicker than lending.
+            results = {name: view.copy() for name, _, view, _ in tensors}
+            self._release(handle.address, made, len(self.outputs))
+        else:
+            results = {}
+            for name, place, view, loan_type in tensors:
+                loan = loan_type.from_buffer(view)
+                loan.terms = self._release, handle, made, ctypes.addressof(made) + place
+                results[name] = np.ndarray(view.shape, view.dtype, loan)
         return results if outputs is None else {name: results[name] for name in outputs}
 
 
@@ -171,6 +173,22 @@ class _Handle:
 
     def __reduce__(self) -> str:
         raise TypeError("a compiled model and its states cannot be pickled; call load() in each process")
+
+
+@functools.lru_cache(64)
+def _outputs_in(words: bytes) -> tuple[list[tuple[str, int, Any, Any]], bool]:
+    """The name, place, view and type of loan of each output that is present, and whether they are small.
+
+    Runs use the same memory again and again. A view is valid only after a run that gave these words.
+    """
+    tensors = []
+    for number, (name, (address, code, rank, *sizes)) in enumerate(zip(_ports("output"), _TENSOR.iter_unpack(words))):
+        if code:
+            dtype = _dtype(_TYPE_NAMES[code])
+            count = math.prod(sizes[:rank]) * dtype.itemsize
+            view = np.ndarray(sizes[:rank], dtype, (ctypes.c_char * count).from_address(address))
+            tensors.append((name, number * _TENSOR.size, view, _loan_type(count)))
+    return tensors, sum(view.nbytes for _, _, view, _ in tensors) <= _MOST_COPIED
 
 
 @functools.lru_cache(256)
@@ -219,6 +237,7 @@ def _check(status: int) -> None:
         raise _error(status, _function("last_error")().decode(errors="replace"))
 
 
+@functools.lru_cache(None)
 def _ports(side: str) -> dict[str, Port]:
     ports, words = {}, ctypes.create_string_buffer(_PORT.size)
     for index in range(_function(f"{side}_count")()):
