@@ -21,6 +21,9 @@ from webnn.destinations import filling
 
 NEGATING = "g (float[n, 2] x) => (float[n, 2] y) { y = Neg (x) }"
 SQUEEZING = "g (float[n, m] x) => (float[] y) { y = Squeeze (x) }"
+BRANCHING = """g (float[2] x, bool c) => (float[] y) {
+    y = If (c) <then_branch = t () => (float[2] a) { a = Neg (x) },
+                else_branch = e () => (float b) { b = ReduceSum <keepdims = 0> (x) }> }"""
 
 
 def read(text):
@@ -75,6 +78,22 @@ def test_bad_options_are_refused(tmp_path, options, message):
         webnn.compile(read(NEGATING), tmp_path, **options)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("name, function", [("pthread", "pthread_create"), ("sem", "sem_destroy")])
+def test_a_name_that_would_take_a_function_of_the_system_is_refused(tmp_path, name, function):
+    with pytest.raises(TypeError, match=f"would define {function}, which it needs from the system"):
+        compiled(read(NEGATING), tmp_path, name=name, target="linux-x86_64")
+
+
+@pytest.mark.parametrize("name", ["a\0", "a\ud800"])
+def test_a_name_that_c_cannot_hold_is_refused(tmp_path, name):
+    """It would otherwise become that of the other input."""
+    builder = webnn.MLGraphBuilder(webnn.create_context("reference"))
+    graph = builder.build({"y": builder.sub(builder.input(name, [2]), builder.input("a?", [2]))})
+    with pytest.raises(webnn.NotSupportedError, match="a C string cannot hold the name"):
+        compiled(graph, tmp_path)
+
+
 def test_a_missing_linker_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(webnn.NotSupportedError, match="pip install ziglang"):
@@ -112,6 +131,7 @@ def test_the_header_has_every_status():
     "text, samples, error, message",
     [
         (SQUEEZING, [], webnn.NotSupportedError, r"Squeeze.*depends on n; give sample inputs"),
+        (BRANCHING, [], webnn.NotSupportedError, "known: an output depends on c; give sample inputs"),
         (NEGATING, [{"x": floats(3)}], TypeError, "it needs 2 axes"),
         (
             "g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct (x) }",

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import libraries, networks
+from support import networks
 from support.libraries import HERE, MUSL, WINDOWS, arm, assert_same, build, compiled, emulated, output_of, run_from_c
 from support.onnx_text import floats, parse
+from support.programs import program
 
 import webnn
 from webnn.compiler.machine.standalone import Status
@@ -95,7 +96,7 @@ def test_the_int4_decoder(benchmark_model, tmp_path):
 
 @pytest.fixture
 def wine(tmp_path, monkeypatch):
-    libraries.program("wine")
+    program("wine")
     monkeypatch.setenv("WINEPREFIX", str(tmp_path / "wine"))
     monkeypatch.setenv("WINEDEBUG", "-all")
     monkeypatch.setenv("WINEDLLOVERRIDES", "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=")
@@ -175,7 +176,7 @@ def test_it_links_for_macos(tmp_path):
 @pytest.mark.full
 def test_it_links_for_android(tmp_path):
     compiled(product()[0], tmp_path, target="android-arm64")
-    text = output_of([libraries.program("readelf"), "-hdlW", "--dyn-syms", "libmodel.so"], tmp_path)
+    text = output_of([program("readelf"), "-hdlW", "--dyn-syms", "libmodel.so"], tmp_path)
     assert "AArch64" in text and "[libc.so]" in text and " model_run" in text and "TEXTREL" not in text
     alignments = [int(line.split()[-1], 16) for line in text.splitlines() if line.strip().startswith("LOAD")]
     assert min(alignments) >= 16 << 10

@@ -1,7 +1,6 @@
 """Compiles models into libraries, and runs them: through their `model.py`, or from a C program on some system."""
 
 import importlib.util
-import shutil
 import struct
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 
 import webnn
+from support.programs import program
 from webnn.compiler.machine.standalone import MOST_AXES, TYPE_CODES, Status
 from webnn.ir import DataType
 
@@ -89,10 +89,6 @@ def emulated(processor):
 HERE = Machine(None, "cc")
 MUSL = Machine("linux-x86_64", "musl-gcc")
 WINDOWS = Machine("windows-x86_64", "x86_64-w64-mingw32-gcc", ("wine",))
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"needs {name}")
 
 
 def compiled(model, folder, **options):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import browsers
 from support.onnx_text import parse
+from support.programs import program
 from support.samples import floats
 from support.webassembly import node_command, run_module, run_script
 
@@ -17,6 +18,8 @@ from webnn.cli import main
 AWKWARD = "</script><b>\"'`${alert(1)}@@title\\ \u2028 + -é"
 WEIGHTS = floats(256, 512)
 LOAD = 'import {describe, dimensions, fetchWeights, load} from "./model.mjs";\n'
+NOTE_MEMORY = """let memory;
+    WebAssembly.Memory = class extends WebAssembly.Memory { constructor(limits) { memory = super(limits); } };"""
 X = "Float32Array.from({length: 64 * 256}, (_, n) => n % 7 - 3)"
 Y = (np.arange(64 * 256) % 7 - 3).reshape(64, 256) @ WEIGHTS
 
@@ -48,11 +51,12 @@ def folder(tmp_path_factory):
 def test_a_model_beyond_32_bit_memory_is_refused(tmp_path, columns, fits):
     pytest.importorskip("ziglang")
     made = builder()
-    graph = made.build({"y": made.neg(made.input("x", [1 << 14, columns]))})
+    large = made.expand(made.input("x", [1]), [1 << 14, columns])
+    graph = made.build({"y": made.neg(large), "z": made.abs(large)})
     if fits:
         assert tmp_path / "out/model.wasm" in webnn.compile(graph, tmp_path / "out", target="wasm32")
         return
-    with pytest.raises(webnn.NotSupportedError, match=r"at least 4,278,321,152 for its tensors.*32-bit memory"):
+    with pytest.raises(webnn.NotSupportedError, match=r"at least 4,278,[\d,]+ for its tensors.*32-bit memory"):
         webnn.compile(graph, tmp_path / "out", target="wasm32")
     assert not list(tmp_path.iterdir())
 
@@ -164,15 +168,13 @@ def test_memory_is_used_again_and_runs_out_with_an_error(tmp_path):
         axis = Constant <value_int = 0> ()
         y = CumSum(ones, axis) }""")
     script = """
-        let memory;
-        WebAssembly.Memory = class extends WebAssembly.Memory { constructor(limits) { memory = super(limits); } };
         const model = await load({threads: 1});
         const last = async (n) => (await model.run({n: BigInt64Array.of(BigInt(n))})).y.at(-1);
         await assert.rejects(last(2 ** 30), {name: "RangeError", message: /not enough memory/});
         for (let n = 1; n < 300; n++) assert.equal(await last(n * 7919 % 1000 * 1000), n * 7919 % 1000 * 1000);
         assert(memory.buffer.byteLength < 64e6);
     """
-    run_script(compiled(model, tmp_path), LOAD + script)
+    run_script(compiled(model, tmp_path), LOAD + NOTE_MEMORY + script)
 
 
 @pytest.mark.full
@@ -214,8 +216,17 @@ def test_a_state_holds_the_cache(tmp_path):
         assert.equal((await step(copy, 1, 1)).y[0], 12);
         state.destroy();
         await assert.rejects(step(state, 1, 1), /destroyed/);
+
+        const x = new Float32Array(1 << 18);
+        for (let n = 0; n < 100; n++) {
+          await model.run({x}, {}, {state: model.newState()});
+          gc();
+          await new Promise(setImmediate);
+        }
+        assert(memory.buffer.byteLength < 50e6, "states that nobody holds are kept");
+        assert.equal((await step(copy, 1, 1)).y[0], 14);
     """
-    run_script(compiled(model, tmp_path), LOAD + script)
+    run_script(compiled(model, tmp_path), LOAD + NOTE_MEMORY + script, "--expose-gc")
 
 
 @pytest.mark.full
@@ -227,10 +238,26 @@ def test_samples_choose_the_variants(tmp_path):
         np.testing.assert_array_equal(run_module(module, {"x": x, "axes": np.int64([axis])})["y"], x.sum(axis))
 
 
+@pytest.mark.full
+def test_sizes_that_variants_disagree_on_keep_their_names(tmp_path):
+    model = parse("""g (float[n, m] x, float[k] a, float[k] b) => (float[] y, float[] z) {
+        y = Squeeze (x)
+        z = Concat <axis = 0> (a, b) }""")
+    samples = [{"x": floats(rows, 3), "a": floats(2), "b": floats(rows + 1)} for rows in (1, 2)]
+    script = """
+        assert.deepEqual(Object.keys(dimensions), ["n", "m", "a.shape[0]", "b.shape[0]"]);
+        assert.deepEqual(describe().outputs.z.shape, ["z.shape[0]"]);
+        const model = await load(), feeds = {x: new Float32Array(6), a: new Float32Array(2), b: new Float32Array(3)};
+        const {y, z} = await model.run(feeds, {n: 2});
+        assert.deepEqual([y.shape, z.shape], [[2, 3], [5]]);
+    """
+    run_script(compiled(model, tmp_path, samples=samples), LOAD + script)
+
+
 @pytest.mark.manual
 def test_the_types_admit_right_programs_alone(folder):
     """It needs TypeScript's `tsc` on the PATH."""
-    program = """
+    source = """
         const model = await load({threads: 2, instructionSet: "simd128"}), x = new Float32Array(256);
         const {y} = await model.run({x}, {rows: dimensions.rows.min}, {state: model.newState().copy()});
         export const sum: number = y[0] + y.shape[0] + (await fetchWeights()).byteLength;
@@ -239,7 +266,7 @@ def test_the_types_admit_right_programs_alone(folder):
         // @ts-expect-error
         describe({row: 1});
     """
-    (folder / "use.mts").write_text(LOAD + program, "utf-8")
+    (folder / "use.mts").write_text(LOAD + source, "utf-8")
     options = ["--noEmit", "--strict", "--module", "nodenext", "--target", "es2022"]
     subprocess.run([shutil.which("tsc") or pytest.skip("needs tsc"), *options, "use.mts"], cwd=folder, check=True)
 
@@ -283,7 +310,7 @@ def test_an_export_runs_it_where_webnn_is_missing(tmp_path):
 @pytest.fixture(scope="module")
 def browser(folder):
     pytest.importorskip("playwright")
-    with browsers.chromium(shutil.which("chromium") or pytest.skip("needs Chromium"), folder) as running:
+    with browsers.chromium(program("chromium"), folder) as running:
         yield running
 
 
@@ -300,6 +327,14 @@ def test_the_page_runs_the_model(browser):
     ran, title, numbers = run_page(browser, "model.html")
     assert ran.endswith("on WebAssembly (relaxed-simd, 1 thread)") and title == "y: float32[64, 512]"
     np.testing.assert_allclose(np.float32(numbers.split(",")[:16]), WEIGHTS.sum(0)[:16], atol=1e-4)
+
+
+@pytest.mark.full
+def test_the_page_makes_up_inputs_of_float64_and_of_any_rank(browser, folder):
+    model = parse("g (double[n] d, float[] x) => (double[n] e, float[] y) { e = Neg (d)  y = Neg (x) }")
+    compiled(model, folder, name="odd", samples=[{"d": np.ones(2), "x": floats(*shape)} for shape in ([2, 3], [4])])
+    lines = run_page(browser, "odd.html")
+    assert lines[1::2] == ["e: float64[64]", "y: float32[2, 3]"]
 
 
 @pytest.mark.full

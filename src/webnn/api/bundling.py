@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +54,8 @@ def bundle_of(
     variants = _variants(model, samples)
     for variant in variants:
         _check_plain("output", variant.hidden.ports)
-    inputs = _declared([variant.visible.inputs for variant in variants])
-    outputs = _declared([variant.visible.outputs for variant in variants])
+    inputs = _declared([variant.visible.inputs for variant in variants], partial(_free_size, model.signature))
+    outputs = _declared([variant.visible.outputs for variant in variants], lambda *_: dims.fresh())
     for name in {name for variant in variants for name in variant.hidden.dropped_axes}:
         outputs[name] = replace(outputs[name], shape=None)
     caches = Caches(_of_known_rank(inputs, outputs))
@@ -116,17 +117,32 @@ def _variants(model: Model, samples: Sequence[Feeds]) -> list[_Variant]:
     return list(found.values())
 
 
-def _declared(sides: Sequence[Mapping[str, TensorType]]) -> dict[str, Declared]:
-    """What the variants agree on."""
+def _declared(sides: Sequence[Mapping[str, TensorType]], other_size: Callable[[str, int], Dim]) -> dict[str, Declared]:
+    """What the variants agree on. `other_size` stands for an axis on which they do not."""
     declared = {}
     for name in dict.fromkeys(name for side in sides for name in side):
         types = [side[name] for side in sides if name in side]
         shape = None
         if len({type.rank for type in types}) == 1:
-            axes = zip(*(type.shape for type in types))
-            shape = tuple(sizes[0] if len(set(map(str, sizes))) == 1 else dims.fresh() for sizes in axes)
+            axes = enumerate(zip(*(type.shape for type in types)))
+            shape = tuple(sizes[0] if _agree(sizes) else other_size(name, axis) for axis, sizes in axes)
         declared[str(name)] = Declared(types[0].dtype, shape, is_optional=len(types) < len(sides))
     return declared
+
+
+def _agree(sizes: Sequence[Dim]) -> bool:
+    return len({(str(size), dims.low(size), dims.high(size)) for size in sizes}) == 1
+
+
+def _free_size(signature: Signature, input: str, axis: int) -> Dim:
+    """It has the model's own name for the axis, unless another axis has that too."""
+    names = {
+        (other, at): dims.name_of(size)
+        for other, type in signature.inputs.items()
+        for at, size in enumerate(type.shape)
+    }
+    name = names.pop((input, axis), None)
+    return dims.named(name if name and name not in names.values() else f"{input}.shape[{axis}]")
 
 
 def _of_known_rank(*sides: Mapping[str, Declared]) -> Signature:

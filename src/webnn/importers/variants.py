@@ -76,7 +76,7 @@ def tracing(
             more = _needs_of(error, fed, definers, needs)
             if more is None or more | needs == needs:
                 raise NotSupportedError(f"{error.where}: {error}") from None
-            raise Unbound(error.where, more) from None
+            raise Unbound(error.where or "an output", more) from None
 
 
 def _needs_of(error: NotStatic, inputs: list[Input], definers: Mapping[Any, Node], known: Needs) -> Needs | None:

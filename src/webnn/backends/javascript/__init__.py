@@ -31,7 +31,7 @@ def export(model: Exported, path: Path) -> None:
         __name__,
         "module.js",
         **common_fields((size for value in graph.inputs for size in value.shape), 1, model.metadata, weights),
-        page_receipt=receipt(write_page(path, has_webnn=True, sizes={}, feeds={})),
+        page_receipt=receipt(write_page(path, has_webnn=True, sizes={}, shapes={}, feeds={})),
         weights_receipt=receipt(weights),
         fallback_receipts="".join(f"\n// Fallback: {receipt(file)}." for file in fallback),
         fallback=f"() => import({url_of(fallback[0])})" if fallback else "undefined",

@@ -3,7 +3,7 @@
 import html
 import importlib.resources
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from string import Template
 from urllib.parse import quote
@@ -64,14 +64,22 @@ def members(by_type: Mapping[DataType, str]) -> str:
     return "{\n" + "".join(f"  {dtype}: {text},\n" for dtype, text in by_type.items()) + "}"
 
 
-def write_page(module: Path, *, has_webnn: bool, sizes: Mapping[str, int], feeds: Mapping[str, Array]) -> Path:
-    """`sizes` and `feeds` are what its form starts with."""
+def write_page(
+    module: Path,
+    *,
+    has_webnn: bool,
+    sizes: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+    feeds: Mapping[str, Array],
+) -> Path:
+    """`sizes` and `feeds` are what its form starts with, and `shapes` are for the inputs whose rank varies."""
     page = module.with_suffix(".html")
     fields = {
         "title": html.escape(module.stem),
         "module_url": url_of(module),
         "limits_attribute": "" if has_webnn else " hidden",
         "sizes": record({name: str(size) for name, size in sizes.items()}, "  "),
+        "shapes": record({name: str(list(shape)) for name, shape in shapes.items()}, "  "),
         "feeds": html.escape(json.dumps({name: array.tolist() for name, array in feeds.items()})),
     }
     write_text(page, filled(__package__, "page.html", **fields))

@@ -13,6 +13,8 @@ from webnn.compiler.isa.platforms import PLATFORMS
 from webnn.compiler.machine.bundle import Bundle
 from webnn.compiler.machine.library import host_object, model_object
 from webnn.compiler.machine.standalone import Weights
+from webnn.compiler.machine.standalone.messages import encoded
+from webnn.errors import NotSupportedError
 
 
 def targets(target: str, instruction_sets: Sequence[str]) -> list[Target]:
@@ -21,6 +23,9 @@ def targets(target: str, instruction_sets: Sequence[str]) -> list[Target]:
 
 
 def write(bundle: Bundle, request: Request, folder: Path) -> None:
+    for port in *bundle.inputs, *bundle.outputs:
+        if encoded(port).decode() != port:
+            raise NotSupportedError(f"a C string cannot hold the name {port!a:.80}")
     platform, name, weights = PLATFORMS[request.target], request.name, Weights(bundle)
     linker = LINKERS[platform.system]
     library, example = linker.file_name.format(name), sources.example_name(name)

@@ -186,7 +186,8 @@ def _outputs_in(words: bytes) -> tuple[list[tuple[str, int, Any, Any]], bool]:
         if code:
             dtype = _dtype(_TYPE_NAMES[code])
             count = math.prod(sizes[:rank]) * dtype.itemsize
-            view = np.ndarray(sizes[:rank], dtype, (ctypes.c_char * count).from_address(address))
+            memory: Any = (ctypes.c_char * count).from_address(address)
+            view = np.ndarray(sizes[:rank], dtype, memory)
             tensors.append((name, number * _TENSOR.size, view, _loan_type(count)))
     return tensors, sum(view.nbytes for _, _, view, _ in tensors) <= _MOST_COPIED
 

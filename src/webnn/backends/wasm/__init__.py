@@ -52,7 +52,8 @@ def write(bundle: Bundle, request: Request, folder: Path) -> None:
     module, *_ = _write_module(bundle, folder / f"{request.name}.mjs")
     write_text(module.with_suffix(".d.mts"), declarations(bundle))
     sample = request.samples[0] if request.samples else {}
-    write_page(module, has_webnn=False, sizes=_sizes_in(sample, bundle), feeds=bundle.entries[0].bound)
+    shapes = {name: array.shape for name, array in sample.items() if bundle.inputs[name].shape is None}
+    write_page(module, has_webnn=False, sizes=_sizes_in(sample, bundle), shapes=shapes, feeds=bundle.entries[0].bound)
 
 
 def write_fallback(model: Exported, module: Path) -> list[Path]:
@@ -88,9 +89,11 @@ def _write_module(bundle: Bundle, module: Path) -> list[Path]:
 
 
 def _ports(ports: Mapping[str, Declared], known_names: frozenset[str] | set[str]) -> str:
-    def axis(dim: Dim) -> str:
+    def axis(port: str, at: int, dim: Dim) -> str:
         if isinstance(dim, int):
             return str(dim)
+        if dims.has_fresh_names(dim) and not known_names.issuperset(dims.names_in([dim])):
+            return f"named({string(f'{port}.shape[{at}]')})"
         if dims.name_of(dim):
             return f"named({string(str(dim))})"
         names = sorted(dims.names_in([dim]))
@@ -98,7 +101,8 @@ def _ports(ports: Mapping[str, Declared], known_names: frozenset[str] | set[str]
         return f"{{text: {string(str(dim))}, names: [{', '.join(map(string, names))}]{formula}}}"
 
     def port(name: str, declared: Declared) -> str:
-        axes = "" if declared.shape is None else f", axes: [{', '.join(map(axis, declared.shape))}]"
+        sizes = ", ".join(axis(name, *each) for each in enumerate(declared.shape or ()))
+        axes = "" if declared.shape is None else f", axes: [{sizes}]"
         return f"    {{name: {string(name)}, dataType: {string(declared.dtype)}{axes}}},\n"
 
     return "[\n" + "".join(port(*item) for item in ports.items()) + "  ]"

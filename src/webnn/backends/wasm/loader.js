@@ -67,6 +67,8 @@ export async function load({sizes: usualSizes = {}, threads, instructionSet, wei
   }
 
   const states = new WeakMap();
+  const destroyState = (address) => session?.machine.call("destroy_state", address);
+  const abandonedStates = new FinalizationRegistry(destroyState);
 
   function addressOf(state) {
     if (!states.has(state)) throw new TypeError("the state has been destroyed, or belongs to another model");
@@ -77,11 +79,12 @@ export async function load({sizes: usualSizes = {}, threads, instructionSet, wei
     const state = {
       copy: () => stateAt(open().machine.make("copy_state", addressOf(state))),
       destroy() {
-        if (states.has(state)) session?.machine.call("destroy_state", states.get(state));
+        if (abandonedStates.unregister(state)) destroyState(states.get(state));
         states.delete(state);
       },
     };
     states.set(state, address);
+    abandonedStates.register(state, address, state);
     return state;
   }
 

@@ -111,7 +111,10 @@ def host_object(system: type[SharedLibrary], target: Target, prefix: str) -> Hos
     module = Module(target)
     exports = emit_interface(module, system, prefix)
     foreign.export_only(module, exports)
-    return HostObject(compile_object(module.source(), target), exports, foreign.imports_of(module))
+    imports = foreign.imports_of(module)
+    if taken := set(exports) & set(imports):
+        raise TypeError(f"with this name, the library would define {min(taken)}, which it needs from the system")
+    return HostObject(compile_object(module.source(), target), exports, imports)
 
 
 def model_object(bundle: Bundle, weights: Weights, weights_name: str, target: Target) -> bytes:
