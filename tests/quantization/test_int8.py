@@ -233,6 +233,13 @@ def test_recurrent_weights_are_stored_small_and_keep_their_kernel():
     assert kernels_of(small, feeds) == kernels_of(model, feeds)
 
 
+@pytest.mark.full
+def test_stored_weights_stay_small_for_a_reader_that_needs_no_constant():
+    text = "g (float[512, 512] x) => (float[512, 512] y) { w = DequantizeLinear(levels, scale) y = Add(x, w) }"
+    model = with_weights(text, levels=np.int8(floats(512, 512) * 20), scale=np.array(0.1, np.float32))
+    assert kernels_of(model, {"x": floats(512, 512)}) == ["dequantize linear + add"]
+
+
 @pytest.mark.parametrize(("hidden", "forms"), [(0, ["int8 for storage only", "int8"]), (-100, ["int8"])])
 def test_an_added_embedding_is_stored_small_but_not_a_mask(hidden, forms):
     text = "g (float[512, 512] x) => (float[512, 4] y) { a = Add(x, term) y = MatMul(a, w) }"

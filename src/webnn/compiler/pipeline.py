@@ -20,6 +20,7 @@ from webnn.compiler.rewrites.narrow import bfloat16_rules, integer_rules
 from webnn.compiler.rewrites.products import fill_last_block, split_long_sum
 from webnn.compiler.rewrites.recurrent import project_then_recur
 from webnn.compiler.rewrites.rows import BYTE_ROUNDING
+from webnn.compiler.rewrites.stored import restoring_stored_weights
 from webnn.compiler.rewrites.transposed import convolve_by_phase
 from webnn.compiler.rewrites.widening import WIDENING
 from webnn.compiler.rewrites.windows import (
@@ -57,7 +58,8 @@ def _arrange(graph: Graph, plan: Plan) -> Graph:
         return kernels.takes(node) or node.operator in MARKERS
 
     # Decomposition is the last resort. Markers stay until every reader has had its chance to see through them.
-    graph = rewrite(graph, [noting_origins(plan, rule) for rule in (*_rules(plan), decomposing(keep))], "arrange")
+    rules = (*_rules(plan), restoring_stored_weights(graph), decomposing(keep))
+    graph = rewrite(graph, [noting_origins(plan, rule) for rule in rules], "arrange")
     if any(node.operator in MARKERS for node in graph.walk()):
         replay = Replay()
         graph = checkpoint(replay.graph(graph, Builder([*FOLDING, decomposing(kernels.takes)])), "decompose")

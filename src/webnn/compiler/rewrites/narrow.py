@@ -31,18 +31,6 @@ def stay_in_floats(node: Node) -> Value | None:
     return source["input"] if source and node.output.dtype is float32 else None
 
 
-@rule(ops.mul)
-def restore_stored_weights(node: Node) -> Value | None:
-    """Folding leaves what grows so much, but the kernels that read it need constants."""
-    levels, scales = node["a"].made_by(ops.cast), node["b"]
-    if not levels or not isinstance(stored := levels["input"], Constant) or not isinstance(scales, Constant):
-        return None
-    if stored.dtype is not int8 or scales.dtype is not float32 or stored.shape != node.output.shape:
-        return None
-    with np.errstate(all="ignore"):
-        return Constant(stored.array * scales.array, stored.name)
-
-
 @rule(ops.dynamic_quantize_linear)
 def find_range_in_one_pass(node: Node) -> Results:
     input = node["input"]
@@ -147,7 +135,7 @@ def integer_rules(plan: Plan) -> list[Rule]:
         sums = Constant(weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int32))
         return _convolve(node, levels, weights, fill, depth) - ops.cast(fill, int32) * sums
 
-    return [multiply_integers, convolve_integers, stay_in_floats, restore_stored_weights, find_range_in_one_pass]
+    return [multiply_integers, convolve_integers, stay_in_floats, find_range_in_one_pass]
 
 
 def bfloat16_rules(plan: Plan) -> list[Rule]:
