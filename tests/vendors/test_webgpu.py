@@ -194,6 +194,17 @@ def test_a_run_is_tested_before_the_fused_decoder_starts(context):
 
 
 @on_a_device
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("has_state", [False, True])
+def test_a_value_reaches_only_the_queries_that_see_it(context, has_state, poison):
+    model, oracle = (webnn.load(decoder(), c) for c in (context, webnn.create_context("reference")))
+    feeds = decoder_feeds(5, 2, [7], 7)
+    feeds["x"][0, 3, -1] = poison
+    result = model.run(feeds, ["y"], state=model.new_state() if has_state else None)["y"]
+    np.testing.assert_allclose(result[:, :3], oracle.run(feeds)["y"][:, :3], atol=1e-5, equal_nan=False)
+
+
+@on_a_device
 def test_a_position_beyond_the_rotary_table_is_an_error(context):
     with pytest.raises(webnn.OperationError, match="60"):
         webnn.load(decoder(rotary=1), context).run(decoder_feeds(1, 60, [61], 61))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from webnn import ops
-from webnn.ir import DataType, Graph, Node, Operand, Operator, Value, dims
+from webnn.ir import DataType, Dim, Graph, Node, Operand, Operator, Value, dims
 from webnn.ir.builder import Rewrite
 from webnn.ir.operator import MAX_RANK, describe_ranks
 from webnn.ir.types import ANY
@@ -80,6 +80,8 @@ class LoweringTable(Generic[Writer]):
     """A pass of the back end's own, which runs before any node is decomposed."""
     speculate: Callable[[Graph], Graph] = field(default=lambda graph: graph)
     """A pass before that, for forms that suit most runs. The others take a second program, made without it."""
+    spreads_nan: Callable[[Node], Dim] = field(default=lambda node: 0)
+    """A size that is 0 unless such a form may carry NaN too far. A run that then gives NaN takes the second program."""
     on_host: Callable[[Graph], Mapping[Node, Placement]] = field(default=lambda graph: {})
     """The nodes that must stay on the host for the sake of their readers."""
     entries: dict[AnyOperator, tuple[Lowering[Writer], ...]] = field(default_factory=dict)

@@ -66,13 +66,14 @@ class DeviceVendorBackend(VendorBackend):
 
     def dispatch(self, executable: Executable, feeds: Mapping[str, Any]) -> dict[str, Any]:
         assert isinstance(executable, Partitioned)
-        return executable.run(feeds, on_device=True)
+        return executable.run(feeds, kept=executable.output_names)
 
 
 class Partitioned:
     def __init__(self, backend: VendorBackend, graph: Graph) -> None:
         self._backend, self._graph, self._signature = backend, graph, Signature.of(graph)
         self._names = tuple(self._signature.inputs)
+        self.output_names = frozenset(graph.outputs)
         self._seen: dict[tuple[Any, ...], tuple[_Program, dict[str, int]]] = {}
         self._warned = False
         self._for_sizes = functools.lru_cache(_REMEMBERED_PROGRAMS)(functools.partial(_pinned, backend, graph))
@@ -86,7 +87,9 @@ class Partitioned:
     def explain(self) -> Explanation:
         return self._explanation
 
-    def run(self, feeds: Mapping[str, Any], on_device: bool = False) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Any], kept: frozenset[str] | None = None) -> dict[str, Array]:
+        """With `kept`, inputs may be on the device, and the results of those names stay there."""
+        on_device = kept is not None
         try:  # Plain arrays whose shapes and types have passed the checks once need not go through them again.
             arrays = [feeds[name] for name in self._names]
             program, sizes = self._seen[len(feeds), on_device, *[(type(a), a.shape, a.dtype) for a in arrays]]
@@ -95,9 +98,9 @@ class Partitioned:
         if program is None:
             arrays, program, sizes = self._bind(feeds, on_device)
         try:
-            results = program.run(arrays, sizes, on_device)
+            results = program.run(arrays, sizes, kept)
             if results is None:
-                results = self._usable(self._careful, sizes).run(arrays, sizes, on_device)
+                results = self._usable(self._careful, sizes).run(arrays, sizes, kept)
             assert results is not None
             return results
         except OperationError as error:
@@ -116,8 +119,7 @@ class Partitioned:
         self._signature.check_names(feeds)
         on_host = {name: type for name, type in self._signature.inputs.items() if not holds(feeds[name])}
         checked = Signature(on_host, {}).arrays({name: feeds[name] for name in on_host})
-        results = self.run({**feeds, **checked}, on_device=True)
-        return {name: array if name in kept else np.array(array) for name, array in results.items()}
+        return self.run({**feeds, **checked}, kept)
 
     def _bind(self, feeds: Mapping[str, Any], on_device: bool) -> tuple[list[Array], _Program, dict[str, int]]:
         if on_device:  # The context has checked the names and types of its tensors.
@@ -190,6 +192,7 @@ class _Program:
         fragile = (node for node in plan.graph.nodes if node.operator in plan.table.fails_on_empty)
         sizes = {size for node in fragile for value in node.operands for size in value.shape}
         self.nonzero_sizes = [s for s in sizes if dims.names_in([s]) and not (dims.low(s) or dims.has_fresh_names(s))]
+        self._spreading = set(map(plan.table.spreads_nan, plan.graph.nodes)) - {0}
         slots: dict[Value, int] = {value: slot for slot, value in enumerate(plan.graph.inputs)}
         placements: list[Placement] = []
         self._steps: list[_Step] = []
@@ -219,9 +222,9 @@ class _Program:
             step.frees = [slot for slot in step.reads if slot not in needed]
             needed.update(step.reads)
 
-    def run(self, arrays: list[Array], sizes: dict[str, int], on_device: bool) -> dict[str, Array] | None:
+    def run(self, arrays: list[Array], sizes: dict[str, int], kept: frozenset[str] | None) -> dict[str, Array] | None:
         """Gives None for a run that the program was not made for."""
-        values = arrays + self._blank
+        values, on_device = arrays + self._blank, kept is not None
         for step in self._steps:
             stopping.check()
             if self._misfits is not None and values[self._misfits]:
@@ -243,7 +246,12 @@ class _Program:
                 sizes = sizes | dict(zip(step.part.defines, map(int, results[len(step.writes) :])))
         if self._misfits is not None and values[self._misfits]:  # One part may have been all that there is.
             return None
-        return {name: values[slot].copy() if shared else values[slot] for name, slot, shared in self._results}
+        outputs = {name: values[slot].copy() if shared else values[slot] for name, slot, shared in self._results}
+        read = outputs if kept is None else {name: np.array(x) for name, x in outputs.items() if name not in kept}
+        may_spread = any(dims.evaluate(size, sizes) for size in self._spreading)
+        if may_spread and any(np.isnan(np.asarray(array)).any() for array in (read or outputs).values()):
+            return None
+        return outputs | read
 
 
 def _compile(backend: VendorBackend, plan: PlacedGraph, part: Part) -> tuple[Loaded, Sequence[str], list[Placement]]:

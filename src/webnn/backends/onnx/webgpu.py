@@ -50,6 +50,7 @@ WEBGPU = for_a_session(WORKED_AROUND).derive(
     cut_types=_WIDE,
     loses_nan=_EXTREMES,
     speculate=webgpu_attention.with_fused_attention,
+    spreads_nan=webgpu_attention.hides_values,
     prepare=webgpu_fusions.fused,
     on_host=_positions,
 )

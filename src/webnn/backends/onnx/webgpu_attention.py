@@ -25,6 +25,7 @@ from webnn.ir import (
     Output,
     TensorType,
     Value,
+    dims,
     operator,
 )
 from webnn.ir.types import float16, float32, int32, int64
@@ -132,6 +133,14 @@ def _is_counted_from_inputs(value: Value) -> bool:
             pending += [operand for operand in each.node.inputs if operand not in seen]
             seen.update(each.node.inputs)
     return True
+
+
+def hides_values(node: Node) -> Dim:
+    """Is 0 if every query sees every value. The kernel multiplies a hidden one by 0, which spreads NaN and infinity."""
+    if node.operator is not append_and_attend:
+        return 0
+    earlier_queries: Dim = node["query"].shape[1] - 1
+    return earlier_queries + (0 if node["window"] is None else dims.maximum(node["length"] - node["window"], 0))
 
 
 def streams_rightly(load: Callable[[Graph], Loaded], dtype: DataType, features: int) -> bool:
