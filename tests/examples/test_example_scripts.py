@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +5,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SMOLLM = Path(os.environ.get("WEBNN_MODELS", ROOT / "models"), "smollm-int4", "model.onnx")
 
 
 def output_of(script, *arguments):
@@ -21,9 +19,11 @@ def test_similar_sentences_ranks_by_meaning():
     assert lines.splitlines()[1].endswith("The cat naps.")
 
 
-@pytest.mark.manual
-def test_generate_text_knows_a_capital():
-    assert "Paris" in output_of("examples/generate_text.py", SMOLLM, "What is the capital of France?", "--tokens", "20")
+@pytest.mark.full
+def test_generate_text_knows_a_capital_and_does_not_go_round_in_circles():
+    text = output_of("examples/generate_text.py", "What is the capital of France, and what is it known for?")
+    assert "Paris" in text
+    assert len(set(text.split())) > len(text.split()) / 2
 
 
 @pytest.mark.full
@@ -49,17 +49,3 @@ def test_ray_embeds_each_text_as_one_process_does(tmp_path, monkeypatch):
     tokenizer = local.load_tokenizer(local.hf_hub_download(local.REPOSITORY, "tokenizer.json"))
     model = local.webnn.load(f"hf://{local.REPOSITORY}/onnx/model.onnx")
     assert abs(local.embed(model, tokenizer, table["text"]) - table["embedding"]).max() < 1e-5
-
-
-@pytest.mark.full
-def test_generate_text_says_how_to_get_a_missing_model(tmp_path):
-    command = [sys.executable, ROOT / "examples/generate_text.py", tmp_path / "model.onnx"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 2
-    assert "python benchmarks/models.py models smollm-int4" in result.stderr
-
-
-@pytest.mark.manual
-def test_generate_text_does_not_go_round_in_circles():
-    text = output_of("examples/generate_text.py", SMOLLM, "What is the capital of France, and what is it known for?")
-    assert len(set(text.split())) > len(text.split()) / 2
