@@ -284,6 +284,17 @@ def test_a_condition(route):
     assert_same((fast(x), fast(-x)), (x.sin(), -2 * x))
 
 
+def test_an_assertion_on_data():
+    def checked(x):
+        torch._assert_async((x > 0).all(), "not positive")  # What Dynamo makes of an assert that pytest has left alone.
+        return x.log()
+
+    fast = torch.compile(checked, backend="webnn", fullgraph=True)
+    assert fast(torch.ones(2)).tolist() == [0, 0]
+    with pytest.raises(RuntimeError, match="not positive"):
+        fast(torch.zeros(2))
+
+
 def test_numbers_that_vary():
     def scale(x, factor, shift):
         return x[:shift] * (factor / 3) + shift

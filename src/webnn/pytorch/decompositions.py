@@ -131,10 +131,11 @@ def _copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Te
     return source.to(destination.dtype).expand(destination.shape).clone(memory_format=torch.contiguous_format)
 
 
-def _add(input: Any, other: Any, *, alpha: Any = 1) -> Any:
-    """ONNX adds only numbers."""
-    are_masks = all(isinstance(each, Tensor) and each.dtype is torch.bool for each in (input, other))
-    return input | other if are_masks and alpha else NotImplemented
+def _diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """PyTorch's own decomposition writes in place."""
+    steps, moved = torch.arange(src.shape[-1]), input.movedim((dim1, dim2), (0, 1))
+    indices = [steps + max(-offset, 0), steps + max(offset, 0)]
+    return aten.index_put(moved, indices, src.movedim(-1, 0).to(input.dtype)).movedim((0, 1), (dim1, dim2))
 
 
 def _over_all_axes(reduce: Any, input: Tensor, dim: list[int] | None = None, keepdim: bool = False) -> Any:
@@ -171,10 +172,10 @@ def _masked_select(input: Tensor, mask: Tensor) -> Any:
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.adaptive_max_pool2d.default: _adaptive_max_pool,
-    aten.add.Tensor: _add,
     aten.amax.default: partial(_over_all_axes, aten.amax),
     aten.amin.default: partial(_over_all_axes, aten.amin),
     aten.copy.default: _copy,
+    aten.diagonal_scatter.default: _diagonal_scatter,
     aten.linalg_vector_norm.default: _vector_norm,
     aten.masked_select.default: _masked_select,
     aten.sort.stable: _sort,

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import re
+from array import array
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
@@ -13,6 +16,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from webnn.backends.optional import import_optional
+from webnn.pytorch.arithmetic import ARITHMETIC
 from webnn.pytorch.decompositions import OWN_DECOMPOSITIONS
 from webnn.pytorch.graphs import is_view
 from webnn.pytorch.tensors import is_known_type
@@ -40,12 +44,27 @@ _MISTRANSLATED = frozenset(
         "aten::_native_batch_norm_legit",
         "aten::_native_batch_norm_legit.no_stats",
         "aten::_native_batch_norm_legit_functional",
+        "aten::erfc",
+        "aten::heaviside",
+        "aten::logaddexp",
+        "aten::logaddexp2",
+        "aten::logcumsumexp",
+        "aten::logit",
+        "aten::special_erfc",
+        "aten::special_erfcx",
+        "prims::erfc",
     ]
 )
 """The exporter's result for these differs from PyTorch's for some arguments."""
 
-_NOT_DECOMPOSED = aten.lift_fresh, aten.copysign, aten.signbit
-"""Tracing turns the first into a constant, and gets a wrong data type from the others' decompositions."""
+_TAKE_EXACT_NUMBERS = re.compile("aten::(add|sub|mul|div|pow|eq|ne|lt|le|gt|ge|scalar_tensor)(\\.|$)")
+_HAVE_FLOAT32_PARTS = re.compile(
+    "log2|log10|deg2rad|rad2deg|sinc|ndtr|leaky_relu|hards|embedding_bag|upsample.*(linear|cubic)"
+)
+"""These two matter only in float64."""
+
+_NOT_DECOMPOSED = aten.lift_fresh, aten.copysign, aten.signbit, aten.as_strided_scatter
+"""Tracing turns the first into a constant, and gets wrong results from the others' decompositions."""
 
 
 def exporter() -> Any:
@@ -79,7 +98,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         and torch.Tag.nondeterministic_seeded not in operator.tags
         and operator.overloadpacket not in _NOT_DECOMPOSED
     }
-    return table | OWN_DECOMPOSITIONS
+    return table | OWN_DECOMPOSITIONS | ARITHMETIC
 
 
 def refusal(node: Node) -> str | None:
@@ -103,9 +122,20 @@ def refusal(node: Node) -> str | None:
             return f"uses the data type {tensor.dtype}"
         if tensor.device.type != "cpu" or tensor.layout != torch.strided:
             return "uses a tensor that is sparse, or not on the CPU"
-        if tensor.dtype is torch.float64 and any(isinstance(value, torch.SymFloat) for value in values):
-            return "takes a number that varies, which the exporter would round to float32"
+        if tensor.dtype is torch.float64 and _rounds_to_float32(node, values):
+            return "works in float64, of which the exporter would round a part to float32"
     return None
+
+
+def _rounds_to_float32(node: Node, values: list[Any]) -> bool:
+    name, given = str(getattr(node.target, "_name", "")), arguments(node)
+    if any(isinstance(value, torch.SymFloat) for value in values) or _HAVE_FLOAT32_PARTS.search(name):
+        return True
+    if node.target is aten.linalg_vector_norm.default:
+        return given.get("ord", 2) not in (1, 2)
+    harmless = {"eps", "momentum", *(["self", "other", "exponent", "s"] if _TAKE_EXACT_NUMBERS.match(name) else [])}
+    numbers = [value for key, value in given.items() if isinstance(value, float) and key not in harmless]
+    return any(math.isfinite(number) and array("f", [number])[0] != number for number in numbers)
 
 
 def _has_mistranslated_arguments(node: Node) -> bool:
@@ -113,6 +143,8 @@ def _has_mistranslated_arguments(node: Node) -> bool:
     if node.target is aten.as_strided.default:  # ONNX knows no strides.
         base = given["self"].meta["val"]
         return not base.is_contiguous() or is_view(given["self"]) or bool(given.get("storage_offset"))
+    if re.search("upsample.*(linear|cubic)", str(node.target)) and not node.meta["val"].is_floating_point():
+        return True  # PyTorch rounds the bytes of an image after each axis.
     if node.target in (aten._upsample_bicubic2d_aa.default, aten._upsample_bilinear2d_aa.default):
         scales = given.get("scales_h"), given.get("scales_w")
         triples = zip(given["self"].meta["val"].shape[2:], scales, given["output_size"])

@@ -24,6 +24,7 @@ from webnn.pytorch.tracing import Trace
 aten = torch.ops.aten
 
 _MOST_REASONS = 3
+_ASSERTIONS = aten._assert_async.default, aten._assert_async.msg
 _NUMBERS = torch.SymInt, torch.SymFloat, torch.SymBool
 
 
@@ -163,16 +164,21 @@ def _prologue(graph: torch.fx.Graph) -> dict[Node, None]:
 
 
 def _add_epilogue(trace: Trace, kept: Sequence[Node]) -> tuple[set[Node], list[Any]]:
-    """Adds nodes that write the changed inputs, and that make again the outputs that are views of other tensors.
+    """Adds nodes that check assertions, write the changed inputs, and remake the outputs that are views of others.
 
     Gives those nodes, and the outputs. If any nodes are to be `kept` as results, no others become results.
     """
     graph, end = trace.module.graph, trace.module.graph.output_node()
+    assertions = [node for node in graph.nodes if node.target in _ASSERTIONS]
     before = set(graph.nodes)
     bases = {node: node for node in trace.inputs} | {new: old for old, new in trace.updates.items()}
     chains = {output: _views_behind(output, bases) for output in trace.outputs if isinstance(output, Node)}
     sharers = Counter(chain[0] for chain in chains.values())
     with graph.inserting_before(end):
+        for node in assertions:
+            if not kept:
+                graph.node_copy(node)
+            graph.erase_node(node)
         for old, new in trace.updates.items():
             graph.call_function(aten.copy_.default, (old, new))
         remade = {}

@@ -22,14 +22,13 @@ from webnn.pytorch.graphs import headline
 
 aten = torch.ops.aten
 
-_ASSERTIONS = (
-    aten._assert_async.default,
-    aten._assert_async.msg,
+_PROMISES = (
     aten._assert_scalar.default,
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 )
+"""They tell the tracer about sizes and types, which the compiled graph checks for itself."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,10 @@ def trace(function: Callable[..., Sequence[Any]], examples: Sequence[Any], fake_
             raise NotSupportedError("it leaves gradients or autocast switched on or off")
 
     for part in module.modules():
-        for node in [node for node in part.graph.nodes if node.target in _ASSERTIONS]:
+        for node in part.graph.nodes:
+            if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+                raise NotSupportedError(f"its trace holds {node.target}, which writes in place")
+        for node in [node for node in part.graph.nodes if node.target in _PROMISES]:
             part.graph.erase_node(node)
         part.graph.eliminate_dead_code(lambda node: node.is_impure() or operators.is_random(node))
     inputs, results = module.graph.find_nodes(op="placeholder"), list(module.graph.output_node().args[0])

@@ -1,0 +1,69 @@
+"""Operators that PyTorch's exporter would get wrong either give PyTorch's result, or stay in PyTorch."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.pytorch import Calling, by_load, one_fallback
+
+pytestmark = [pytest.mark.pytorch, pytest.mark.filterwarnings("error::webnn.FallbackWarning")]
+
+EDGES = torch.tensor([0.0, -0.0, 1e-9, -3e-6, 0.1, -0.4, 1, -1, 2.5, 80, -200, math.inf, -math.inf, math.nan])
+PAIRS = EDGES[:, None], EDGES
+LARGE = torch.tensor([2**40 + 1, -(2**24) - 3, 7, -7])[:, None], torch.tensor([3, -2, 1])
+GRID = torch.arange(60.0).reshape(3, 4, 5).index_fill(2, torch.tensor([4]), math.nan)
+IMAGE = torch.rand(1, 2, 9, 13, generator=torch.Generator().manual_seed(0)) + 1
+
+
+def with_changed_diagonal(x):
+    x = x.clone()
+    x.diagonal(-1, 2, 0).add_(100)
+    return x
+
+
+def products_without_addend(x):
+    unread = torch.full([4, 4], math.nan)
+    return unread.baddbmm(x, x.mT, beta=0, alpha=2), unread.addmm(x[0], x[1].mT, beta=0)
+
+
+TRANSLATED = {
+    "expm1, log1p and logsigmoid": (lambda x: (x.expm1(), x.log1p(), F.logsigmoid(x)), EDGES),
+    "sign, angle and logit": (lambda x: (x.sign(), x.angle(), x.logit(0.2)), EDGES),
+    "atan2, logaddexp and heaviside": (lambda x, y: (x.atan2(y), x.logaddexp(y), x.heaviside(y)), *PAIRS),
+    "floats that are divided": (lambda x, y: (x // y, x % y, x.div(y, rounding_mode="floor"), 1 // y, y % 0.1), *PAIRS),
+    "integers that are divided": (lambda x, y: [x.div(y, rounding_mode=way) for way in ("floor", "trunc")], *LARGE),
+    "integers that are rounded": (lambda x: (x.floor(), x.round()), LARGE[0]),
+    "casts that wrap": (lambda x: (x.byte(), x.char()), torch.tensor([-1.5, 200, 300])),
+    "float64 with numbers": (lambda x: (x * 0.1 + math.pi - 3.2, x > 0.1), torch.tensor([0.1, 0.6], dtype=float)),
+    "diagonals": (lambda x: (x.diagonal(1, 1, 2) + 1, x.diagonal(9) + 1, with_changed_diagonal(x)), GRID),
+    "an addend that is not read": (products_without_addend, GRID[..., :4]),
+    "antialiasing": (
+        lambda x: [F.interpolate(x, (4, 20), mode=way, antialias=True) for way in ("bilinear", "bicubic")],
+        IMAGE,
+    ),
+}
+LEFT_TO_PYTORCH = {
+    "erfc": (torch.erfc, EDGES * 3),
+    "logcumsumexp": (lambda x: x.logcumsumexp(0), EDGES[:-3]),
+    "log10": (torch.log10, EDGES.double()),
+    "masked_fill": (lambda x: x.masked_fill(x < 0, 0.1), EDGES.double()),
+    "upsample_bicubic2d": (lambda x: F.interpolate(x, (5, 5), mode="bicubic"), (IMAGE * 100).byte()),
+}
+
+
+def check(function, *inputs):
+    tolerance = 1e-13 if inputs[0].dtype is torch.float64 else 1e-5
+    actual = by_load(Calling(function), *inputs)(*inputs)
+    torch.testing.assert_close(actual, function(*inputs), atol=1e-37, rtol=tolerance, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", TRANSLATED)
+def test_translated(name):
+    check(*TRANSLATED[name])
+
+
+@pytest.mark.parametrize("name", LEFT_TO_PYTORCH)
+def test_left_to_pytorch(name):
+    with one_fallback(name):
+        check(*LEFT_TO_PYTORCH[name])
