@@ -47,6 +47,11 @@ export async function load({sizes: usualSizes = {}, threads, instructionSet, wei
   if (instructionSet !== undefined && !instructionSets.includes(instructionSet)) {
     throw new TypeError(`there is no instruction set "${instructionSet}"; the names are ${instructionSets.join(", ")}`);
   }
+  for (const [option, data] of Object.entries({weights, code})) {
+    if (data !== undefined && data?.byteLength === undefined) {
+      throw new TypeError(`${option} must be the file's contents, as an ArrayBuffer or a typed array`);
+    }
+  }
   const choices = instructionSet ? [instructionSet] : instructionSets;
   const machine = await startMachine(code ?? (await readFile(codeUrl)), choices);
   const {instructionSet: chosen, workers} = machine;
