@@ -3,6 +3,7 @@
     python benchmarks/compiled.py FOLDER [WORKLOAD ...] [--threads N] [--instruction-set NAME] [--keep FOLDER]
 
 FOLDER holds the models, as for race.py. The sides take turns in one process, on the same inputs and instruction set.
+Only the last column is of another library, which has the target's default instruction set.
 """
 
 import argparse
@@ -87,15 +88,25 @@ class Stopwatch:
         return result
 
 
-def measure(name: str, path: Path, folder: Path, arguments: argparse.Namespace) -> list[str]:
+def library_of(cpu: webnn.Model, folder: Path, instruction_sets: list[str]) -> Path:
+    if not (folder := folder.with_name("-".join([folder.name, *instruction_sets]))).exists():
+        webnn.compile(cpu, folder, instruction_set=instruction_sets)
+    return folder
+
+
+def with_stopwatch(folder: Path, threads: int) -> Any:
+    model = (module := imported(folder)).load(threads)
+    model._run = Stopwatch(model._run, module._library()["model_input_count"])
+    return model
+
+
+def measure(name: str, path: Path, stem: Path, arguments: argparse.Namespace) -> list[str]:
     workload, threads = WORKLOADS[name], arguments.threads
     held_to = None if arguments.instruction_set == "native" else arguments.instruction_set
     cpu = webnn.load(path, webnn.create_context(threads=threads, instruction_set=held_to))
-    if not folder.exists():
-        webnn.compile(cpu, folder, instruction_set=arguments.instruction_set)
-    library, timed = (module := imported(folder)).load(threads), module.load(threads)
-    timed._run = stopwatch = Stopwatch(timed._run, module._library()["model_input_count"])
-    sides = {"cpu": cpu, "C": timed, "model.py": library}
+    folder, default = library_of(cpu, stem, [arguments.instruction_set]), library_of(cpu, stem, [])
+    timed = {"C": with_stopwatch(folder, threads), "default": with_stopwatch(default, threads)}
+    sides = {"cpu": cpu, "model.py": imported(folder).load(threads), **timed}
     runs, rng = {side: runner(model, workload) for side, model in sides.items()}, np.random.default_rng(1)
 
     job, seen = workload.make_job(rng), []
@@ -107,14 +118,15 @@ def measure(name: str, path: Path, folder: Path, arguments: argparse.Namespace) 
     for _ in range(arguments.rounds):
         for side, run in runs.items():
             time.sleep(0.01)  # The other side's threads stop spinning.
+            stopwatch = timed.get(side, timed["C"])._run
             end, taken = time.perf_counter() + arguments.seconds, []
             while len(taken) < 2 or time.perf_counter() < end:
                 workload.begin(run, rng)
                 stopwatch.seconds, start = 0.0, time.perf_counter()
                 job(run)
-                taken.append(stopwatch.seconds if side == "C" else time.perf_counter() - start)
+                taken.append(stopwatch.seconds if side in timed else time.perf_counter() - start)
             times[side].append(statistics.median(taken[1:]))
-    ratios = (np.median(np.divide(times[side], times["cpu"])) for side in ("C", "model.py"))
+    ratios = (np.median(np.divide(times[side], times["cpu"])) for side in ("C", "model.py", "default"))
     size = next(file for file in folder.iterdir() if file.suffix in (".so", ".dll", ".dylib")).stat().st_size
     return [name, f"{size / 1000:.0f}", first, f"{1000 * np.median(times['cpu']):.2f}", *(f"{r:.2f}" for r in ratios)]
 
@@ -129,13 +141,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.1, help="for each side in each round")
     parser.add_argument("--keep", type=Path, help="a folder in which the libraries stay for the next run")
     arguments = parser.parse_intermixed_args()
-    columns = ["Workload", "Library, KB", "First result, ms", "cpu, ms", "C / cpu", "model.py / cpu"]
+    columns = ["Workload", "Library, KB", "First result, ms", "cpu, ms", "C / cpu", "model.py / cpu", "Default / cpu"]
     print(f"| {' | '.join(columns)} |\n| --- |{' ---: |' * (len(columns) - 1)}")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for name in arguments.workloads:
             model = WORKLOADS[name].model
-            folder = Path(arguments.keep or scratch, f"{model}-{arguments.instruction_set}").resolve()
-            print(f"| {' | '.join(measure(name, ensure(arguments.folder, model), folder, arguments))} |", flush=True)
+            stem = Path(arguments.keep or scratch, model).resolve()
+            print(f"| {' | '.join(measure(name, ensure(arguments.folder, model), stem, arguments))} |", flush=True)
 
 
 if __name__ == "__main__":

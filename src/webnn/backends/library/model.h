@@ -55,7 +55,8 @@ typedef struct model_instance model_instance;
 typedef struct model_state model_state;
 
 // Maps and checks the weights, and starts the threads. A null path means the weights file beside the library; any other
-// is UTF-8. `threads` counts the caller's own, and 0 means one for each core.
+// is UTF-8. `threads` counts the caller's own, and 0 means one for each core. Later writes to the file leave the model
+// as it is; on Linux, one more thread sleeps until there is one.
 model_status model_create(const char *weights_path, int64_t threads, model_instance **result);
 
 // The same, for weights that the caller keeps in memory, unchanged, until the model is destroyed. They are read fastest
