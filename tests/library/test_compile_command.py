@@ -10,6 +10,7 @@ import pytest
 from support.libraries import build, compiled, imported, output_of
 from support.onnx_text import floats, parse
 from support.processes import saved_model
+from support.programs import package
 
 import webnn
 from webnn.api.bundling import bundle_of
@@ -85,6 +86,7 @@ def test_a_name_that_would_take_a_function_of_the_system_is_refused(tmp_path, na
         compiled(read(NEGATING), tmp_path, name=name, target="linux-x86_64")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["a\0", "a\ud800"])
 def test_a_name_that_c_cannot_hold_is_refused(tmp_path, name):
     """It would otherwise become that of the other input."""
@@ -156,7 +158,7 @@ def test_variants_share_their_weights(tmp_path):
 
 @pytest.mark.full
 def test_the_command_writes_a_folder_whose_example_runs(tmp_path, capsys):
-    pytest.importorskip("ziglang")
+    package("ziglang")
     path, out = saved_model(tmp_path / "m.onnx", SQUEEZING), tmp_path / "a folder" / "out"
     np.savez(tmp_path / "wide.npz", x=floats(2, 5))
     command = ["compile", str(path), "-o", str(out), "--json"]

@@ -10,7 +10,7 @@ import pytest
 from support import networks
 from support.libraries import HERE, MUSL, WINDOWS, arm, assert_same, build, compiled, emulated, output_of, run_from_c
 from support.onnx_text import floats, parse
-from support.programs import program
+from support.programs import package, program
 
 import webnn
 from webnn.compiler.machine.standalone import Status
@@ -42,7 +42,7 @@ def sentences(batch, length):
 
 @pytest.fixture(scope="module")
 def minilm():
-    pytest.importorskip("huggingface_hub")
+    package("huggingface_hub")
     return networks.minilm(webnn.create_context(), pinned=False)
 
 

@@ -15,6 +15,7 @@ import pytest
 from support import fuzzing, processes
 from support.libraries import assert_same, compiled, imported, loaded
 from support.onnx_text import floats, parse
+from support.programs import package
 from support.random_graphs import random_case
 
 import webnn
@@ -169,7 +170,7 @@ def test_random_graphs(seed, tmp_path):
 
         return run
 
-    pytest.importorskip("ziglang")
+    package("ziglang")
     assert fuzzing.fault(random_case(seed), engine) is None
 
 

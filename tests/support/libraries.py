@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pytest
 
 import webnn
-from support.programs import program
+from support.programs import package, program
 from webnn.compiler.machine.standalone import MOST_AXES, TYPE_CODES, Status
 from webnn.ir import DataType
 
@@ -92,7 +91,7 @@ WINDOWS = Machine("windows-x86_64", "x86_64-w64-mingw32-gcc", ("wine",))
 
 
 def compiled(model, folder, **options):
-    pytest.importorskip("ziglang")
+    package("ziglang")
     webnn.compile(model, folder, **options)
     return folder
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import webnn
-from support.programs import program
+from support.programs import package, program
 from support.vendors import context_on
 from webnn.backends import wasm
 from webnn.backends.bundling import Request, bundle_of_graph
@@ -31,7 +31,7 @@ each_set = pytest.mark.parametrize("instruction_set", TARGETS)
 @functools.cache
 def node_command():
     """Before version 21, Node keeps relaxed SIMD behind a flag."""
-    pytest.importorskip("ziglang")
+    package("ziglang")
     node = program("node")
     version = int(subprocess.check_output([node, "--version"], text=True)[1:].partition(".")[0])
     return [node, *(["--experimental-wasm-relaxed-simd"] if version < 21 else [])]

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from support import browsers
 from support.onnx_text import parse
-from support.programs import program
+from support.programs import package, program
 from support.samples import floats
 from support.webassembly import node_command, run_module, run_script
 
 import webnn
 from webnn.cli import main
+
+pytestmark = pytest.mark.full
 
 AWKWARD = "</script><b>\"'`${alert(1)}@@title\\ \u2028 + -é"
 WEIGHTS = floats(256, 512)
@@ -47,9 +49,9 @@ def folder(tmp_path_factory):
 # Compiling
 
 
-@pytest.mark.parametrize(("columns", "fits"), [(32641, False), pytest.param(32639, True, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("columns", "fits"), [(32641, False), (32639, True)])
 def test_a_model_beyond_32_bit_memory_is_refused(tmp_path, columns, fits):
-    pytest.importorskip("ziglang")
+    package("ziglang")
     made = builder()
     large = made.expand(made.input("x", [1]), [1 << 14, columns])
     graph = made.build({"y": made.neg(large), "z": made.abs(large)})
@@ -62,14 +64,13 @@ def test_a_model_beyond_32_bit_memory_is_refused(tmp_path, columns, fits):
 
 
 def test_bad_options_are_named(tmp_path):
-    pytest.importorskip("ziglang")
+    package("ziglang")
     with pytest.raises(TypeError, match='no instruction set "avx2"; choose from relaxed-simd, simd128'):
         webnn.compile(product(), tmp_path, target="wasm32", instruction_set="avx2")
     with pytest.raises(TypeError, match=r"only a name that ends in \.js"):
         webnn.export(product(), tmp_path / "model.onnx", wasm=True)
 
 
-@pytest.mark.full
 def test_the_command_writes_a_folder_and_can_write_it_again(tmp_path, capsys):
     node_command()
     webnn.export(product(), tmp_path / "model.onnx")
@@ -83,7 +84,6 @@ def test_the_command_writes_a_folder_and_can_write_it_again(tmp_path, capsys):
 # In Node
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("threads", [1, 3])
 def test_it_runs_and_lets_node_end(folder, threads):
     script = f"""
@@ -97,7 +97,6 @@ def test_it_runs_and_lets_node_end(folder, threads):
     np.testing.assert_allclose(y, Y.ravel(), atol=2e-4)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     "engine",
     [
@@ -116,7 +115,6 @@ def test_another_engine_gets_plain_simd(folder, engine):
     assert (name, float(y)) == ("simd128", pytest.approx(Y[0, 5], abs=2e-4))
 
 
-@pytest.mark.full
 def test_bad_arguments_are_errors_and_the_model_goes_on(folder):
     script = """
         const fails = (promise, name, message) => assert.rejects(promise, {name, message});
@@ -146,7 +144,6 @@ def test_bad_arguments_are_errors_and_the_model_goes_on(folder):
     run_script(folder, LOAD + script)
 
 
-@pytest.mark.full
 def test_damaged_or_foreign_files_are_errors(folder, tmp_path):
     made = builder()
     other = compiled(made.build({"y": made.neg(made.input("x", [2]))}), tmp_path) / "model.wasm"
@@ -163,7 +160,6 @@ def test_damaged_or_foreign_files_are_errors(folder, tmp_path):
     run_script(folder, LOAD + script)
 
 
-@pytest.mark.full
 def test_memory_is_used_again_and_runs_out_with_an_error(tmp_path):
     model = parse("""g (int64[1] n) => (float[m] y) {
         ones = ConstantOfShape <value = float[1] {1}> (n)
@@ -179,7 +175,6 @@ def test_memory_is_used_again_and_runs_out_with_an_error(tmp_path):
     run_script(compiled(model, tmp_path), LOAD + NOTE_MEMORY + script)
 
 
-@pytest.mark.full
 def test_addresses_beyond_two_gigabytes(folder):
     """The heap is made to start there, which touches no memory."""
     text = (folder / "model.mjs").read_text("utf-8").replace("start: FIRST_PAGES * PAGE_BYTES", "start: 3 * 2 ** 30")
@@ -189,7 +184,6 @@ def test_addresses_beyond_two_gigabytes(folder):
     np.testing.assert_allclose(run_module(folder / "high.mjs", {"x": x}, threads=2)["y"], Y, atol=2e-4)
 
 
-@pytest.mark.full
 def test_sizes_follow_from_lengths_unless_two_are_in_doubt(tmp_path):
     made = builder()
     x, y = made.input("__proto__", ["__proto__", AWKWARD]), made.input(AWKWARD, [AWKWARD])
@@ -204,7 +198,6 @@ def test_sizes_follow_from_lengths_unless_two_are_in_doubt(tmp_path):
     run_script(compiled(made.build({"constructor": made.add(x, y)}), tmp_path), LOAD + script)
 
 
-@pytest.mark.full
 def test_a_state_holds_the_cache(tmp_path):
     model = parse("""g (float[1, 1, n, 2] x, float[1, 1, p, 2] past_key) => (float[] y, float[1, 1, t, 2] present_key) {
         present_key = Concat <axis = 2> (past_key, x)
@@ -231,7 +224,6 @@ def test_a_state_holds_the_cache(tmp_path):
     run_script(compiled(model, tmp_path), LOAD + NOTE_MEMORY + script, "--expose-gc")
 
 
-@pytest.mark.full
 def test_samples_choose_the_variants(tmp_path):
     model = parse("g (float[2, 3] x, int64[1] axes) => (float[n] y) { y = ReduceSum <keepdims = 0> (x, axes) }")
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -240,7 +232,6 @@ def test_samples_choose_the_variants(tmp_path):
         np.testing.assert_array_equal(run_module(module, {"x": x, "axes": np.int64([axis])})["y"], x.sum(axis))
 
 
-@pytest.mark.full
 def test_sizes_that_variants_disagree_on_keep_their_names(tmp_path):
     model = parse("""g (float[n, m] x, float[k] a, float[k] b) => (float[] y, float[] z) {
         y = Squeeze (x)
@@ -276,7 +267,6 @@ def test_the_types_admit_right_programs_alone(folder):
 # As the fallback of an export to WebNN
 
 
-@pytest.mark.full
 def test_an_export_runs_it_where_webnn_is_missing(tmp_path):
     node_command()
     model = parse("""g (float[n] x, int64[1] i, float[2] unread) => (float[1] y, bool[n] z) {
@@ -311,7 +301,7 @@ def test_an_export_runs_it_where_webnn_is_missing(tmp_path):
 
 @pytest.fixture(scope="module")
 def browser(folder):
-    pytest.importorskip("playwright")
+    package("playwright")
     with browsers.chromium(program("chromium"), folder) as running:
         yield running
 
@@ -324,14 +314,12 @@ def run_page(browser, address):
     return browser.page.inner_text("#report").splitlines()
 
 
-@pytest.mark.full
 def test_the_page_runs_the_model(browser):
     ran, title, numbers = run_page(browser, "model.html")
     assert ran.endswith("on WebAssembly (relaxed-simd, 1 thread)") and title == "y: float32[64, 512]"
     np.testing.assert_allclose(np.float32(numbers.split(",")[:16]), WEIGHTS.sum(0)[:16], atol=1e-4)
 
 
-@pytest.mark.full
 def test_the_page_makes_up_inputs_of_float64_and_of_any_rank(browser, folder):
     model = parse("g (double[n] d, float[] x) => (double[n] e, float[] y) { e = Neg (d)  y = Neg (x) }")
     compiled(model, folder, name="odd", samples=[{"d": np.ones(2), "x": floats(*shape)} for shape in ([2, 3], [4])])
@@ -339,7 +327,6 @@ def test_the_page_makes_up_inputs_of_float64_and_of_any_rank(browser, folder):
     assert lines[1::2] == ["e: float64[64]", "y: float32[2, 3]"]
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(("query", "threads"), [("?isolated", 3), ("", 1)])
 def test_a_page_has_threads_if_it_is_isolated(browser, query, threads):
     browser.page.goto(f"{browser.origin}model.html{query}")
@@ -355,7 +342,6 @@ def test_a_page_has_threads_if_it_is_isolated(browser, query, threads):
     np.testing.assert_allclose(y, Y.ravel(), atol=2e-4)
 
 
-@pytest.mark.full
 def test_an_exported_page_says_what_ran(browser, folder):
     webnn.export(product(), folder / "both ways.js", wasm=True)
     browser.page.add_init_script("delete Navigator.prototype.ml")
