@@ -8,6 +8,7 @@ from support.language import END, finished, greedy, load, random_tokens, save_ll
 
 import webnn
 from webnn.generation import decoder, scheduling
+from webnn.generation.sampling import Sampler
 
 PROMPT = random_tokens(9)
 LONG_ROPE = {
@@ -155,6 +156,13 @@ def test_a_bad_option_is_named(writer, options):
 def test_an_unknown_token_is_refused(writer, token):
     with pytest.raises(TypeError, match=f"the token {token}"):
         writer.generate([1, token])
+    with pytest.raises(TypeError, match=f"the token {token}"):
+        writer.decode([1, token])
+
+
+def test_only_text_is_encoded(writer):
+    with pytest.raises(TypeError, match="takes a string"):
+        writer.encode(b"x")
 
 
 def test_an_interrupted_answer_says_so_and_leaves_its_cache(writer, monkeypatch):
@@ -211,6 +219,18 @@ def test_each_prompt_of_a_batch_gives_what_it_would_alone(kind, tmp_path, monkey
     for answer, expected in reversed(list(zip(together, alone))):
         assert (finished(answer).tokens, answer.finish_reason) == (expected.tokens, expected.finish_reason)
     assert (max(rows) == 1) == (kind in ("without a cache", "genai, dynamic int8"))
+
+
+@on_the_cpu
+@pytest.mark.parametrize("kind, weights", [("llama", "int4"), ("genai", "int8"), ("Q4_0", None)])
+def test_a_batch_rounds_each_row_as_it_would_alone(kind, weights, tmp_path, monkeypatch):
+    source = language.save_gguf(tmp_path / "x.gguf", format=kind) if kind == "Q4_0" else source_of(kind, tmp_path)
+    writer, prompts, seen = load(source, "cpu", weights=weights), [PROMPT, random_tokens(20, 1)], {}
+    monkeypatch.setattr(Sampler, "choose", lambda self, logits, _: seen.setdefault(self, []).append(logits) or 7)
+    for group in prompts[:1], prompts[1:], prompts:
+        list(map(finished, writer.generate_batch(group, max_tokens=4)))
+    alone, together = np.split(np.array(list(seen.values())), 2)
+    np.testing.assert_allclose(together, alone, atol=1e-4)
 
 
 @on_the_cpu

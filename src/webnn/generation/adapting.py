@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from webnn import ops
 from webnn.errors import NotSupportedError
-from webnn.generation.decoder import CACHE_PADDING, LOGITS, MASK
+from webnn.generation.decoder import CACHE_PADDING, LOGITS, MASK, NO_BATCHES
 from webnn.generation.origin import Weights
 from webnn.generation.rounding import with_rounded_weights
 from webnn.importers import ImportedModel, NeedsInputs, Variants
 from webnn.importers.language import ROTARY_SWITCH, Form
+from webnn.importers.language.weights import INT8_LEVEL
 from webnn.importers.model import KEPT_VARIANTS
 from webnn.importers.selection import Needs, Selector
-from webnn.ir import Builder, Dim, Graph, dims
+from webnn.ir import Builder, Dim, Graph, Node, dims
 
 if TYPE_CHECKING:
     from webnn.importers.onnx.protos import GraphProto
@@ -39,22 +40,29 @@ def adapted(read: Callable[[], ImportedModel], form: Form, weights: Weights | No
     except NeedsInputs as incomplete:
         incomplete.variants = _AdaptedVariants(incomplete.variants, adapt)
         raise
-    metadata = {**model.metadata, CACHE_PADDING: _padding(model.graph)}
+    graph = adapt(model.graph)
+    metadata = {**model.metadata, CACHE_PADDING: _padding(graph)}
     if switch := _length_that_switches(model.graph):
         metadata[ROTARY_SWITCH] = str(switch)
     return replace(
         model,
-        graph=adapt(model.graph),
+        graph=graph,
         metadata=metadata,
         variants=_AdaptedVariants(model.variants, adapt) if model.variants else None,
     )
 
 
 def _padding(graph: Graph) -> str:
-    if any(node.operator is ops.dynamic_quantize_linear for node in graph.walk()):
-        return "none"  # The rows of a batch would share one scale, and so change one another.
+    if any(map(_differs_in_a_batch, graph.walk())):
+        return NO_BATCHES
     # Attention that counts each row's keys takes them from the start of the cache. Any other obeys the mask.
     return "right" if any(node.operator is ops.attention and node["key_counts"] for node in graph.walk()) else "left"
+
+
+def _differs_in_a_batch(node: Node) -> bool:
+    if node.operator is ops.matmul_n_bits:  # On the CPU, a lone row is rounded far more finely than several.
+        return bool(node["accuracy_level"] == INT8_LEVEL)
+    return node.operator is ops.dynamic_quantize_linear  # The rows would share one scale.
 
 
 def _length_that_switches(graph: Graph) -> int | None:

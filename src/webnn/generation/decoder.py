@@ -16,8 +16,9 @@ from webnn.importers.language import Form
 from webnn.ir import Array, dims
 from webnn.runtime.growing import INTENT, Intent
 
-LOGITS, CACHE_PADDING = "logits", "cache_padding"
-IDS, MASK, POSITIONS = "input_ids", "attention_mask", "position_ids"
+IDS, MASK, POSITIONS, LOGITS = "input_ids", "attention_mask", "position_ids", "logits"
+CACHE_PADDING, NO_BATCHES = "cache_padding", "none"
+"""A key of the metadata, and its value where a row of a batch would not give what it does alone."""
 Padding = Literal["left", "right"]
 
 _KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
@@ -60,7 +61,8 @@ class Decoder:
     @cached_property
     def for_batches(self) -> Decoder:
         is_built = isinstance(origin := self.model.origin, DecoderOrigin) and origin.is_checkpoint
-        return self.in_form(Form(is_padded=True)) if is_built else self
+        may_batch = self.model.metadata.get(CACHE_PADDING) != NO_BATCHES
+        return self.in_form(Form(is_padded=True)) if is_built and may_batch else self
 
     @cached_property
     def for_every_position(self) -> Decoder:
