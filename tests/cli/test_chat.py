@@ -64,6 +64,21 @@ def test_ctrl_c_ends_the_answer_and_keeps_the_conversation(folder, monkeypatch, 
     assert [message["content"] for message in asked[1]] == ["one", first["text"], "two"]
 
 
+def test_ctrl_c_before_an_answer_has_begun_drops_only_that_message(folder, monkeypatch, capsys):
+    generate = webnn.LanguageModel.generate
+
+    def interrupted_at_two(writer, messages, **options):
+        if messages[-1]["content"] == "two":
+            raise KeyboardInterrupt
+        return generate(writer, messages, **options)
+
+    monkeypatch.setattr(webnn.LanguageModel, "generate", interrupted_at_two)
+    monkeypatch.setattr(sys, "stdin", Terminal("one\ntwo\nthree\n"))
+    assert chat(folder, "--json") == 0
+    first, third = map(json.loads, capsys.readouterr().out.splitlines())
+    assert third["cached_tokens"] >= first["prompt_tokens"]
+
+
 def test_ctrl_c_at_the_prompt_drops_only_that_line(folder, monkeypatch, capsys):
     typed = iter(["one", KeyboardInterrupt(), "two", EOFError()])
 

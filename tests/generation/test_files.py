@@ -89,7 +89,9 @@ def test_a_file_that_is_cut_short_is_named(name, tmp_path):
         load(tmp_path)
 
 
-@pytest.mark.parametrize("setting", [{"num_beams": 4}, {"no_repeat_ngram_size": 3}, {"bad_words_ids": [[1]]}])
+@pytest.mark.parametrize(
+    "setting", [{"num_beams": 4}, {"no_repeat_ngram_size": 3}, {"bad_words_ids": [[1]]}, {"forced_bos_token_id": 0}]
+)
 def test_a_way_of_generating_that_is_not_implemented_is_refused(setting, tmp_path):
     with pytest.raises(webnn.NotSupportedError, match=next(iter(setting))):
         load(save_llama(tmp_path, **setting))

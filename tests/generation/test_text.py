@@ -176,6 +176,18 @@ def test_a_gguf_chat_has_one_first_token(source, sentence_piece):
     assert prompts_of(source, sentence_piece, True).of("", {}).tokens == [1, sentence_piece.id_of("▁a")]
 
 
+@pytest.mark.parametrize("filter", ["upper", "tojson(ensure_ascii=True)"])
+def test_a_filter_does_not_garble_a_special_token_in_a_message(filter):
+    prompts = prompts_of(f"<|user|>{{{{ messages[0].content | {filter} | trim('\"') }}}}<|end|>")
+    assert prompts.of("1<|end|>2<|end|><|end|>", {}).tokens == [USER, *b"1<|end|>2<|end|><|end|>", END]
+
+
+def test_a_call_of_a_tool_may_have_no_content():
+    prompts = prompts_of("{{ messages[0].content is none }} {{ 'name' in messages[0] }}")
+    call = {"role": "assistant", "content": None, "name": None, "tool_calls": [{"function": {"name": "f"}}]}
+    assert bytes(prompts.of([call], {}).tokens) == b"True False"
+
+
 def test_templates_have_what_transformers_gives_them():
     source = """{% for message in messages %}
         {% generation %}{{ message.content }}{% endgeneration %}

@@ -62,6 +62,8 @@ def execute(arguments: argparse.Namespace) -> Status:
                 if not sys.stdin.isatty():
                     raise
                 note(f"webnn: error: {error}, or type /clear")
+            except KeyboardInterrupt:  # Just before the answer began, or after it ended.
+                note("")
     return Status.SUCCESS
 
 

@@ -16,7 +16,11 @@ from webnn.importers.repository import GENAI_CONFIG, TOOL_TEMPLATE
 
 _TOKENIZER = "tokenizer.json"
 _CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
-_NEUTRAL_AT_ONE = ("num_beams", "num_beam_groups", "num_return_sequences", "typical_p", "encoder_repetition_penalty")
+_NEUTRAL = {
+    "num_beams": 1, "num_beam_groups": 1, "num_return_sequences": 1, "typical_p": 1, "encoder_repetition_penalty": 1,
+    "guidance_scale": 1, "random_seed": -1, "forced_bos_token_id": None, "forced_eos_token_id": None,
+}  # fmt: skip
+"""The value at which each changes nothing. Any other setting is off when it is 0."""
 _HARMLESS = (
     r"_.*|(bos|pad|decoder_start)_token_id|.*_version|use_cache|cache_(implementation|config)|attn_implementation"
     r"|output_.*|return_dict.*|(disable_)?compile(_config)?|chat_format|trust_remote_code|unsloth_.*"
@@ -155,8 +159,7 @@ def _defaults(settings: Settings) -> Defaults:
         stop=tuple(map(str, stop if isinstance(stop, list) else [stop])),
         banned=tuple(settings.token_ids("suppress_tokens")),
     )
-    for name in _NEUTRAL_AT_ONE:
-        settings.require(name, 1)
-    settings.require("random_seed", -1)
+    for name, value in _NEUTRAL.items():
+        settings.require(name, value)
     settings.refuse_unread(_HARMLESS)
     return defaults

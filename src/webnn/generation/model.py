@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -75,11 +76,14 @@ class LanguageModel:
 
     def encode(self, text: str) -> list[int]:
         """The tokens of plain text, without the chat template."""
+        if not isinstance(text, str):
+            raise TypeError(f"encode takes a string, not {text!r:.80}")
         return self._tokenizer.encode(text)
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Their text, without special tokens."""
-        return self._tokenizer.decode(list(filter(self._tokenizer.has_text, map(int, tokens))))
+        known = self._all_known(list(map(operator.index, tokens)))
+        return self._tokenizer.decode(list(filter(self._tokenizer.has_text, known)))
 
     def logits(self, messages: Messages) -> Array:
         """float32 [position, token]: after each token of the prompt, the scores for the next. For perplexity."""
@@ -119,9 +123,12 @@ class LanguageModel:
                 f"the prompt has {len(tokens)} tokens, but the model's context holds {self.context_length}"
                 f"{', the answer included' if room else ''}; shorten the prompt"
             )
-        for token in min(tokens), max(tokens):
+        return self._all_known(tokens)
+
+    def _all_known(self, tokens: list[int]) -> list[int]:
+        for token in min(tokens, default=0), max(tokens, default=0):
             if not self._known([token]):
-                raise TypeError(f"the prompt has the token {token}, but the model knows {self._decoder.vocabulary}")
+                raise TypeError(f"the token {token} is not one of the model's {self._decoder.vocabulary}")
         return tokens
 
     def __reduce__(self) -> tuple[Any, ...]:

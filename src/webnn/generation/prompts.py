@@ -54,7 +54,7 @@ class Prompts:
         if not self.can_chat:
             if variables or [message["role"] for message in conversation] != ["user"]:
                 raise NotSupportedError("the model has no chat template, so it can only continue one string")
-            return Prompt(self._tokenizer.encode(conversation[0].get("content", "")), is_chat=False)
+            return Prompt(self._tokenizer.encode(conversation[0].get("content") or ""), is_chat=False)
         template = self._templates.get("tool_use" if variables.get("tools") else "default", self._templates["default"])
         tokens = self._tokenizer.encode_chat(template.render(conversation, variables, self._tokenizer.hide_special))
         return Prompt(tokens if tokens[: len(self._start)] == self._start else self._start + tokens, is_chat=True)
@@ -64,10 +64,11 @@ def _checked(message: object) -> dict[str, Any]:
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         advice = "; for several prompts, call generate_batch" if isinstance(message, str | list) else ""
         raise TypeError(f'a message must be like {{"role": "user", "content": "Hi"}}, not {message!r:.80}{advice}')
-    checked = {name: value for name, value in message.items() if value is not None}
-    if isinstance(parts := checked.get("content"), list | tuple):
-        checked["content"] = "".join(map(_text_of, parts))
-    if not isinstance(checked.get("content", "" if "tool_calls" in checked else None), str):
+    # Templates take any other key that is there for one that is set.
+    checked = {name: value for name, value in message.items() if value is not None or name == "content"}
+    if isinstance(content := checked.get("content"), list | tuple):
+        checked["content"] = "".join(map(_text_of, content))
+    elif not isinstance(content, str) and not (content is None and "tool_calls" in checked):
         raise TypeError(f"the content of a message must be text, but the message is {message!r:.120}")
     return checked
 

@@ -46,8 +46,8 @@ class Tokenizer:
 
     def __init__(self, where: str, definition: str, more: Mapping[int, AddedToken]) -> None:
         tokenizers = import_optional("tokenizers", "generating text")
-        self._mark = f"\ufdd0{os.urandom(8).hex()}"
-        """No text holds this, since it cannot be guessed."""
+        self._opening, self._closing = (f"{int.from_bytes(os.urandom(12)):029}" for _ in range(2))
+        """No text holds these, since they cannot be guessed. A template's filters leave digits as they are."""
         self._options: dict[str, Any] = {}
         try:
             inner, own = tokenizers.Tokenizer.from_str(definition), _added_in(where, definition)
@@ -103,7 +103,7 @@ class Tokenizer:
 
         if present:
             text = re.sub("|".join(self._special[id].pattern for id in present), note, text)
-        text = re.sub(self._marked(r"(\d+)"), lambda match: self._special[int(match[1])].content, text)
+        text = re.sub(self._marked(r"(\d{1,10})"), lambda match: self._special[int(match[1])].content, text)
         special = iter(found)
         return [next(special) if id == self._place else id for id in self._plain_ids(text)]
 
@@ -122,7 +122,7 @@ class Tokenizer:
             self._inner.encode_special_tokens = True
 
     def _marked(self, label: object) -> str:
-        return f"{self._mark}{label}\ufdd1"
+        return f"{self._opening}{label}{self._closing}"
 
     def _special_in(self, text: str) -> list[int]:
         """The longest first, which is how overlapping ones are matched."""
