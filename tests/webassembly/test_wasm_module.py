@@ -136,6 +136,7 @@ def test_bad_arguments_are_errors_and_the_model_goes_on(folder):
         await fails(model.run(shaped([3, 256])), "TypeError", /768 elements/);
         await fails(model.run(shaped([-2, -256])), "TypeError", /shape of input "x"/);
         await fails(model.run({x}, {}, {state: {}}), "TypeError", /another model/);
+        await fails(model.run({x}, {}, model.newState()), "TypeError", /must be {state}/);
         assert.deepEqual((await model.run({x: new Float32Array(0)}, {rows: 0})).y.shape, [0, 512]);
         assert.equal((await model.run({x})).y.length, 1024);
         model.destroy();

@@ -93,7 +93,9 @@ export async function load({sizes: usualSizes = {}, threads, instructionSet, wei
     return state;
   }
 
-  async function run(feeds, sizes = {}, {state} = {}) {
+  async function run(feeds, sizes = {}, {state, ...others} = {}) {
+    // A state that is passed bare, or misspelled, must not become a run without one.
+    if (Object.keys(others).length) throw new TypeError("the third argument of run must be {state}, and no more");
     checkSizes(sizes, {mayLackSome: true});
     return open().run(feeds, shapesOf(feeds, {...usualSizes, ...sizes}), state === undefined ? 0 : addressOf(state));
   }
