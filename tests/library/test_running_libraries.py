@@ -300,7 +300,7 @@ def test_any_bit_that_is_damaged_is_found(module, folder, tmp_path):
 def test_weights_that_are_missing_cut_or_another_models_are_refused(module, folder, tmp_path):
     whole = (folder / "model.weights").read_bytes()
     assert "cannot open" in refusal(module, tmp_path / "absent")
-    assert refusal(module, tmp_path)
+    assert "cannot open" in refusal(module, tmp_path)
     for content in b"", whole[:-1], whole + b"\0":
         assert f"have {len(content)} bytes" in refusal(module, tmp_path / "weights", content)
     other = compiled(network(seed=9), tmp_path / "other", instruction_set="native") / "model.weights"

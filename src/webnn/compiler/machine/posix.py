@@ -67,7 +67,12 @@ class Posix(SharedLibrary):
         return byte.eq(ord("/"))
 
     def open(self, path: Reg) -> Reg:
-        return self.call_int("open", path, self.close_on_exec)
+        """A folder opens too, but cannot be read."""
+        k, file = self.k, self.call_int("open", path, self.close_on_exec)
+        is_readable = self.call("pread", file, k.stack(int64, 1), 1, 0) >= 0
+        with k.when(file.ne(NONE) & ~is_readable):
+            self.close(file)
+        return k.select(is_readable, file, NONE)
 
     def close(self, file: Reg) -> None:
         self.call("close", file)
