@@ -30,6 +30,7 @@ WORKLOADS = {name: workload for group in SETS.values() for name, workload in gro
 USUAL = [
     "minilm-16",
     "minilm-128",
+    "minilm-int8-128",
     "mobilenet",
     "whisper-encoder",
     "silero-vad",
