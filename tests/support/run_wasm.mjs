@@ -7,10 +7,11 @@ let current;
 
 async function answer({url, options, folder, feeds}) {
   const {arrayTypes, load} = await import(url);
-  if (current?.url !== url) {
+  const key = JSON.stringify([url, options]);
+  if (current?.key !== key) {
     current?.model.destroy();
     current = undefined;
-    current = {url, model: await load(options)};
+    current = {key, model: await load(options)};
   }
   const arrays = feeds.map(([name, dataType, shape], number) => {
     const array = new arrayTypes[dataType](new Uint8Array(readFileSync(`${folder}/${number}`)).buffer);
