@@ -136,16 +136,16 @@ class Model:
         if status := self._run(handle.address, state._handle.address if state else None, b"".join(given), made):
             _check(status)
 
-        tensors, are_small = _outputs_in(made.raw)
-        if are_small:  # Copying is quicker than lending.
-            results = {name: view.copy() for name, _, view, _ in tensors}
+        tensors, views = _outputs_in(made.raw)
+        if views:  # Copying is quicker than lending.
+            results = {name: view.copy() for name, view in views}
             self._release(handle.address, made, len(self.outputs))
         else:
-            results = {}
-            for name, place, view, loan_type in tensors:
-                loan = loan_type.from_buffer(view)
-                loan.terms = self._release, handle, made, ctypes.addressof(made) + place
-                results[name] = np.ndarray(view.shape, view.dtype, loan)
+            results, first = {}, ctypes.addressof(made)
+            for name, place, address, count, shape, dtype in tensors:
+                loan = _loan_type(count).from_address(address)
+                loan.terms = self._release, handle, made, first + place
+                results[name] = np.ndarray(shape, dtype, loan)
         return results if outputs is None else {name: results[name] for name in outputs}
 
 
@@ -175,21 +175,23 @@ class _Handle:
         raise TypeError("a compiled model and its states cannot be pickled; call load() in each process")
 
 
-@functools.lru_cache(64)
-def _outputs_in(words: bytes) -> tuple[list[tuple[str, int, Any, Any]], bool]:
-    """The name, place, view and type of loan of each output that is present, and whether they are small.
+@functools.lru_cache(8)
+def _outputs_in(words: bytes) -> tuple[list[tuple[Any, ...]], list[tuple[str, Any]]]:
+    """The outputs that are present and, if they are small, a view of each.
 
     Runs use the same memory again and again. A view is valid only after a run that gave these words.
     """
-    tensors = []
-    for number, (name, (address, code, rank, *sizes)) in enumerate(zip(_ports("output"), _TENSOR.iter_unpack(words))):
-        if code:
-            dtype = _dtype(_TYPE_NAMES[code])
-            count = math.prod(sizes[:rank]) * dtype.itemsize
-            memory: Any = (ctypes.c_char * count).from_address(address)
-            view = np.ndarray(sizes[:rank], dtype, memory)
-            tensors.append((name, number * _TENSOR.size, view, _loan_type(count)))
-    return tensors, sum(view.nbytes for _, _, view, _ in tensors) <= _MOST_COPIED
+    tensors, total = [], 0
+    for number, (name, fields) in enumerate(zip(_ports("output"), _TENSOR.iter_unpack(words))):
+        if code := fields[1]:
+            shape, dtype = fields[3 : 3 + fields[2]], _dtype(_TYPE_NAMES[code])
+            total += (count := math.prod(shape) * dtype.itemsize)
+            tensors.append((name, number * _TENSOR.size, fields[0], count, shape, dtype))
+    views = []
+    for name, _, address, count, shape, dtype in tensors if total <= _MOST_COPIED else ():
+        memory: Any = (ctypes.c_char * count).from_address(address)
+        views.append((name, np.ndarray(shape, dtype, memory)))
+    return tensors, views
 
 
 @functools.lru_cache(256)
@@ -250,6 +252,7 @@ def _ports(side: str) -> dict[str, Port]:
     return ports
 
 
+@functools.lru_cache(None)
 def _dtype(name: str) -> np.dtype[Any]:
     return np.dtype(_BITS.get(name, name))
 
