@@ -63,6 +63,17 @@ def test_inputs_in_unlike_units(with_samples):
     assert error_of(webnn.quantize(model, samples=samples), model, {"x": UNSEEN["x"] * units}) < 0.03
 
 
+@pytest.mark.parametrize("with_samples", [False, True])
+@pytest.mark.parametrize("size", [1e-3, 1])
+def test_heads_that_favour_other_channels_of_one_input_do_not_spoil_each_other(size, with_samples):
+    text = "g (float[n, 64] x) => (float[n, 64] y, float[n, 64] z) { y = MatMul(x, w) z = MatMul(x, v) }"
+    is_low = np.arange(64) < 32
+    w, v = floats(64, 64, seed=1) * is_low[:, None], floats(64, 64, seed=2) * np.where(is_low, 0.1, 1)[:, None] * size
+    model = with_weights(text, reference(), w=w, v=np.float32(v))
+    small = webnn.quantize(model, samples=rows(3, 100, 64) if with_samples else None)
+    assert error_of(small, model, {"x": UNSEEN["x"] * is_low}) < 0.04
+
+
 def test_without_samples_the_errors_of_a_window_cancel():
     model = convolution((16, 6, 6), (16, 16, 3, 3), context=reference(), before="Relu")
     small, flat = webnn.quantize(model), {"x": np.ones((1, 16, 6, 6), np.float32)}
@@ -268,6 +279,19 @@ NETWORK = """g (float[n, 16, 8, 8] x) => (float[n, 16, 64] y) {
     p = Softmax(scores)
     y = MatMul(p, t)
 }"""
+
+
+@pytest.mark.parametrize("before", ["Identity", "Relu"])
+def test_padding_that_depends_on_a_size_exports(tmp_path, before):
+    text = f"""g (float[1, 16, t] x) => (float[1, 16, u] y) {{
+        h = {before}(x)
+        y = Conv <auto_pad = "SAME_UPPER", strides = [2]> (h, w)
+    }}"""
+    small = webnn.quantize(with_weights(text, reference(), w=floats(16, 16, 5)))
+    webnn.export(small, path := tmp_path / "small.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(path)
+    for feeds in {"x": floats(1, 16, 9)}, {"x": floats(1, 16, 12)}:
+        np.testing.assert_allclose(session.run(None, feeds)[0], small.run(feeds)["y"], atol=1e-4)
 
 
 @pytest.mark.full

@@ -76,10 +76,11 @@ class Int4(Int8):
 
 
 def _compensation_for(statistics: Statistics) -> Compensation | None:
-    if statistics.gram is not None and not statistics.compensation:
-        doubt = min(1, len(statistics.gram) / statistics.count) * _DOUBT
-        statistics.compensation = Compensation.of(statistics.gram + np.diag(doubt * np.diagonal(statistics.gram)))
-    return statistics.compensation
+    def make(gram: Array) -> Compensation:
+        doubt = min(1, len(gram) / statistics.count) * _DOUBT
+        return Compensation.of(gram + np.diag(doubt * np.diagonal(gram)))
+
+    return statistics.compensation("blocks", make)
 
 
 def _scale_type(dtype: DataType) -> DataType:

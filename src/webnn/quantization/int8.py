@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,9 +24,11 @@ _LEAST_WEIGHTS = 1024
 _LEAST_POINTWISE_WEIGHTS = 4096  # With fewer, rounding each pixel and scaling its results cost what the products save.
 _LEAST_CHANNELS = 8
 _MOST_TERMS = 2**31 // (255 * 128)
+_LEAST_LIKENESS = 0.8
+"""The cosine between two layers' strengths, by channel, from which on one balance of their input suits both."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Input:
     """How the layers that share an input round it."""
 
@@ -40,7 +42,7 @@ class _Input:
 class Int8(Scheme):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer)
-        self._inputs: dict[Hashable, _Input] = {}
+        self._inputs: dict[tuple[Layer, ...], _Input] = {}
 
     def declines(self, layer: Layer) -> str | None:
         if layer.kind == "convolution" and layer.channels < _LEAST_CHANNELS:
@@ -56,7 +58,7 @@ class Int8(Scheme):
             return
         input = self._input(layer, statistics)
         divisors = _for_each_weight(layer, input.divisors)
-        weights, compensation = layer.weights * divisors, _balanced_compensation(statistics, divisors[0])
+        weights, compensation = layer.weights * divisors, _balanced_compensation(statistics, input, divisors[0])
         if layer.terms <= _MOST_TERMS:
             levels, scales = unsaturating_levels(weights, layer.channels, compensation)
             yield Form("int8", _IntegerProduct(layer, input, _stored(layer, levels), scales).build)
@@ -64,30 +66,40 @@ class Int8(Scheme):
             yield _weights_only(layer, input, full_levels(weights, compensation))
 
     def _input(self, layer: Layer, statistics: Statistics | None) -> _Input:
-        if (key := _input_key(layer)) not in self._inputs:
-            divisors = balancing_divisors(np.sqrt(sum(map(_squares_by_channel, self._readers[key]))), statistics)
+        if (sharers := self._sharers[layer]) not in self._inputs:
+            divisors = balancing_divisors(np.linalg.norm(list(map(_strengths, sharers)), axis=0), statistics)
             zero_point = None
             if not _is_pointwise(layer):
                 zero_point = max(zero_point_for(node["input"], statistics, divisors) for node in layer.nodes)
-            self._inputs[key] = _Input(divisors, Constant(1 / divisors), zero_point)
-        return self._inputs[key]
+            self._inputs[sharers] = _Input(divisors, Constant(1 / divisors), zero_point)
+        return self._inputs[sharers]
 
     @cached_property
-    def _readers(self) -> dict[Hashable, list[Layer]]:
+    def _sharers(self) -> dict[Layer, tuple[Layer, ...]]:
+        """For each layer, those that round their input together with it, itself included."""
         readers = defaultdict(list)
         for layer in self.layers:
             if layer.has_rows and np.isfinite(layer.constant.array).all():
                 readers[_input_key(layer)].append(layer)
-        return readers
+        return {layer: alike for layers in readers.values() for alike in _alike(layers) for layer in alike}
 
 
-def _balanced_compensation(statistics: Statistics | None, divisors: Array) -> Compensation | None:
-    """Few rows tell too little to be worth the time."""
-    if statistics is None or statistics.gram is None or 2 * statistics.count < len(statistics.gram):
+def _alike(readers: Sequence[Layer]) -> Iterator[tuple[Layer, ...]]:
+    """Groups those that favour the same channels of their input, as a query's, a key's and a value's weights do."""
+    waiting = {layer: _strengths(layer) for layer in readers}
+    while waiting:
+        strengths = waiting.pop(first := next(iter(waiting)))
+        others = [layer for layer, own in waiting.items() if own @ strengths >= _LEAST_LIKENESS]
+        waiting = {layer: own for layer, own in waiting.items() if layer not in others}
+        yield first, *others
+
+
+def _balanced_compensation(statistics: Statistics | None, input: _Input, divisors: Array) -> Compensation | None:
+    if statistics is None or 2 * statistics.count < len(divisors):  # Few rows tell too little to be worth the time.
         return None
-    if not statistics.compensation:
-        statistics.compensation = Compensation.of(statistics.gram / np.outer(divisors, divisors), statistics.damping)
-    return statistics.compensation
+    return statistics.compensation(
+        input, lambda gram: Compensation.of(gram / np.outer(divisors, divisors), statistics.damping)
+    )
 
 
 def _is_pointwise(layer: Layer) -> bool:
@@ -107,10 +119,12 @@ def _channel_axis(node: Node) -> int:
     return -1 if node.options.get("channels_last", True) else 1 - node.output.rank
 
 
-def _squares_by_channel(layer: Layer) -> Array:
+def _strengths(layer: Layer) -> Array:
+    """The 2-norm of the weights that each channel meets, over that of them all."""
     by_group = layer.weights.reshape(layer.groups, -1, layer.channels)
     squares: Array = np.einsum("gtc,gtc->gc", by_group, by_group, dtype=np.float64).ravel()
-    return squares
+    strengths: Array = np.sqrt(squares / (squares.sum() or 1))
+    return strengths
 
 
 def _for_each_weight(layer: Layer, by_channel: Array) -> Array:

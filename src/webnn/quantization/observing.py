@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -36,9 +36,14 @@ class Statistics:
         """The range of each channel."""
         self.gram = np.zeros((terms, terms), np.float32) if _gram_bytes(layer) else None
         """The mean product of each two columns of `Layer.weights`. Groups and very long rows have none."""
-        self.compensation: Compensation | None = None
-        """A scheme keeps here what it made of `gram`, for the next layer that reads the same rows."""
+        self._compensations: dict[Hashable, Compensation] = {}
         self._waiting: list[Array] = []
+
+    def compensation(self, key: Hashable, make: Callable[[Array], Compensation]) -> Compensation | None:
+        """What `make` gives for `gram`. It is kept for the next layer that reads the same rows and has that `key`."""
+        if self.gram is not None and key not in self._compensations:
+            self._compensations[key] = make(self.gram)
+        return self._compensations.get(key)
 
     @property
     def damping(self) -> float:

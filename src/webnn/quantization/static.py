@@ -54,9 +54,9 @@ class Static(Scheme):
         if layer.kind == "table":
             yield Form("int8", partial(_look_up, *_table_in_bytes(layer)))
             return
-        if statistics and statistics.gram is not None and not statistics.compensation:
-            statistics.compensation = Compensation.of(statistics.gram, statistics.damping)
-        compensation = statistics.compensation if statistics else None
+        compensation = None
+        if statistics:
+            compensation = statistics.compensation("static", lambda gram: Compensation.of(gram, statistics.damping))
         # A depthwise filter is too small to be worth 4 bits.
         for dtype in dict.fromkeys([self._weight_type if layer.groups == 1 else int8, int8]):
             weights = _Weights.of(layer, dtype, self._least_scales(layer), compensation)
