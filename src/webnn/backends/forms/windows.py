@@ -35,6 +35,14 @@ def convolution_after_pad(node: Node) -> Value | None:
     return _unpadded(node, node["input"], 0) if is_padded(node) else None
 
 
+def integer_convolution_after_pad(node: Node) -> Value | None:
+    """Padding stands for the zero point, which `pad` can write only if it is a constant."""
+    zero_point = node["input_zero_point"]
+    if not is_padded(node) or not isinstance(zero_point, Constant | None):
+        return None
+    return _unpadded(node, node["input"], zero_point.array.item() if zero_point else 0)
+
+
 def pool_after_pad(node: Node) -> Value | None:
     """A pool without padding of its own, in which the padding still does not count."""
     if not is_padded(node):

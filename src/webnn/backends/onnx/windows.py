@@ -11,6 +11,7 @@ from webnn.ir.types import float64, int8, uint8
 
 ONNX.rewrites(ops.convolution, ops.transposed_convolution, ops.convolution_integer, ops.pool)(forms.channels_first)
 ONNX.rewrites(ops.convolution)(forms.convolution_after_pad)
+ONNX.rewrites(ops.convolution_integer)(forms.integer_convolution_after_pad)
 ONNX.rewrites(ops.pool)(forms.pool_after_pad)
 ONNX.rewrites(ops.pool)(forms.sum_from_convolution)
 
