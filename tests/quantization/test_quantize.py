@@ -107,3 +107,30 @@ def test_the_measure_of_error(found, wanted, error):
     errors = Errors()
     errors.add({"y": np.array(found)}, {"y": np.array(wanted)})
     assert errors.worst == pytest.approx(error)
+
+
+def test_a_built_graph():
+    builder = webnn.MLGraphBuilder(webnn.create_context("reference"))
+    builder.input("unused", [2])
+    graph = builder.build({"y": builder.input("x", ["n", 64]) @ builder.constant(weights := floats(64, 64))})
+    small = webnn.quantize(graph, samples=[{**feeds, "unused": floats(2)} for feeds in rows(4, 8, 64)])
+    exact = UNSEEN["x"] @ weights
+    assert 0 < np.linalg.norm(small.run(UNSEEN)["y"] - exact) < 0.02 * np.linalg.norm(exact)
+    with pytest.raises(TypeError, match="use run"):
+        small(UNSEEN["x"])
+
+
+def test_the_file_of_a_model_with_noise_has_only_the_inputs_of_its_original(tmp_path):
+    text = "g (float[n, 64] x) => (float[n, 64] y, float[n, 64] noise) { y = MatMul(x, w) noise = RandomNormalLike(y) }"
+    context = webnn.create_context("reference")
+    webnn.export(webnn.quantize(with_weights(text, context, w=floats(64, 64))), path := tmp_path / "small.onnx")
+    session, again = pytest.importorskip("onnxruntime").InferenceSession(path), webnn.load(path, context)
+    draws = [noise for _ in range(2) for noise in (session.run(["noise"], UNSEEN)[0], again.run(UNSEEN)["noise"])]
+    assert len({noise.tobytes() for noise in draws}) == 4
+    assert all(0.9 < noise.std() < 1.1 for noise in draws)
+
+
+def test_the_report_says_why_an_error_is_infinite():
+    text = "g (float[n, 64] x) => (int64[2, k] y) { h = MatMul(x, w) r = Relu(h) y = NonZero(r) }"
+    model = with_weights(text, webnn.create_context("reference"), w=floats(64, 64))
+    assert "'y' has another shape" in str(webnn.quantize(model, samples=rows(3, 200, 64)).report)

@@ -29,8 +29,10 @@ def export(
         raise TypeError(f"path must be a string or a path, not {path!r:.80}")
     sizes = as_named_sizes(dimensions)
     graph = pinned(model.graph, sizes) if sizes else model.graph
-    metadata, sources = (model.metadata, model.files) if isinstance(model, Model) else ({}, ())
-    exporting.export(exporting.Exported(graph, metadata, wasm), Path(path), sources)
+    metadata, drawn, sources = (
+        (model.metadata, model._drawn_input, model.files) if isinstance(model, Model) else ({}, None, ())
+    )
+    exporting.export(exporting.Exported(graph, metadata, wasm, drawn), Path(path), sources)
 
 
 def pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from webnn import stopping
 from webnn.api.caches import Caches
+from webnn.api.calling import Calling
 from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_named_sizes, is_sequence
 from webnn.api.graph import Compiled, without
@@ -81,6 +82,9 @@ def _is_from_pytorch(source: object) -> bool:
 class Model(Compiled):
     """A compiled model, which `load` gives. It stays the model that was loaded, whatever happens to its files."""
 
+    _drawn_input: str | None = None
+    """The hidden input of random bits, if an ONNX export is to draw those itself."""
+
     def __init__(self, source: Origin | ModelSource, context: MLContext, dimensions: Mapping[str, int]) -> None:
         super().__init__(context)
         origin = source if isinstance(source, Origin) else Origin(source)  # A stored pickle may hold the bare source.
@@ -102,6 +106,11 @@ class Model(Compiled):
     @property
     def _chooser(self) -> Chooser:
         return self._live or self._refuse()
+
+    @property
+    def _calling(self) -> Calling | None:
+        """For the models that are made from this one."""
+        return None
 
     @property
     def origin(self) -> Origin:

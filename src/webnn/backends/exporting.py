@@ -20,6 +20,8 @@ class Exported:
     metadata: Mapping[str, str] = field(default_factory=dict)
     carries_wasm: bool = False
     """Whether JavaScript also gets the model as WebAssembly, for where WebNN is missing."""
+    drawn_input: str | None = None
+    """A uint32 scalar that ONNX draws at random in each run, and so does not have as an input."""
 
     def with_fixed_sizes(self, format: str) -> Graph:
         """The graph, for a format that has no named dimensions."""

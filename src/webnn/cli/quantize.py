@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> Status:
     except ValueError as error:
         raise OperationError(str(error)) from error
     with progress("Writing the model"):
-        files = export(Exported(small.graph, small.metadata), arguments.output, sources)
+        files = export(Exported(small.graph, small.metadata, drawn_input=small._drawn_input), arguments.output, sources)
     report, size = small.report, sum(file.stat().st_size for file in files)
     if arguments.json:
         figures = {

@@ -115,13 +115,16 @@ class Capture:
     def is_obsolete(self) -> bool:
         return self._snapshot.has_lost_weights()
 
+    @property
+    def output_examples(self) -> list[Any]:
+        return [value for value in _user_outputs(self._exported) if not _is_constant(value)]
+
     @cached_property
     def signature(self) -> Signature:
         """As PyTorch knows it."""
-        outputs = [value for value in _user_outputs(self._exported) if not _is_constant(value)]
         return Signature(
             dict(zip(self._request.arguments.names, map(self._type_of, self._examples))),
-            dict(zip(self.output_names, map(self._type_of, outputs))),
+            dict(zip(self.output_names, map(self._type_of, self.output_examples))),
         )
 
     def _type_of(self, value: Any) -> TensorType:

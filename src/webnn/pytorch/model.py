@@ -21,6 +21,7 @@ from webnn.backends import Executable
 from webnn.concurrency import COMPILING
 from webnn.errors import NotSupportedError
 from webnn.ir import Array, Graph, Signature
+from webnn.pytorch.calling import ModuleCalling, converter_for, plain_feed
 from webnn.pytorch.capture import Capture, Request, arguments_of
 from webnn.pytorch.function import NEEDS_GRADIENTS, Fallbacks, first_oddity
 from webnn.pytorch.program import Program
@@ -127,6 +128,14 @@ class TorchModel(Model):
     def _chooser(self) -> Chooser:
         return self._frozen(self._capture_for(None))[0]._chooser
 
+    @property
+    def _calling(self) -> ModuleCalling:
+        capture = self._capture_for(None)
+        if isinstance(program := capture.function.program, Program) and program.trace.updates:
+            raise NotSupportedError("the module writes to its buffers or inputs, which a model made from it could not")
+        converters = dict(zip(capture.output_names, map(converter_for, capture.output_examples)))
+        return ModuleCalling((self._request or self._refuse()).arguments, capture.results, converters)
+
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
         arrays, capture = self._bind(feeds)
         model, buffers = self._frozen(capture)
@@ -155,7 +164,7 @@ class TorchModel(Model):
 
     def _bind(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], Capture]:
         check_is_mapping(feeds)
-        given = {name: _plain(item) for name, item in feeds.items()}
+        given = {name: plain_feed(item) for name, item in feeds.items()}
         arrays = self._declared.arrays(given)
         examples = (self._request or self._refuse()).arguments.examples
         shapes = (array.shape[:-1] if x.is_complex() else array.shape for array, x in zip(arrays.values(), examples))
@@ -192,11 +201,6 @@ class TorchModel(Model):
 
     def _frozen(self, capture: Capture) -> tuple[Model, dict[str, Array]]:
         return self._inner(capture, freeze=True)
-
-
-def _plain(feed: Any) -> Any:
-    """DLPack takes neither bfloat16 nor a tensor that requires gradients."""
-    return as_array(feed) if isinstance(feed, torch.Tensor) and not first_oddity([feed]) else feed
 
 
 def _from_saved_program(saved: bytes, context: MLContext, dimensions: Mapping[str, int]) -> TorchModel:

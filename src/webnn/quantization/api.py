@@ -13,10 +13,11 @@ from typing import Any, Literal
 import numpy as np
 
 from webnn import progress
+from webnn.api.graph import MLGraph
 from webnn.api.model import Model
 from webnn.backends import Executable
 from webnn.errors import NotSupportedError
-from webnn.importers import Origin
+from webnn.importers import ImportedModel, Origin
 from webnn.ir import Constant, DataType, Graph
 from webnn.ir.types import float64
 from webnn.quantization.error import Errors
@@ -39,22 +40,26 @@ _TIMED_SECONDS, _MOST_TIMED_RUNS = 0.3, 10
 
 
 def quantize(
-    model: Model,
+    model: Model | MLGraph,
     to: Literal["int8", "int4"] = "int8",
     *,
-    samples: Iterable[Mapping[str, Any]] | None = None,
+    samples: Iterable[Any] | None = None,
     max_error: float | None = None,
 ) -> QuantizedModel:
     """Make a smaller and faster model, on the same context. Its `report` says what was gained and lost.
 
     Args:
         samples: Feeds like those that the model will meet. They make it more accurate, and a quarter of them are held
-            back to measure its error.
+            back to measure its error. For a PyTorch module, each may also have the form of `example_inputs`.
         max_error: The largest relative error that an output may have on the samples that are held back. The most
             sensitive layers stay wider until it is met. If it cannot be, that is a `ValueError`.
     """
     _check_arguments(model, to, max_error)
-    source = _graph_of(model)
+    if isinstance(model, MLGraph):
+        model = Model(
+            Origin(ImportedModel(model.graph, unused_inputs=frozenset(model._unused_inputs))), model.context, {}
+        )
+    source, calling = _graph_of(model), model._calling
     given = [] if samples is None else checked_samples(model, samples)
     if max_error is not None and len(given) < 2:
         raise ValueError("max_error needs at least two samples: one to fit the model to, and one to measure it on")
@@ -71,7 +76,7 @@ def quantize(
         trials = _Trials(model, scheme, held_back or fitted)
         forms = _within(max_error, trials, ladders) if max_error is not None else forms_after(ladders, [])
         origin = Origin(replace(model.imported, graph=trials.graph(forms), defaults={}, variants=None))
-        result = QuantizedModel(origin, model.context, model.files)
+        result = QuantizedModel(origin, model.context, model.files, calling)
         result.report = Report(
             weight_bytes=Change(_weight_bytes(source), _weight_bytes(result.graph)),
             errors=trials.errors(result.executable).by_output,
@@ -93,8 +98,8 @@ def _scheme(model: Model, to: str, observer: Observer) -> Scheme:
 
 
 def _check_arguments(model: object, to: object, max_error: object) -> None:
-    if not isinstance(model, Model):
-        raise TypeError(f"quantize needs what webnn.load gives, not {model!r:.80}")
+    if not isinstance(model, Model | MLGraph):
+        raise TypeError(f"quantize needs what webnn.load or MLGraphBuilder.build gives, not a {type(model).__name__}")
     if to not in ("int8", "int4"):
         raise TypeError(f'a model can be quantised to "int8" or "int4", not {to!r:.80}')
     if max_error is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -68,13 +69,19 @@ class Report:
         if self.seconds is None:
             return "not measured, for want of samples"
         before, after = self.seconds
-        return f"{before * 1e3:.2f} ms -> {after * 1e3:.2f} ms a run ({before / after:.2f}x)"
+        return f"{_milliseconds(before)} -> {_milliseconds(after)} a run ({before / after:.2f}x)"
 
     @property
     def _error(self) -> str:
         if not self.errors:
             return "not measured, for want of samples"
         worst = max(self.errors, key=self.errors.__getitem__)
+        if self.error == math.inf:
+            return f"not measurable, since {worst!r} has another shape than before, or is finite in other places"
         if self.held_back:
             return f"{self.error:.2g} in {worst!r}, on {self.held_back} of {self.samples} samples, which were held back"
         return f"{self.error:.2g} in {worst!r}, on the samples that it was fitted to, so expect more on others"
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{2 if seconds >= 1e-4 else 4}f} ms"

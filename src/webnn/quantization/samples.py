@@ -49,11 +49,11 @@ def runnable_samples(model: Model, samples: Iterable[Mapping[str, Any]]) -> list
         advice = "; put it in a list" if isinstance(samples, Mapping) else ""
         wanted = "a list of dictionaries from input name to array"
         raise TypeError(f"samples must be {wanted}, not {type(samples).__name__}{advice}")
-    checked = []
+    checked, calling = [], model._calling
     for position, feeds in enumerate(samples):
         sample = Sample(feeds.title if isinstance(feeds, Sample) else f"sample {position}", {})
         with naming(sample):
-            sample.update(_completed(model, feeds))
+            sample.update(_completed(model, calling.feeds(feeds) if calling else feeds))
         checked.append(sample)
     if not checked:
         raise BadFeedError("samples is empty; give at least one, or leave it out")

@@ -46,7 +46,7 @@ _WEBGPU_SETTINGS = {
 
 def export(model: Exported, path: Path) -> None:
     graph = with_fences(with_unsigned_weights(whole(model.graph, IN_A_FILE).graph))
-    OnnxWriter(IN_A_FILE, with_tied_tables(graph)).save(path, model.metadata)
+    OnnxWriter(IN_A_FILE, with_tied_tables(graph), model.drawn_input).save(path, model.metadata)
 
 
 def create(options: Options) -> VendorBackend:

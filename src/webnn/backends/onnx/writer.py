@@ -53,7 +53,7 @@ class _Names:
 class OnnxWriter:
     """A lowering calls `op`, and returns the name of its result or a sequence of names."""
 
-    def __init__(self, table: LoweringTable[OnnxWriter], graph: Graph) -> None:
+    def __init__(self, table: LoweringTable[OnnxWriter], graph: Graph, drawn_input: str | None = None) -> None:
         self.owners: dict[str, Node] = {}
         """The node that each ONNX node stands for. Those that work out sizes have none."""
         self.weights: dict[str, Array] = {}
@@ -66,7 +66,7 @@ class OnnxWriter:
         self._sizes: ChainMap[Any, str] = ChainMap()
         self._domains = {"": OPSET}
         self._declared: list[onnx.ValueInfoProto] = []
-        self._graph = self._main(spell_out(graph, table, {}, frozenset()))
+        self._graph = self._main(spell_out(graph, table, {}, frozenset()), drawn_input)
 
     def op(self, op_type: str, *inputs: Tensor, **attributes: Any) -> str:
         return self.ops(op_type, 1, *inputs, **attributes)[0]
@@ -150,8 +150,9 @@ class OnnxWriter:
             model.doc_string = receipt(data_file)
         path.write_bytes(model.SerializeToString(deterministic=True))
 
-    def _main(self, graph: Graph) -> onnx.GraphProto:
-        inputs = [_info(self._input(value), value.type) for value in graph.inputs]
+    def _main(self, graph: Graph, drawn_input: str | None) -> onnx.GraphProto:
+        inputs = [_info(self._input(value), value.type) for value in graph.inputs if value.name != drawn_input]
+        self._written.update({value: self._drawn(value) for value in graph.inputs if value.name == drawn_input})
         for name, value in graph.outputs.items():
             if self._written.get(value) != name and self._tensor_names.unique(name) != name:
                 raise NotSupportedError(f'ONNX cannot give the name "{name}" to both an input and an output')
@@ -176,6 +177,10 @@ class OnnxWriter:
         self._written[value] = self._tensor_names.unique(value.name or "input")
         self._note_axes(value)
         return self._written[value]
+
+    def _drawn(self, scalar: Value) -> str:
+        number = self.op("RandomUniform", shape=[1], high=float(2**31))
+        return self.op("Squeeze", self.cast(number, scalar.dtype))
 
     def _note_axes(self, value: Value) -> None:
         for axis, size in enumerate(value.shape):

@@ -1,0 +1,44 @@
+"""A quantised model is called as the module was."""
+
+import pickle
+
+import pytest
+import torch
+from support.pytorch import assert_same
+from torch import nn
+
+import webnn
+
+pytestmark = [pytest.mark.pytorch, pytest.mark.filterwarnings("error::webnn.FallbackWarning")]
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(64, 64)
+
+    def forward(self, x, gain=2):
+        y = self.linear(x) * gain
+        return {"y": y, "more": (y + 1, None, x.shape[0])}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_takes_and_gives_what_the_module_does(dtype):
+    net, x = Net().to(dtype), torch.randn(5, 64, dtype=dtype)
+    model = webnn.load(net, example_inputs=(x, 3), dynamic_shapes={"x": {0: "rows"}})
+    samples = [(x, 3), {"x": x * 2, "gain": 3}, {"x": x[:3].clone().requires_grad_()}]
+    small = webnn.quantize(model, samples=samples)
+    for each in small, pickle.loads(pickle.dumps(small)):
+        assert_same(each(x[:4], gain=3), net(x[:4], 3), tolerance=0.05)
+    with pytest.raises(TypeError, match="was loaded for 3"):
+        small(x, 4)
+    with torch.enable_grad(), pytest.raises(webnn.NotSupportedError, match="needs gradients"):
+        small(x.clone().requires_grad_(), 3)
+    with pytest.raises(TypeError, match=r'sample 1: input "x" is not finite'):
+        webnn.quantize(model, samples=[(x, 3), (x / 0, 3)])
+
+
+def test_a_module_that_writes_to_its_buffers_is_refused():
+    model = webnn.load(nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64)), example_inputs=torch.randn(5, 64))
+    with pytest.raises(webnn.NotSupportedError, match="writes to its buffers"):
+        webnn.quantize(model)
