@@ -6,6 +6,9 @@
 Each round runs each engine in a fresh process, and the table gives the medians. webnn samples and decodes each token,
 `llama-bench` and ik_llama.cpp do neither, and onnxruntime-genai takes the likeliest token. `--ik` needs the package
 `ik-llama-cpp-python`, and `--genai` takes the same model as its builder writes it.
+
+The other engines get huge pages and flash attention. llama.cpp runs with and without repacking its weights, and the
+better of each speed counts.
 """
 
 import argparse
@@ -26,6 +29,7 @@ from results import processor
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "seed": 0}
 CHUNK = 512
 """As `llama-perplexity` does, the text is cut into chunks, and the second half of each is scored."""
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 Figures = dict[str, float]
 
 
@@ -128,9 +132,10 @@ def in_genai(path: Path, options: argparse.Namespace) -> Figures:
 IN_PYTHON = {"webnn": in_webnn, "ik_llama.cpp": in_ik, "onnxruntime-genai": in_genai}
 
 
-def output_of(*command: object) -> tuple[str, float]:
+def output_of(*command: object, **variables: str) -> tuple[str, float]:
     """What it printed, and its peak memory."""
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(list(map(str, command)), env=os.environ | variables, **pipes) as process:
         text = process.stdout.read().decode(errors="replace")
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -140,11 +145,14 @@ def output_of(*command: object) -> tuple[str, float]:
 
 def measure(engine: str, path: Path, options: argparse.Namespace) -> Figures:
     if engine in IN_PYTHON:
-        text, memory = output_of(sys.executable, *sys.argv, "--only", engine, path)
+        variables = {} if engine == "webnn" else HUGE_PAGES
+        text, memory = output_of(sys.executable, *sys.argv, "--only", engine, path, **variables)
         return {"memory": memory} | json.loads(re.findall(r"^\{.*", text, re.M)[-1])
     sizes = "-p", options.prompt, "-n", options.tokens, "-d", options.depth, "-t", options.threads
-    text, memory = output_of(options.llama_cpp / "llama-bench", "-m", path, *sizes, "-r", 1, "-o", "jsonl")
-    prompt, generation = (json.loads(line)["avg_ts"] for line in re.findall(r"^\{.*", text, re.M))
+    settings = "--flash-attn", "on", "--load-mode", "none", "--repack", "1,0", "-r", 1, "-o", "jsonl"
+    text, memory = output_of(options.llama_cpp / "llama-bench", "-m", path, *sizes, *settings, **HUGE_PAGES)
+    tests = list(map(json.loads, re.findall(r"^\{.*", text, re.M)))
+    prompt, generation = (max(test["avg_ts"] for test in tests if test[count]) for count in ("n_prompt", "n_gen"))
     return {"prompt": prompt, "generation": generation, "memory": memory}
 
 
