@@ -34,7 +34,7 @@ class Tuning(NamedTuple):
     rows_worth_prefetching: int = 8
     """A sparse product of fewer is over before the next weights could arrive."""
     block_bytes_ahead: int = 8192
-    """How far a row or two prefetch weights that are quantised in blocks."""
+    """How far a few rows prefetch weights that are quantised in blocks."""
     int16_cost: float = 0.6
     """The time of a product in int16, as a share of one in float32."""
     vectors_worth_rounding: int = 4

@@ -21,7 +21,7 @@ from webnn.ops.block_formats import Bits, BlockFormat, Integers
 TRAILER_BYTES = 8
 """After each group of a rounded row: its scale, and a multiple of its sum."""
 _EACH_BYTE = 0x01010101
-_STREAMING_ROWS = 2
+_STREAMING_ROWS = 3
 """So low a tile is the only one to read its panel, and waits for memory."""
 _INT16_PRODUCTS = (2**15 - 1) // 127
 """int16 holds a sum of products with a rounded row if their levels add up to no more than this."""
