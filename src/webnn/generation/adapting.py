@@ -86,7 +86,7 @@ def _adapt(graph: Graph, form: Form, weights: Weights | None) -> Graph:
         raise NotSupportedError(
             f'the model is no decoder of text, since it has no output "{LOGITS}" of [batch, position, token]'
         )
-    if not form.every_position and logits.shape[1] != 1:
+    if not (form.every_position or form.checks_guesses) and logits.shape[1] != 1:
         with Builder() as builder:  # A pass pushes the slice back through the last layer.
             builder.inputs, builder.nodes = list(graph.inputs), list(graph.nodes)
             graph = builder.finish({**graph.outputs, LOGITS: ops.slice_axis(logits, 1, logits.shape[1] - 1, 1)})

@@ -14,7 +14,7 @@ from webnn.errors import NotSupportedError
 from webnn.generation.origin import DecoderOrigin
 from webnn.importers.language import Form
 from webnn.ir import Array, dims
-from webnn.runtime.growing import INTENT, Intent
+from webnn.runtime.growing import INTENT, Grown, Intent
 
 IDS, MASK, POSITIONS, LOGITS = "input_ids", "attention_mask", "position_ids", "logits"
 CACHE_PADDING, NO_BATCHES = "cache_padding", "none"
@@ -50,6 +50,7 @@ class Decoder:
         lengths = [inputs[name].shape[2] if inputs[name].rank == 4 else 0 for name in self.caches]
         self.has_plain_caches = bool(self.caches) and not any(isinstance(length, int) for length in lengths)
         """Each has a row for each position on its third axis, so that it can be cut short or padded."""
+        self.checks_guesses = isinstance(model.origin, DecoderOrigin) and model.origin.form.checks_guesses
 
     def in_form(self, form: Form) -> Decoder:
         """Compiles it, unless the cache has it. The weights are shared."""
@@ -102,6 +103,18 @@ class Stream:
     @property
     def caches(self) -> Mapping[str, Array]:
         return self._first_caches or self._state.arrays
+
+    @property
+    def spare_rows(self) -> int:
+        """How many tokens it can read without a copy of the caches."""
+        return held.spare_rows if isinstance(held := self._state._arrays, Grown) else 0
+
+    def take_back(self, count: int) -> None:
+        """Forgets so many tokens of the last run, whose caches nobody must have looked at."""
+        if isinstance(held := self._state._arrays, Grown):
+            self._state._arrays = held.without_last(count)
+        elif count:
+            self._state._arrays = {name: cache[:, :, :-count] for name, cache in held.items()}
 
     def run(self, ids: Array, starts: Array | int, mask: Array | None = None) -> Array:
         """Gives float32 logits of [row, position, token]. A batch has a `mask`, and a column of first positions."""

@@ -16,6 +16,7 @@ from webnn.generation.model import LanguageModel
 from webnn.generation.origin import DecoderOrigin, Weights
 from webnn.generation.prompts import Prompts, templates_of
 from webnn.generation.tokenizer import Tokenizer
+from webnn.importers.language import Form
 from webnn.importers.repository import Repository
 from webnn.runtime import cache
 
@@ -41,6 +42,8 @@ def load_language_model(
     path = repository.fetch()
     with progress.shown("Loading the model"):
         origin = DecoderOrigin(repository, weights)
+        if origin.is_checkpoint and not weights and (context is None or context.backend == "cpu"):
+            origin = origin.in_form(Form(checks_guesses=True))  # No other gives the same logits for a guess as alone.
         description, definition = _describe_gguf(where, origin) if origin.is_gguf else describe_repository(path)
         # It takes as long as the weights, and frees the GIL.
         tokenizer = Task(lambda: Tokenizer(where, definition, description.added_tokens))

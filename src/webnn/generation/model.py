@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
@@ -21,7 +22,7 @@ from webnn.generation.sampling import Sampler
 from webnn.generation.scheduling import Scheduler
 from webnn.generation.streaming import Characters, StopStrings
 from webnn.generation.tokenizer import Tokenizer
-from webnn.importers.language import CONTEXT_LENGTH, ROTARY_SWITCH
+from webnn.importers.language import CONTEXT_LENGTH, ROTARY_SWITCH, Form
 from webnn.ir import Array, dims
 
 
@@ -29,8 +30,6 @@ class LanguageModel:
     """Writes text. `load_language_model` gives one, and any number of threads may use it."""
 
     def __init__(self, model: Model, description: Description, tokenizer: Tokenizer, prompts: Prompts) -> None:
-        self.model = model
-        """The decoder, to explain, profile or export."""
         self._description, self._tokenizer, self._prompts = description, tokenizer, prompts
         stated = model.metadata.get(CONTEXT_LENGTH) or description.context_length
         self.context_length = int(stated or dims.MAX_SIZE)
@@ -40,6 +39,11 @@ class LanguageModel:
         self._scheduler = Scheduler(self._decoder, self.context_length)
         own_end = tokenizer.special_ids.get(description.named_tokens.get("eos_token", ""), -1)
         self.end_tokens = frozenset(self._known([*description.end_tokens, own_end]))
+
+    @cached_property
+    def model(self) -> Model:
+        """The decoder, to explain, profile or export."""
+        return (self._decoder.in_form(Form()) if self._decoder.checks_guesses else self._decoder).model
 
     @property
     def can_chat(self) -> bool:
@@ -132,7 +136,8 @@ class LanguageModel:
         return tokens
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LanguageModel, (self.model, self._description, self._tokenizer, self._prompts)
+        return LanguageModel, (self._decoder.model, self._description, self._tokenizer, self._prompts)
 
     def __repr__(self) -> str:
-        return f"<LanguageModel of {self.model.files[0]} on {self.model.context.backend}>"
+        model = self._decoder.model
+        return f"<LanguageModel of {model.files[0]} on {model.context.backend}>"

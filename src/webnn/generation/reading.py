@@ -49,6 +49,28 @@ class Reading:
                 self._after_prompt = self._last_logits()
         return self._after_prompt.copy()
 
+    @property
+    def room_for_guesses(self) -> int:
+        """How many `check` can take. Their angles must be those that they would get one by one."""
+        length, switch = len(self.tokens), self._decoder.rotary_switch
+        if not self._decoder.checks_guesses or self.cached.length != length - 1:
+            return 0
+        room = max(self._stream.spare_rows - 1, 0)
+        return room if switch is None or length - 1 > switch else max(min(room, switch - length), 0)
+
+    def check(self, guesses: list[int]) -> Iterator[Array]:
+        """Gives `next_logits` from one run, again and again while the caller appends the tokens that were guessed."""
+        if not guesses:
+            yield self.next_logits()
+            return
+        start, count = self.cached.length, 0
+        for count, logits in enumerate(self._stream.run(np.array([[self.tokens[-1], *guesses]]), start)[0]):
+            yield logits
+            if self.tokens[start + 1 :] != guesses[: count + 1]:
+                break
+        self._stream.take_back(len(guesses) - count)
+        self.cached = Cached(start + 1 + count, self._stream.caches)
+
     def pieces(self) -> Iterator[Array]:
         """Reads the tokens that are not cached, and gives the model's logits for each piece."""
         decoder, length = self._decoder, len(self.tokens)

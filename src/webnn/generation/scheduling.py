@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 
 from webnn.generation.answer import Draft
 from webnn.generation.decoder import Decoder
+from webnn.generation.guessing import Guesser
 from webnn.generation.reading import Batch, Reading, has_a_row_each
 from webnn.ir import Array
 
@@ -58,8 +60,13 @@ class Scheduler:
 
 
 def _alone(draft: Draft, reading: Reading) -> Iterator[None]:
+    guesser = Guesser(reading.tokens)
     while not draft.finish_reason:
-        _advance(draft, reading, reading.next_logits())
+        guesses = guesser.guess(room) if (room := reading.room_for_guesses) else []
+        start = time.perf_counter()
+        for logits in reading.check(guesses):
+            _advance(draft, reading, logits)
+        guesser.note_step(len(guesses), time.perf_counter() - start)
         yield
 
 

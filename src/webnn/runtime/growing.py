@@ -75,6 +75,16 @@ class Grown(Mapping[str, Array]):
     def _views(self) -> dict[str, Array]:
         return dict(zip(self.block.feeds, self.owner.views_of(self.block, self.rows)))
 
+    @property
+    def spare_rows(self) -> int:
+        """How many the next step can add where they lie."""
+        return self.block.read_only.shape[3] - self.rows if self.block.is_free_after.get(self.rows) else 0
+
+    def without_last(self, count: int) -> Grown:
+        """The next step may overwrite those rows, so nobody must have seen them."""
+        self.block.is_free_after[self.rows - count] = self.block.is_free_after.pop(self.rows, False)
+        return Grown(self.owner, self.block, self.rows - count)
+
     def __getitem__(self, name: str) -> Array:
         return self._views[name]
 

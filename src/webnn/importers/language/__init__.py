@@ -20,6 +20,8 @@ from webnn.ir import Array
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 CONTEXT_LENGTH, ROTARY_SWITCH = "context_length", "rotary_switch"
 """Keys of the metadata: the most tokens that the model takes, and the most for which it has its usual rotary angles."""
+MOST_GUESSES = 2
+"""With the token before them, they are few enough for the very kernels that a lone token takes."""
 
 _GGUF_PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 
@@ -33,6 +35,8 @@ class Form:
     every_position: bool = False
     has_narrow_cache: bool = False
     """As if the weights were quantised, which they are going to be."""
+    checks_guesses: bool = False
+    """It gives the logits of `MOST_GUESSES` tokens before the last one too."""
 
 
 def is_gguf(name: str, content: Array) -> bool:

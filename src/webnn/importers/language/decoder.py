@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from webnn import ops
-from webnn.importers.language import Form
+from webnn.importers.language import MOST_GUESSES, Form
 from webnn.importers.language.families import Activation, Architecture, Layer
 from webnn.importers.language.rotary import Rotary
 from webnn.importers.language.weights import Weights
@@ -74,11 +74,12 @@ class _Decoder:
             hidden = self.weights.embed(self.ids, model.vocabulary, model.width)
             if self.family.scales_embedding:
                 hidden = hidden * math.sqrt(model.width)
+        scored = dims.minimum(hidden.shape[1], 1 + MOST_GUESSES) if self.form.checks_guesses else 1
         for number, layer in enumerate(model.layers):
             # Of the last layer, only the keys and values are needed for every position.
             is_cut = number == len(model.layers) - 1 and not self.form.every_position
             with self.builder.labelled(f"blk.{number}"):
-                hidden = self._attend(hidden, number, layer, 1 if is_cut else hidden.shape[1])
+                hidden = self._attend(hidden, number, layer, scored if is_cut else hidden.shape[1])
                 hidden = self.inner[f"blk.{number}"] = self._feed_forward(hidden, f"blk.{number}")
         hidden = self.inner["output_norm"] = self._normalized(hidden, "output_norm")
         with self.builder.labelled("output"):
