@@ -7,8 +7,10 @@ Each round runs each engine in a fresh process, and the table gives the medians.
 `llama-bench` and ik_llama.cpp do neither, and onnxruntime-genai takes the likeliest token. `--ik` needs the package
 `ik-llama-cpp-python`, and `--genai` takes the same model as its builder writes it.
 
-The other engines get huge pages and flash attention. llama.cpp runs with and without repacking its weights, and the
-better of each speed counts.
+webnn first runs without guessing, so that its speed does not depend on the text. With `--answers` it then answers five
+questions as it does by default, which needs a model with real weights.
+
+The other engines get huge pages. llama.cpp runs with each of `--llama-settings`, and the best of each figure counts.
 """
 
 import argparse
@@ -23,10 +25,19 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 from results import processor
 
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "seed": 0}
+QUESTIONS = [
+    "Write a story about a lighthouse keeper.",
+    "Explain how a transistor works.",
+    "Write a Python function that merges two sorted lists, with tests.",
+    "Give me ten tips for learning French.",
+    "What caused the First World War?",
+]
+ANSWERS = {"sampled answers": SAMPLING, "greedy answers": {"temperature": 0}}
 CHUNK = 512
 """As `llama-perplexity` does, the text is cut into chunks, and the second half of each is scored."""
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
@@ -62,16 +73,26 @@ def in_webnn(path: Path, options: argparse.Namespace) -> Figures:
         "".join(answer)
         return prompt + answer.tokens
 
+    def seconds_to_answer(question: str, sampling: dict[str, float]) -> float:
+        """From the first token on."""
+        writer.forget()
+        next(answer := writer.generate(question, max_tokens=options.tokens, min_tokens=options.tokens, **sampling))
+        return seconds(lambda: "".join(answer))
+
     past = write(random_tokens(options.depth or options.prompt), 1)
     if not options.depth:
         writer.forget()
         past = random_tokens(1)
-    start, past = time.perf_counter(), write(past, options.tokens)
+    with mock.patch("webnn.generation.guessing.Guesser.guess", lambda *_: []):
+        start, past = time.perf_counter(), write(past, options.tokens)
     generation = options.tokens / (time.perf_counter() - start)
     prompt = (past[:-1] if options.depth else []) + random_tokens(options.prompt)
     figures = {"generation": generation, "prompt": options.prompt / seconds(lambda: write(prompt, 1))}
     figures["memory"] = megabytes(resource.getrusage(resource.RUSAGE_SELF))
-    return figures | {"share": generation / most_tokens_a_second(writer.model, path, options)}
+    figures["share"] = generation / most_tokens_a_second(writer._decoder.model, path, options)
+    for name, sampling in ANSWERS.items() if options.answers else []:
+        figures[name] = (options.tokens - 1) / statistics.mean(seconds_to_answer(each, sampling) for each in QUESTIONS)
+    return figures
 
 
 def most_tokens_a_second(model, path: Path, options: argparse.Namespace) -> float:
@@ -148,11 +169,15 @@ def measure(engine: str, path: Path, options: argparse.Namespace) -> Figures:
         variables = {} if engine == "webnn" else HUGE_PAGES
         text, memory = output_of(sys.executable, *sys.argv, "--only", engine, path, **variables)
         return {"memory": memory} | json.loads(re.findall(r"^\{.*", text, re.M)[-1])
+    runs = [in_llama_bench(path, settings.split(), options) for settings in options.llama_settings]
+    return {name: (min if name == "memory" else max)(run[name] for run in runs) for name in runs[0]}
+
+
+def in_llama_bench(path: Path, settings: list[str], options: argparse.Namespace) -> Figures:
     sizes = "-p", options.prompt, "-n", options.tokens, "-d", options.depth, "-t", options.threads
-    settings = "--flash-attn", "on", "--load-mode", "none", "--repack", "1,0", "-r", 1, "-o", "jsonl"
+    settings = [*settings, "--load-mode", "none", "-r", "1", "-o", "jsonl"]
     text, memory = output_of(options.llama_cpp / "llama-bench", "-m", path, *sizes, *settings, **HUGE_PAGES)
-    tests = list(map(json.loads, re.findall(r"^\{.*", text, re.M)))
-    prompt, generation = (max(test["avg_ts"] for test in tests if test[count]) for count in ("n_prompt", "n_gen"))
+    prompt, generation = (json.loads(line)["avg_ts"] for line in re.findall(r"^\{.*", text, re.M))
     return {"prompt": prompt, "generation": generation, "memory": memory}
 
 
@@ -167,7 +192,10 @@ def race(path: Path, options: argparse.Namespace) -> None:
             statistics.median(each[engine][name] for each in rounds) for name in ("prompt", "generation", "memory")
         )
         print(f"| {engine} | {' | '.join(f'{figure:,.{int(figure < 100)}f}' for figure in figures)} |")
-    print(f"\nwebnn generates at {statistics.median(each['webnn']['share'] for each in rounds):.0%} of the bandwidth.")
+    own = {name: statistics.median(each["webnn"][name] for each in rounds) for name in rounds[0]["webnn"]}
+    for name in ANSWERS if options.answers else []:
+        print(f"| webnn, {name} | | {own[name]:,.{int(own[name] < 100)}f} | |")
+    print(f"\nwebnn generates at {own['share']:.0%} of the bandwidth.", flush=True)
 
 
 def perplexity(path: Path, options: argparse.Namespace) -> None:
@@ -190,6 +218,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder of llama-bench and llama-perplexity")
+    parser.add_argument("--llama-settings", nargs="+", default=["-fa on", "-fa off", "-fa on --repack 0"])
+    parser.add_argument("--answers", action="store_true")
     parser.add_argument("--ik", action="store_true")
     parser.add_argument("--genai", type=Path)
     parser.add_argument("--perplexity", type=Path, metavar="TEXT", help="for a model that adds no first token")
