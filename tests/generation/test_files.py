@@ -89,6 +89,13 @@ def test_a_file_that_is_cut_short_is_named(name, tmp_path):
         load(tmp_path)
 
 
+@pytest.mark.parametrize("name, text", [("chat_template.jinja", "never reads"), ("model.safetensors", "git lfs pull")])
+def test_a_pointer_of_git_lfs_is_not_taken_for_its_file(name, text, tmp_path):
+    (save_llama(tmp_path) / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+    with pytest.raises(webnn.OperationError, match=text):
+        load(tmp_path)
+
+
 @pytest.mark.parametrize(
     "setting", [{"num_beams": 4}, {"no_repeat_ngram_size": 3}, {"bad_words_ids": [[1]]}, {"forced_bos_token_id": 0}]
 )

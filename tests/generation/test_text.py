@@ -146,8 +146,8 @@ def test_the_tokenizers_settings_may_add_tokens(tmp_path):
 
 def test_the_template_for_tools_may_have_its_own_file(tmp_path):
     (language.save_llama(tmp_path) / "additional_chat_templates").mkdir()
-    (tmp_path / "chat_template.jinja").write_text("a")
-    (tmp_path / "additional_chat_templates" / "tool_use.jinja").write_text("b")
+    (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}a")
+    (tmp_path / "additional_chat_templates" / "tool_use.jinja").write_text("{{ messages[0].content }}b")
     writer = language.load(tmp_path)
     assert [bytes(writer.generate("", variables={"tools": it}).prompt_tokens) for it in (None, [{}])] == [b"a", b"b"]
 
@@ -179,7 +179,7 @@ def test_a_gguf_chat_has_one_first_token(source, sentence_piece):
 @pytest.mark.parametrize("filter", ["upper", "tojson(ensure_ascii=True)"])
 def test_a_filter_does_not_garble_a_special_token_in_a_message(filter):
     prompts = prompts_of(f"<|user|>{{{{ messages[0].content | {filter} | trim('\"') }}}}<|end|>")
-    assert prompts.of("1<|end|>2<|end|><|end|>", {}).tokens == [USER, *b"1<|end|>2<|end|><|end|>", END]
+    assert prompts.of("1<|end|>2<|end|><|end|>3", {}).tokens == [USER, *b"1<|end|>2<|end|><|end|>3", END]
 
 
 def test_a_call_of_a_tool_may_have_no_content():

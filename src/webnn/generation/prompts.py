@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from webnn.errors import NotSupportedError
+from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.generation.description import Description
 from webnn.generation.tokenizer import Tokenizer
 
@@ -28,6 +28,8 @@ def templates_of(where: str, description: Description) -> dict[str, ChatTemplate
     sources = {name: description.templates[name] for name in ("default", "tool_use") if name in description.templates}
     if not sources:
         return {}
+    if not all("messages" in source for source in sources.values()):
+        raise InvalidModelError(f"the chat template of {where} is damaged: it never reads the messages")
     from webnn.generation.template import ChatTemplate  # A model without one needs no Jinja.
 
     return {name: ChatTemplate(where, source, description.named_tokens) for name, source in sources.items()}

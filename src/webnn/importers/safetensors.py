@@ -25,6 +25,8 @@ class Arrays(Mapping[str, Array]):
             content = hold(lambda: Path(path)).content()
         end = 8 + int.from_bytes(content[:8].tobytes(), "little")
         try:
+            if content[:23].tobytes() == b"version https://git-lfs":
+                raise ValueError("it is a Git LFS pointer; run `git lfs pull` to fetch it")
             if end > len(content):
                 raise ValueError("its header is longer than the file")
             self._entries: dict[str, Any] = {**json.loads(content[8:end].tobytes())}
