@@ -56,7 +56,9 @@ class Draft:
                 reason = "stop"
             elif len(self.tokens) == limits.max_tokens:
                 reason = limits.at_most
-        if text := text + self._stops.held if reason else text:
+        if reason:
+            text += self._stops.held
+        if text:
             self.pieces.append(text)
             self.unread.append(text)
         self.finish_reason = reason
@@ -71,8 +73,14 @@ class Steps:
 
     def take_one(self, draft: Draft) -> None:
         with self._lock:
-            if not draft.finish_reason and next(self._steps, self) is self and not draft.finish_reason:
-                raise InvalidStateError("an exception interrupted this answer, so it cannot go on; generate it again")
+            if draft.finish_reason:  # Another thread has finished it meanwhile.
+                return
+            try:
+                next(self._steps)
+            except StopIteration:
+                raise InvalidStateError(
+                    "an exception interrupted this answer, so it cannot go on; generate it again"
+                ) from None
 
 
 class Answer(Iterator[str]):

@@ -109,11 +109,10 @@ class Reading:
         length = len(self.tokens)
         if self._is_long(count) != self._is_long(length):
             return _NOTHING
-        shared = min(count, length)
-        if self.tokens[:shared] != earlier.tokens[:shared]:
-            shared = next(at for at, (own, other) in enumerate(zip(self.tokens, earlier.tokens)) if own != other)
-        logits = earlier._after_prompt if shared == length == earlier._prompt_length else None
-        if logits is None:
+        shared = _common_length(self.tokens, earlier.tokens[:count])
+        is_same_prompt = shared == length == earlier._prompt_length
+        logits = earlier._after_prompt if is_same_prompt else None
+        if logits is None:  # The last token must be read, to get them.
             shared = min(shared, length - 1)
             if not shared or not self._can_go_on(shared):
                 return _NOTHING
@@ -123,6 +122,11 @@ class Reading:
             cached = Cached(shared, {name: np.asarray(cache)[:, :, :shared] for name, cache in caches.items()})
         self._after_prompt = logits
         return cached
+
+
+def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(one, other)) if a != b)
+    return next(differences, min(len(one), len(other)))
 
 
 def has_a_row_each(cached: Cached) -> bool:
