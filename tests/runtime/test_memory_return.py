@@ -176,3 +176,16 @@ def test_releases_at_any_moment_leave_results_right(wide):
         while not requests[-1].done():
             model.executable.release_memory()
     assert [each.exception() for each in requests] == [None] * 200
+
+
+@measures_memory
+def test_the_spare_rows_of_a_large_cache_take_no_memory():
+    shape = [1, 1024, "past", 128]
+    graph = templates.graph_of(lambda past, new: ops.concat([past, new], 2), past=shape, new=[1, 1024, 1, 128])
+    executable, row = templates.compiled(graph, cache_in_place=True), templates.normal(1, 1024, 1, 128)
+    before = resident_megabytes()
+    first = executable.run({"past": row, "new": row})["0"]
+    second = executable.run({"past": first, "new": -row})["0"]
+    assert resident_megabytes() < before + 40  # The room is 129 MB.
+    assert np.may_share_memory(first, second)
+    np.testing.assert_array_equal(second, np.concatenate([row, row, -row], 2))

@@ -17,10 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from webnn.ir import Array, Dim, Signature, dims
-from webnn.runtime.memory import aligned_bytes
+from webnn.runtime.memory import aligned_bytes, sparse_bytes
 
 SIZES, IS_PRIVATE, OVERWRITES = map(dims.HiddenName, ("#sizes", "#is_private", "#overwrites"))
 _SPARE_ROWS = 256
+_MOST_RESIDENT_SPARE_BYTES = 32 << 20
+"""Huge pages make attention a little faster, but spare rows then take memory before they are used."""
 _FLAGS = np.array(False), np.array(True)
 
 
@@ -139,7 +141,10 @@ class GrowingCaches:
         length, intent = dims.evaluate(self._present.shape[2], sizes), INTENT.get()
         shape = len(growth.pasts), batch, heads, room_for(max(length, rows, intent.rows)), features
         dtype = self._present.dtype.numpy
-        memory = aligned_bytes(math.prod(shape) * dtype.itemsize, zeroed=True).view(dtype).reshape(shape)
+        size = math.prod(shape) * dtype.itemsize
+        spare = size - size // shape[3] * max(length, rows, intent.rows)
+        zeros = sparse_bytes(size) if spare > _MOST_RESIDENT_SPARE_BYTES else aligned_bytes(size, zeroed=True)
+        memory = zeros.view(dtype).reshape(shape)
         block = _Block(dict(zip(growth.pasts, memory)), memory.view())
         block.read_only.flags.writeable = False
         for name, cache in block.feeds.items():

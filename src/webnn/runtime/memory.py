@@ -45,6 +45,12 @@ def returnable_bytes(count: int) -> Array:
     return np.frombuffer(pages, np.uint8, count, start)
 
 
+def sparse_bytes(count: int) -> Array:
+    """Zeros that take memory only where they are written. A huge page would take all of itself at the first byte."""
+    pages, start = _fresh_pages(count, are_huge=False)
+    return np.frombuffer(pages, np.uint8, count, start)
+
+
 def adjacent_bytes(counts: Sequence[int]) -> list[Array]:
     """Zeroed arrays, one after the other. Each gives its pages back once it and its views are dropped.
 
@@ -66,7 +72,7 @@ def adjacent_bytes(counts: Sequence[int]) -> list[Array]:
     return arrays
 
 
-def _fresh_pages(count: int) -> tuple[mmap.mmap, int]:
+def _fresh_pages(count: int, *, are_huge: bool = True) -> tuple[mmap.mmap, int]:
     """A mapping, and where its `count` aligned bytes start."""
     alignment = HUGE_PAGE if count >= HUGE_PAGE else 1
     try:
@@ -74,7 +80,7 @@ def _fresh_pages(count: int) -> tuple[mmap.mmap, int]:
     except (OSError, OverflowError):
         raise _no_memory_for(count) from None
     if count >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        _advise(pages, mmap.MADV_HUGEPAGE, 0, len(pages))
+        _advise(pages, mmap.MADV_HUGEPAGE if are_huge else mmap.MADV_NOHUGEPAGE, 0, len(pages))
     return pages, -np.frombuffer(pages, np.uint8).ctypes.data % alignment
 
 
