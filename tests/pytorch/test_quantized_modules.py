@@ -42,3 +42,26 @@ def test_a_module_that_writes_to_its_buffers_is_refused():
     model = webnn.load(nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64)), example_inputs=torch.randn(5, 64))
     with pytest.raises(webnn.NotSupportedError, match="writes to its buffers"):
         webnn.quantize(model)
+
+
+class Forking(Net):
+    def __init__(self, condition):
+        super().__init__()
+        self.condition = condition
+
+    def forward(self, x):
+        return -self.linear(x) if self.condition(x.shape[0]) else self.linear(x)
+
+
+@pytest.mark.parametrize("condition", [lambda n: n > 8, lambda n: n % 3 == 0, lambda n: n // 2 != 2, lambda n: n < 2])
+def test_sizes_for_which_the_module_takes_another_path_are_refused(condition):
+    net = Forking(condition)
+    model = webnn.load(net, example_inputs=torch.randn(4, 64), dynamic_shapes={"x": {0: "rows"}})
+    small = webnn.quantize(model)
+    for rows in 1, 5, 8, 9, 10:
+        x = torch.randn(rows, 64)
+        if condition(rows) == condition(4):
+            assert_same(small(x), net(x), tolerance=0.05)
+        else:
+            with pytest.raises(TypeError, match=f"another path where rows is {rows}"):
+                small(x)

@@ -18,7 +18,8 @@ from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 from torch.utils import _pytree as pytree
 
 from webnn.errors import BadFeedError, NotSupportedError
-from webnn.ir import DataType, Signature, TensorType, dims
+from webnn.ir import DataType, Graph, Signature, TensorType, dims
+from webnn.pytorch.assumptions import with_assumptions
 from webnn.pytorch.function import Fallbacks, Function, attempt
 from webnn.pytorch.pieces import Interface
 from webnn.pytorch.program import Program
@@ -87,6 +88,7 @@ class Capture:
                 raise TypeError(f"the model has no dimension named {', '.join(unknown)}; it has {known}")
             self.function = Function(self._call, attempt(self._program, self.weights), request.fallbacks)
         self._verdicts: dict[Shapes, bool] = {}
+        self._guarded: tuple[Graph, Graph] | None = None
 
     def takes(self, shapes: Shapes) -> bool:
         if (verdict := self._verdicts.get(shapes)) is None:
@@ -108,6 +110,13 @@ class Capture:
         for name, axes, shape in zip(request.arguments.names, request.axes, shapes):
             for number, axis in axes.items():
                 axis.check(name, number, shape[number])
+
+    def guarded(self, graph: Graph) -> Graph:
+        """`graph`, which is the translation of this trace, made to refuse sizes for which the module does otherwise."""
+        if not self._guarded or self._guarded[0] is not graph:
+            examples = dict(zip(self._request.arguments.names, self._examples))
+            self._guarded = graph, with_assumptions(graph, examples, self._fake_mode.shape_env.guards)
+        return self._guarded[1]
 
     def is_current(self) -> bool:
         return self._autocast == _autocast() and self._snapshot.holds()

@@ -125,6 +125,11 @@ class TorchModel(Model):
         return self._frozen(self._capture_for(None))[0].executable
 
     @property
+    def graph(self) -> Graph:
+        capture = self._capture_for(None)
+        return capture.guarded(self._frozen(capture)[0].graph)
+
+    @property
     def _chooser(self) -> Chooser:
         return self._frozen(self._capture_for(None))[0]._chooser
 
@@ -139,7 +144,7 @@ class TorchModel(Model):
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
         arrays, capture = self._bind(feeds)
         model, buffers = self._frozen(capture)
-        return model.graph_for(arrays | buffers)
+        return capture.guarded(model.graph_for(arrays | buffers))
 
     def executable_for(self, feeds: Mapping[str, Any]) -> tuple[Executable, Mapping[str, Any]]:
         arrays, capture = self._bind(feeds)

@@ -127,10 +127,10 @@ def fits(examples: Sequence[torch.Tensor], shapes: Shapes, shape_env: Any, squee
             return False
     broken = [guard for guard in shape_env.guards if guard.expr.xreplace(sizes) is sympy.false]
     without_ones = {symbol: sympy.Integer(2) if size == 1 else size for symbol, size in sizes.items()}
-    return all(_is_from_an_operator(guard) and guard.expr.xreplace(without_ones) is sympy.true for guard in broken)
+    return all(is_from_an_operator(guard) and guard.expr.xreplace(without_ones) is sympy.true for guard in broken)
 
 
-def _is_from_an_operator(guard: Any) -> bool:
+def is_from_an_operator(guard: Any) -> bool:
     place = guard.sloc.framework_loc
     return str(getattr(place, "filename", "")).startswith(os.path.join(os.path.dirname(torch.__file__), "_"))
 
