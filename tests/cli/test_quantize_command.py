@@ -188,7 +188,7 @@ def test_a_refusal_leaves_every_file_as_it_was(ready, capsys, words, status, mes
     assert everything() == before
 
 
-@pytest.mark.parametrize(("tolerance", "status"), [([], 0), (["--tolerance", "0.11"], 0), (["--tolerance", "0.09"], 3)])
+@pytest.mark.parametrize(("tolerance", "status"), [([], 0), (["--tolerance", "11%"], 0), (["--tolerance", "0.09"], 3)])
 def test_only_a_tolerance_makes_a_difference_between_models_a_failure(ready, capsys, tolerance, status):
     save_model("b.onnx", WEIGHTS * np.float32(1.1), output="renamed")
     assert main(["compare", "a.onnx", "-i", "samples", "b.onnx", *tolerance, *ON_REFERENCE]) == status
@@ -215,3 +215,9 @@ def test_each_model_gets_the_samples_in_its_own_types(ready, capsys):
 def test_one_model_still_takes_a_file_without_an_option(ready, capsys):
     assert main(["compare", "a.onnx", "samples/0.npy", *ON_REFERENCE]) == 0
     assert "agrees with reference" in capsys.readouterr().out
+
+
+def test_a_percentage_without_its_sign_is_not_taken_for_a_limit_of_200_percent(ready, capsys):
+    with pytest.raises(SystemExit):
+        main(["quantize", "a.onnx", "b.onnx", "--max-error", "2", "-i", "samples"])
+    assert "between 0 and 100%" in capsys.readouterr().err

@@ -134,3 +134,10 @@ def test_the_report_says_why_an_error_is_infinite():
     text = "g (float[n, 64] x) => (int64[2, k] y) { h = MatMul(x, w) r = Relu(h) y = NonZero(r) }"
     model = with_weights(text, webnn.create_context("reference"), w=floats(64, 64))
     assert "'y' has another shape" in str(webnn.quantize(model, samples=rows(3, 200, 64)).report)
+
+
+def test_a_sample_on_which_the_model_overflows_does_not_pass_for_exact():
+    samples = rows(2, 4, 64)
+    samples[1]["x"] = np.full((4, 64), 3e38, np.float32)
+    with pytest.raises(TypeError, match="sample 1: the model gives no finite number"):
+        webnn.quantize(perceptron(w1=np.abs(floats(64, 96))), samples=samples, max_error=1e-9)

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--against", choices=options.BACKENDS, help="the baseline's back end")
     parser.add_argument(
         "--tolerance",
-        type=options.at_least(0, float),
+        type=options.share,
         help=f"the difference allowed, as a share of a tensor's largest value; default: {TOLERANCE}. "
         "With two models, the relative error allowed; default: any",
     )

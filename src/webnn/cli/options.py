@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -28,6 +29,13 @@ def at_least(least: float, number: Callable[[str], float] = int) -> Callable[[st
 
     checked.__name__ = number.__name__  # argparse words its message with this
     return checked
+
+
+def share(text: str) -> float:
+    with suppress(ValueError):
+        if (number := float(text.removesuffix("%"))) >= 0:
+            return number / 100 if text.endswith("%") else number
+    raise argparse.ArgumentTypeError(f"must be at least 0, and a number like 0.02 or 2%, not {text}")
 
 
 def _size(text: str) -> tuple[str, int]:

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", choices=("int8", "int4"), default="int8", help="default: int8")
     parser.add_argument(
         "--max-error",
-        type=_share,
+        type=_error_limit,
         metavar="SHARE",
         help="such as 0.02 or 2%%: keep the most sensitive layers wider until no output's error is larger, or fail",
     )
@@ -30,13 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_context(parser)
 
 
-def _share(text: str) -> float:
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = 0
-    if not 0 < share < float("inf"):
-        raise argparse.ArgumentTypeError(f'"{text}" is not a positive number like 0.02 or 2%')
+def _error_limit(text: str) -> float:
+    if not 0 < (share := options.share(text)) < 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not between 0 and 100%, as 0.02 and 2% are')
     return share
 
 

@@ -16,9 +16,9 @@ from webnn import progress
 from webnn.api.graph import MLGraph
 from webnn.api.model import Model
 from webnn.backends import Executable
-from webnn.errors import NotSupportedError
+from webnn.errors import BadFeedError, NotSupportedError
 from webnn.importers import ImportedModel, Origin
-from webnn.ir import Constant, DataType, Graph
+from webnn.ir import Array, Constant, DataType, Graph
 from webnn.ir.types import float64
 from webnn.quantization.error import Errors
 from webnn.quantization.int4 import Int4
@@ -162,7 +162,8 @@ class _Trials:
         for sample in samples:
             with naming(sample):
                 results = model.executable.run(sample)
-            self._expected.append({name: results[name] for name in self.outputs})
+                self._expected.append({name: results[name] for name in self.outputs})
+                _check_measurable(self._expected[-1].values())
 
     def graph(self, forms: Mapping[Layer, Form]) -> Graph:
         return with_inputs_of(self.model.graph, self.scheme.assemble(forms))
@@ -173,6 +174,13 @@ class _Trials:
         for sample, expected in zip(self._samples, self._expected):
             errors.add(executable.run(sample), expected)
         return errors
+
+
+def _check_measurable(results: Iterable[Array]) -> None:
+    """NaN on both sides is no error, so a sample on which the model gives nothing else would seem to have none."""
+    floats = [result for result in results if result.size and DataType.of(result.dtype).is_float]
+    if floats and not any(np.isfinite(result).any() for result in floats):
+        raise BadFeedError("the model gives no finite number for it, so no error can be measured")
 
 
 def _within(max_error: float, trials: _Trials, ladders: Ladders) -> dict[Layer, Form]:
