@@ -43,7 +43,21 @@ def test_outputs_keep_their_structure(route):
     assert_same(actual, expected)
 
 
-def test_tensors_are_not_copied():
+def test_the_engine_reads_and_writes_the_callers_tensors(route, monkeypatch):
+    addresses, run = [], webnn.Model.run
+
+    def spy(model, feeds):
+        results = run(model, feeds)
+        addresses.extend(array.ctypes.data for array in (*feeds.values(), *results.values()))
+        return results
+
+    monkeypatch.setattr(webnn.Model, "run", spy)
+    x = torch.randn(5, 8)[1:]
+    y = route(nn.Linear(8, 3), x)(x)
+    assert addresses == [x.data_ptr(), y.data_ptr()]
+
+
+def test_odd_tensors_are_not_copied():
     x = torch.randn(4, 6).bfloat16()[1:, ::2]
     array = tensors.as_array(x)
     assert array.ctypes.data == x.data_ptr() and array.tolist() == x.tolist()
@@ -304,7 +318,7 @@ def test_numbers_that_vary():
         assert_same(fast(x, *arguments), scale(x, *arguments))
 
 
-@pytest.mark.parametrize("backend", ["reference", "onnxruntime"])
+@pytest.mark.parametrize("backend", ["reference", "onnxruntime", "xla"])
 def test_other_back_ends(backend):
     module = nn.Sequential(nn.Linear(4, 6), nn.GELU(), nn.Flatten(0))
     context = webnn.create_context(backend, fallback=False)
