@@ -34,6 +34,11 @@ TRANSLATED = {
     "floats that are divided": (lambda x, y: (x // y, x % y, x.div(y, rounding_mode="floor"), 1 // y, y % 0.1), *PAIRS),
     "integers that are divided": (lambda x, y: [x.div(y, rounding_mode=way) for way in ("floor", "trunc")], *LARGE),
     "integers that are rounded": (lambda x: (x.floor(), x.round()), LARGE[0]),
+    "a number before integers": (
+        lambda x: [1.0 - x, 1 - x, 2.5**x, *(each(2.5, x) for each in (torch.add, torch.sub, torch.mul, torch.div))],
+        LARGE[1],
+    ),
+    "a number before a mask": (lambda x: (torch.mul(2, x), torch.add(0.5, x, alpha=3)), EDGES > 0),
     "casts that wrap": (lambda x: (x.byte(), x.char()), torch.tensor([-1.5, 200, 300])),
     "float64 with numbers": (lambda x: (x * 0.1 + math.pi - 3.2, x > 0.1), torch.tensor([0.1, 0.6], dtype=float)),
     "diagonals": (lambda x: (x.diagonal(1, 1, 2) + 1, x.diagonal(9) + 1, with_changed_diagonal(x)), GRID),

@@ -113,10 +113,20 @@ def _cast(input: Tensor, *, dtype: torch.dtype | None = None, **options: Any) ->
     return NotImplemented
 
 
+def _number_first(operator: Any, input: Any, other: Any, **options: Any) -> Any:
+    """The exporter cannot promote a tensor that follows a number, as in `1.0 - mask`, nor multiply by one."""
+    if isinstance(input, Tensor) or not isinstance(other, Tensor):
+        return NotImplemented
+    if operator is aten.mul.Tensor:
+        return other * input
+    dtype = torch.result_type(input, other)
+    return NotImplemented if dtype is other.dtype else operator(input, other.to(dtype), **options)
+
+
 def _add(input: Any, other: Any, *, alpha: Any = 1) -> Any:
     """ONNX adds only numbers."""
     are_masks = all(isinstance(each, Tensor) and each.dtype is torch.bool for each in (input, other))
-    return input | other if are_masks and alpha else NotImplemented
+    return input | other if are_masks and alpha else _number_first(aten.add.Tensor, input, other, alpha=alpha)
 
 
 def _add_product(multiply: Any, input: Tensor, first: Tensor, second: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
@@ -130,6 +140,7 @@ ARITHMETIC: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([aten.expm1.default, aten.special_expm1.default], _expm1),
     **dict.fromkeys([aten.floor_divide.default, aten.floor_divide.Scalar], _floor_divide),
     **dict.fromkeys([aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor], _remainder),
+    **{each: partial(_number_first, each) for each in (aten.div.Tensor, aten.mul.Tensor, aten.sub.Tensor)},
     aten._to_copy.default: _cast,
     aten.add.Tensor: _add,
     aten.addbmm.default: partial(_add_product, lambda first, second: torch.bmm(first, second).sum(0)),
