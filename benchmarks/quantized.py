@@ -84,17 +84,24 @@ def print_errors(folder: Path, settings: Settings) -> None:
 
 def speedup(folder: Path, settings: Settings) -> float:
     feeds = max(inputs(folder / "unseen"), key=lambda feeds: sum(array.size for array in feeds.values()))
+    peer = f"ort-{'static' if folder.name in CONVOLUTIONAL else 'dynamic'}-by-channel.onnx"
     runs = [load_webnn(folder / name, settings) for name in ("model.onnx", "int8.onnx")]
-    times: list[list[float]] = [[], []]
+    if not settings.instruction_set:  # ONNX Runtime cannot be limited to one.
+        runs += [load_onnxruntime(folder / name, settings) for name in ("model.onnx", peer, "int8.onnx")]
+    times: list[list[float]] = [[] for _ in runs]
     for _ in range(3):
         for run, seconds in zip(runs, times):
+            time.sleep(0.1)  # The threads of the engine before spin for a while.
             run(feeds)
             end = time.perf_counter() + 0.1
             while (start := time.perf_counter()) < end:
                 run(feeds)
                 seconds.append(time.perf_counter() - start)
-    before, after = map(statistics.median, times)
+    before, after, *theirs = map(statistics.median, times)
     print(f"{folder.name:16} float32 {before * 1e3:7.2f} ms  int8 {after * 1e3:7.2f} ms  {before / after:.2f}x")
+    if theirs:
+        columns = zip(("float32", "its int8", "our int8"), theirs)
+        print(f"{'  ONNX Runtime':16}", *(f"{name} {seconds * 1e3:7.2f} ms " for name, seconds in columns))
     return before / after
 
 
