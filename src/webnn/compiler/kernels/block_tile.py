@@ -210,7 +210,8 @@ class BlockTile(Tile):
             super().add_steps(k, sums, rows, start, end, weights, prefetched, ahead_stride)
             return
         panel_bytes = (end - start) * self.step_bytes
-        distance = k.min(panel_bytes, k.target.tuning.block_bytes_ahead)
+        # A step starts with loads from all over its bytes, and that of a K-quant has several kB.
+        distance = k.min(panel_bytes, max(k.target.tuning.block_bytes_ahead, 2 * self.step_bytes))
         for step in k.loop(start, end):
             here, there = weights.value, prefetched.value
             upcoming = Upcoming(k.pointer(there, uint8), ahead_stride)
