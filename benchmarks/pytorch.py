@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -56,10 +57,17 @@ MODELS: dict[str, Callable[[], Example]] = {
     "mobilenet": lambda: image("mobilenetv2_100"),
     "convnext-tiny": lambda: image("convnext_tiny", ls_init_value=0.1),
 }
+
+
+def frozen(module: torch.nn.Module) -> Callable[..., object]:
+    import_module("torch._inductor.config").freezing = True  # Dynamo reads it too, and would not see it in `options`.
+    return torch.compile(module)
+
+
 ENGINES: dict[str, Callable[[torch.nn.Module], Callable[..., object]]] = {
     "eager": lambda module: module,
     "inductor": torch.compile,
-    "frozen": lambda module: torch.compile(module, options={"freezing": True}),
+    "frozen": frozen,
     "webnn": lambda module: torch.compile(module, backend="webnn", options={"fallback": False}),
 }
 
