@@ -16,23 +16,23 @@ from webnn import progress
 from webnn.api.graph import MLGraph
 from webnn.api.model import Model
 from webnn.backends import Executable
-from webnn.errors import BadFeedError, NotSupportedError
+from webnn.errors import NotSupportedError
 from webnn.importers import ImportedModel, Origin
-from webnn.ir import Array, Constant, DataType, Graph
+from webnn.ir import Constant, DataType, Graph
 from webnn.ir.types import float64
-from webnn.quantization.error import Errors
 from webnn.quantization.int4 import Int4
 from webnn.quantization.int8 import Int8
 from webnn.quantization.invention import with_invented_samples
-from webnn.quantization.layers import Layer, find_layers, prepared, with_inputs_of
+from webnn.quantization.layers import Layer, find_layers, prepared
 from webnn.quantization.model import QuantizedModel
 from webnn.quantization.observing import Observer
 from webnn.quantization.report import Change, LayerReport, Report
-from webnn.quantization.samples import Sample, checked_samples, naming
+from webnn.quantization.samples import Sample, checked_samples
 from webnn.quantization.scheme import Form, Scheme
 from webnn.quantization.static import Static
 from webnn.quantization.storing import stored_form, with_stored_layers
-from webnn.quantization.widening import Ladders, fewest_steps, forms_after, ranked_steps
+from webnn.quantization.trials import Trials, forms_within
+from webnn.quantization.widening import Ladders, forms_after
 
 _ONE_HELD_BACK_IN = 4
 _LARGEST_WEIGHT = 1e18  # Its square is a float32.
@@ -73,8 +73,8 @@ def quantize(
             raise NotSupportedError(f"there is nothing to quantise: {_why_nothing(declined)}")
         taken = [layer for layer in layers if layer not in declined]
         ladders = _ladders(scheme, taken, most_forms=1 if max_error is None else None)
-        trials = _Trials(model, scheme, held_back or fitted)
-        forms = _within(max_error, trials, ladders) if max_error is not None else forms_after(ladders, [])
+        trials = Trials(model, scheme, held_back or fitted)
+        forms = forms_within(max_error, trials, ladders) if max_error is not None else forms_after(ladders, [])
         origin = Origin(replace(model.imported, graph=trials.graph(forms), defaults={}, variants=None))
         result = QuantizedModel(origin, model.context, model.files, calling)
         result.report = Report(
@@ -150,56 +150,6 @@ def _ladders(scheme: Scheme, layers: Sequence[Layer], most_forms: int | None) ->
         forms = [stored_form(layer)] if layer.kind == "stored" else scheme.forms(layer, statistics)
         ladders[layer] = list(islice(forms, most_forms))
     return ladders
-
-
-class _Trials:
-    """Builds quantised graphs, and measures them against the model."""
-
-    def __init__(self, model: Model, scheme: Scheme, samples: Sequence[Sample]) -> None:
-        self.model, self.scheme, self._samples = model, scheme, samples
-        self.outputs = list(model.signature.outputs)
-        self._expected = []
-        for sample in samples:
-            with naming(sample):
-                results = model.executable.run(sample)
-                self._expected.append({name: results[name] for name in self.outputs})
-                _check_measurable(self._expected[-1].values())
-
-    def graph(self, forms: Mapping[Layer, Form]) -> Graph:
-        return with_inputs_of(self.model.graph, self.scheme.assemble(forms))
-
-    def errors(self, executable: Executable) -> Errors:
-        progress.report("measuring the error")
-        errors = Errors()
-        for sample, expected in zip(self._samples, self._expected):
-            errors.add(executable.run(sample), expected)
-        return errors
-
-
-def _check_measurable(results: Iterable[Array]) -> None:
-    """NaN on both sides is no error, so a sample on which the model gives nothing else would seem to have none."""
-    floats = [result for result in results if result.size and DataType.of(result.dtype).is_float]
-    if floats and not any(np.isfinite(result).any() for result in floats):
-        raise BadFeedError("the model gives no finite number for it, so no error can be measured")
-
-
-def _within(max_error: float, trials: _Trials, ladders: Ladders) -> dict[Layer, Form]:
-    errors: list[float] = []
-
-    def is_met(steps: Sequence[Layer]) -> bool:
-        executable = trials.model.context._compile(trials.graph(forms_after(ladders, steps)))
-        errors.append(trials.errors(executable).worst)
-        return errors[-1] <= max_error
-
-    if is_met([]):
-        return forms_after(ladders, [])
-    *steps, _ = ranked_steps(trials.scheme.observer, ladders, trials.outputs)  # The last leaves nothing quantised.
-    if steps and (count := fewest_steps(len(steps), lambda count: is_met(steps[:count]))):
-        return forms_after(ladders, steps[:count])
-    raise ValueError(
-        f"max_error={max_error:g} cannot be met: the error is {errors[0]:.2g} with every layer quantised, "
-        f"and the closest that it came, with some kept wider, was {min(errors):.2g}"
-    )
 
 
 def _layer_report(layer: Layer, form: Form | None, ladders: Ladders, declined: Mapping[Layer, str]) -> LayerReport:
