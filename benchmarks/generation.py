@@ -8,7 +8,7 @@ Each round runs each engine in a fresh process, and the table gives the medians.
 `ik-llama-cpp-python`, and `--genai` takes the same model as its builder writes it.
 
 webnn first runs without guessing, so that its speed does not depend on the text. With `--answers` it then answers five
-questions as it does by default, which needs a model with real weights.
+questions, with and without guesses in turn, which needs a model with real weights.
 
 The other engines get huge pages. llama.cpp runs with each of `--llama-settings`, and the best of each figure counts.
 """
@@ -66,7 +66,7 @@ def load(path: Path, options: argparse.Namespace):
 
 
 def in_webnn(path: Path, options: argparse.Namespace) -> Figures:
-    writer = load(path, options)
+    writer, without_guesses = load(path, options), mock.patch("webnn.generation.guessing.Guesser.guess", lambda *_: [])
 
     def write(prompt: list[int], count: int) -> list[int]:
         answer = writer.generate(prompt, max_tokens=count, min_tokens=count, **SAMPLING)
@@ -83,15 +83,16 @@ def in_webnn(path: Path, options: argparse.Namespace) -> Figures:
     if not options.depth:
         writer.forget()
         past = random_tokens(1)
-    with mock.patch("webnn.generation.guessing.Guesser.guess", lambda *_: []):
-        start, past = time.perf_counter(), write(past, options.tokens)
+    start, past = time.perf_counter(), without_guesses(write)(past, options.tokens)
     generation = options.tokens / (time.perf_counter() - start)
     prompt = (past[:-1] if options.depth else []) + random_tokens(options.prompt)
     figures = {"generation": generation, "prompt": options.prompt / seconds(lambda: write(prompt, 1))}
     figures["memory"] = megabytes(resource.getrusage(resource.RUSAGE_SELF))
     figures["share"] = generation / most_tokens_a_second(writer._decoder.model, path, options)
     for name, sampling in ANSWERS.items() if options.answers else []:
-        figures[name] = (options.tokens - 1) / statistics.mean(seconds_to_answer(each, sampling) for each in QUESTIONS)
+        ways = seconds_to_answer, without_guesses(seconds_to_answer)
+        guessing, plain = map(sum, zip(*([way(question, sampling) for way in ways] for question in QUESTIONS)))
+        figures |= {name: len(QUESTIONS) * (options.tokens - 1) / guessing, f"gain of {name}": plain / guessing}
     return figures
 
 
@@ -194,7 +195,7 @@ def race(path: Path, options: argparse.Namespace) -> None:
         print(f"| {engine} | {' | '.join(f'{figure:,.{int(figure < 100)}f}' for figure in figures)} |")
     own = {name: statistics.median(each["webnn"][name] for each in rounds) for name in rounds[0]["webnn"]}
     for name in ANSWERS if options.answers else []:
-        print(f"| webnn, {name} | | {own[name]:,.{int(own[name] < 100)}f} | |")
+        print(f"| webnn, {name} | | {own[name]:,.1f}, of which guesses make {own[f'gain of {name}']:.2f}x | |")
     print(f"\nwebnn generates at {own['share']:.0%} of the bandwidth.", flush=True)
 
 
