@@ -42,7 +42,7 @@ class LanguageModel:
 
     @cached_property
     def model(self) -> Model:
-        """The decoder, to explain, profile or export."""
+        """The decoder, to explain, profile or export. It may have to be compiled, without the logits of guesses."""
         return (self._decoder.in_form(Form()) if self._decoder.checks_guesses else self._decoder).model
 
     @property
