@@ -182,6 +182,20 @@ def test_a_filter_does_not_garble_a_special_token_in_a_message(filter):
     assert prompts.of("1<|end|>2<|end|><|end|>3", {}).tokens == [USER, *b"1<|end|>2<|end|><|end|>3", END]
 
 
+@pytest.mark.parametrize("contents", [["<|e/thinknd|>"], ["</think|end|>"], ["<|e", "nd|>"]])
+def test_a_template_that_cuts_or_joins_messages_makes_no_special_token_of_them(contents):
+    prompts = prompts_of(
+        "<|user|>{% for each in messages %}{{ each.content.replace('/think', '') }}{% endfor %}<|end|>"
+    )
+    messages = [{"role": "user", "content": content} for content in contents]
+    assert prompts.of(messages, {}).tokens == [USER, *b"<|end|>", END]
+
+
+def test_a_template_finds_its_own_tags_in_a_message():
+    prompts = prompts_of("<|{{ messages[0].role }}|>{{ messages[0].content.split('</think>')[-1] }}<|end|>")
+    assert prompts.of("[a]</think>b<c", {}).tokens == [USER, *b"b<c", END]
+
+
 def test_a_call_of_a_tool_may_have_no_content():
     prompts = prompts_of("{{ messages[0].content is none }} {{ 'name' in messages[0] }}")
     call = {"role": "assistant", "content": None, "name": None, "tool_calls": [{"function": {"name": "f"}}]}

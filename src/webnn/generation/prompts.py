@@ -58,7 +58,11 @@ class Prompts:
                 raise NotSupportedError("the model has no chat template, so it can only continue one string")
             return Prompt(self._tokenizer.encode(conversation[0].get("content") or ""), is_chat=False)
         template = self._templates.get("tool_use" if variables.get("tools") else "default", self._templates["default"])
-        tokens = self._tokenizer.encode_chat(template.render(conversation, variables, self._tokenizer.hide_special))
+        # A template that cuts or joins texts may assemble a special token from the caller's. The second guard prevents
+        # that, but also hides tags that a template looks for, so it counts only where it leaves fewer special tokens.
+        guards = self._tokenizer.hide_special, self._tokenizer.break_brackets
+        texts = [template.render(conversation, variables, guard) for guard in guards]
+        tokens = self._tokenizer.encode_chat(min(texts, key=self._tokenizer.count_special))
         return Prompt(tokens if tokens[: len(self._start)] == self._start else self._start + tokens, is_chat=True)
 
 

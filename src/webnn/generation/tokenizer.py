@@ -93,6 +93,13 @@ class Tokenizer:
         pattern = "|".join(re.escape(self._special[id].content) for id in present)
         return re.sub(pattern, lambda match: self._marked(self.special_ids[match[0]]), text)
 
+    def break_brackets(self, text: str) -> str:
+        """As `hide_special`, but no cutting or joining can make a special token of the result either."""
+        return re.sub(r"[<\[]", rf"\g<0>{self._marked('-')}", self.hide_special(text))
+
+    def count_special(self, text: str) -> int:
+        return sum(text.count(content) for content in self.special_ids)
+
     def encode_chat(self, text: str) -> list[int]:
         """For what a template gives."""
         present, found = self._special_in(text), []
@@ -104,8 +111,8 @@ class Tokenizer:
         if present:
             text = re.sub("|".join(self._special[id].pattern for id in present), note, text)
         text = re.sub(self._marked(r"(\d{1,10})"), lambda match: self._special[int(match[1])].content, text)
-        special = iter(found)
-        return [next(special) if id == self._place else id for id in self._plain_ids(text)]
+        special, ids = iter(found), self._plain_ids(text.replace(self._marked("-"), ""))
+        return [next(special) if id == self._place else id for id in ids]
 
     def decode(self, tokens: Sequence[int]) -> str:
         """For tokens that have text."""
