@@ -79,6 +79,12 @@ def test_bad_options_are_refused(tmp_path, options, message):
         webnn.compile(read(NEGATING), tmp_path, **options)
 
 
+@pytest.mark.parametrize("name", ["class", "math", "numpy", "c"])
+def test_a_name_that_could_not_be_imported_or_linked_is_refused(tmp_path, name):
+    with pytest.raises(TypeError, match=f"the name {name} belongs to Python or to the C library"):
+        webnn.compile(read(NEGATING), tmp_path, name=name)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name, function", [("pthread", "pthread_create"), ("sem", "sem_destroy")])
 def test_a_name_that_would_take_a_function_of_the_system_is_refused(tmp_path, name, function):

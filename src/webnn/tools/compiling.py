@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import keyword
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -56,6 +58,8 @@ def compile(
         raise TypeError(f"folder must be a string or a path, not {folder!r:.80}")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise TypeError(f"name must start with a letter and have only letters, digits and _, but is {name!r:.80}")
+    if keyword.iskeyword(name) or name in {*sys.stdlib_module_names, "numpy", "c", "m"}:
+        raise TypeError(f"the name {name} belongs to Python or to the C library, so the result could not be loaded")
     if not is_sequence(samples) or not all(isinstance(feeds, Mapping) for feeds in samples):
         raise TypeError(f"samples must be a list of dictionaries from name to array, not {samples!r:.80}")
     sets = [instruction_set] if isinstance(instruction_set, str) else instruction_set
