@@ -1,7 +1,6 @@
 """`model.mjs` as its users meet it, in Node and in Chromium."""
 
 import json
-import shutil
 import subprocess
 
 import numpy as np
@@ -248,9 +247,7 @@ def test_sizes_that_variants_disagree_on_keep_their_names(tmp_path):
     run_script(compiled(model, tmp_path, samples=samples), LOAD + script)
 
 
-@pytest.mark.manual
 def test_the_types_admit_right_programs_alone(folder):
-    """It needs TypeScript's `tsc` on the PATH."""
     source = """
         const model = await load({threads: 2, instructionSet: "simd128"}), x = new Float32Array(256);
         const {y} = await model.run({x}, {rows: dimensions.rows.min}, {state: model.newState().copy()});
@@ -262,7 +259,7 @@ def test_the_types_admit_right_programs_alone(folder):
     """
     (folder / "use.mts").write_text(LOAD + source, "utf-8")
     options = ["--noEmit", "--strict", "--module", "nodenext", "--target", "es2022"]
-    subprocess.run([shutil.which("tsc") or pytest.skip("needs tsc"), *options, "use.mts"], cwd=folder, check=True)
+    subprocess.run([program("tsc"), *options, "use.mts"], cwd=folder, check=True)
 
 
 # As the fallback of an export to WebNN
