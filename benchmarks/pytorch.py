@@ -28,6 +28,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import BertConfig, BertModel, GPT2Config, GPT2Model, WhisperConfig
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
+TURN_SECONDS = 0.25
 TOLERANCE = 1e-4
 Example = tuple[torch.nn.Module, dict[str, torch.Tensor]]
 
@@ -83,9 +84,11 @@ def _work(pipe: Connection, model: str, engine: str, cache: Path) -> None:
     while pipe.recv():
         time.sleep(0.05)  # The last engine's threads spin for a while after its turn.
         call(**inputs)
-        start = time.perf_counter()
-        call(**inputs)
-        pipe.send(time.perf_counter() - start)
+        ends = [time.perf_counter()]
+        while ends[-1] - ends[0] < TURN_SECONDS:
+            call(**inputs)
+            ends.append(time.perf_counter())
+        pipe.send(float(np.median(np.diff(ends))))
 
 
 class Worker:
