@@ -10,7 +10,7 @@ import torch
 
 from webnn.errors import BadFeedError, NotSupportedError
 from webnn.ir import Array
-from webnn.pytorch.function import NEEDS_GRADIENTS, first_oddity
+from webnn.pytorch.function import NEEDS_GRADIENTS, first_oddity, need_gradients
 from webnn.pytorch.structure import Arguments, Results
 from webnn.pytorch.tensors import as_array, as_tensor
 
@@ -28,7 +28,7 @@ class ModuleCalling:
         self, run: Callable[[dict[str, Array]], Mapping[str, Array]], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         tensors = self.arguments.tensors(args, kwargs)
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        if need_gradients(tensors):
             raise NotSupportedError(f"the model cannot take this call, because {NEEDS_GRADIENTS}")
         outputs = run(self._arrays(tensors))
         return self.results.filled([convert(outputs[name]) for name, convert in self.converters.items()])

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
 from torch.fx.experimental import _config as shape_config
@@ -20,6 +19,7 @@ from torch.utils import _pytree as pytree
 from webnn.errors import BadFeedError, NotSupportedError
 from webnn.ir import DataType, Graph, Signature, TensorType, dims
 from webnn.pytorch.assumptions import with_assumptions
+from webnn.pytorch.exporting import INNER, export
 from webnn.pytorch.function import Fallbacks, Function, attempt
 from webnn.pytorch.pieces import Interface
 from webnn.pytorch.program import Program
@@ -31,7 +31,6 @@ from webnn.pytorch.tracing import trace
 
 _WEIGHTS = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 _KEPT_SHAPES = 4096
-_INNER = "module"
 
 
 @dataclass(frozen=True)
@@ -75,12 +74,10 @@ class Capture:
                 results = pytree.tree_unflatten(_user_outputs(self._exported), self._exported.call_spec.out_spec)
                 self.results, _ = Results.split(results)
             else:
-                self._exported, self.results = (
-                    _export(request, shapes, is_usual=False) if shapes else _export_usual(request)
-                )
-                prefix = f"{_INNER}."
+                self._exported, self.results = export(request.source, request.arguments, request.axes, shapes)
+                prefix = f"{INNER}."
             self._read_inputs(prefix)
-            self._snapshot = Snapshot.of(request.source, self.weights)
+            self._snapshot = Snapshot(request.source, self.weights)
             self.output_names = unique_names(self.results.paths, "output", {*request.arguments.names, *self._names})
             self._sizes = size_names(self._examples, request.arguments.names, request.axes)
             if unknown := request.pinned.keys() - self._sizes.values() if self.is_usual else ():
@@ -204,79 +201,6 @@ class Capture:
         if self._exported is self._request.source and self._exported._guards_code:
             return getattr(self._exported.module(), "_guards_fn", None)
         return None
-
-
-def _export_usual(request: Request) -> tuple[ExportedProgram, Results]:
-    """A size of 1 would be taken for a constant, so an axis that must vary is traced with 2, if the module allows."""
-    given = tuple(tuple(example.shape) for example in request.arguments.examples)
-    grown = tuple(
-        tuple(max(size, 2) if number in axes and axes[number].must_vary else size for number, size in enumerate(shape))
-        for shape, axes in zip(given, request.axes)
-    )
-    if grown != given:
-        with suppress(NotSupportedError):
-            return _export(request, grown, is_usual=True)
-    return _export(request, given, is_usual=True)
-
-
-def _export(request: Request, shapes: Shapes, is_usual: bool) -> tuple[ExportedProgram, Results]:
-    """Through a module that takes and gives only tensors, so that `torch.export` need not know any other type."""
-    forms, assigned = [], list[tuple[str, torch.Tensor]]()
-    tensors_held = [
-        (module, name, item)
-        for module in request.source.modules()
-        for name, item in vars(module).items()
-        if isinstance(item, torch.Tensor)
-    ]
-
-    def forward(tensors: list[torch.Tensor]) -> list[Any]:
-        args, kwargs = request.arguments.filled(tensors)
-        with _reassigned_buffers_written(request.source):
-            form, values = Results.split(request.source(*args, **kwargs))
-        forms.append(form)
-        assigned.extend((name, item) for module, name, item in tensors_held if vars(module).get(name) is not item)
-        return values
-
-    wrapper = type("Flattened", (torch.nn.Module,), {"forward": lambda self, tensors: forward(tensors)})()
-    wrapper.add_module(_INNER, request.source)
-    examples = [example.new_empty(shape) for example, shape in zip(request.arguments.examples, shapes)]
-    dynamic: list[dict[int, Any]] = [{} for _ in shapes]
-    for own, axes, shape in zip(dynamic, request.axes, shapes):
-        for number, axis in axes.items():
-            if is_usual and axis.must_vary:
-                own[number] = Dim.DYNAMIC  # It lets tracing narrow a range, where a named `Dim` would raise.
-            elif shape[number] > 1:
-                own[number] = Dim.AUTO
-    try:
-        exported = torch.export.export(wrapper, (examples,), dynamic_shapes=(dynamic,), strict=False)
-    except Exception as error:  # It runs the user's code.
-        raise NotSupportedError(
-            f'torch.export cannot trace the module; torch.compile(module, backend="webnn") takes any Python code, '
-            f"and leaves to PyTorch what it cannot trace.\n{type(error).__name__}: {str(error).strip():.1000}"
-        ) from error
-    for name, item in assigned:
-        if any(item is constant for constant in exported.constants.values()):
-            raise NotSupportedError(
-                f'the module keeps state in its attribute "{name}"; make that a buffer, or use torch.compile'
-            )
-    if not forms[-1].paths:
-        raise NotSupportedError("a model needs at least one tensor among its results")
-    return exported, forms[-1]
-
-
-@contextmanager
-def _reassigned_buffers_written(root: torch.nn.Module) -> Iterator[None]:
-    """`torch.export` loses what a submodule assigns to a buffer, so this writes it in place."""
-    before = [(module, name, buffer) for module in root.modules() for name, buffer in module._buffers.items()]
-    yield
-    changed = [
-        (module, name, old, new) for module, name, old in before if (new := module._buffers.get(name)) is not old
-    ]
-    for _, name, old, new in changed:
-        if old is None or new is None or old.shape != new.shape or old.dtype != new.dtype:
-            raise NotSupportedError(f'it replaces the buffer "{name}" with one of another shape or type')
-    for (module, name, old, _), value in zip(changed, [new.clone() for *_, new in changed]):
-        module._buffers[name] = old.copy_(value)
 
 
 def _placeholders(exported: ExportedProgram) -> list[tuple[Any, Any]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from webnn.api.context import MLContext
 from webnn.errors import FallbackWarning, NotSupportedError, warn_caller
@@ -58,6 +59,8 @@ class Function:
             self.compile(inputs)
         if isinstance(program := self.program, str):
             return self.in_pytorch(inputs, program)
+        if _have_tangents(inputs):
+            return self.in_pytorch(inputs, "it needs forward-mode gradients")
         if program.changes_shared_memory(inputs):
             return self.in_pytorch(inputs, "it changes an input that shares its memory with another")
         try:
@@ -86,6 +89,16 @@ def attempt(make: Callable[[], Program], inputs: Sequence[Any]) -> Program | str
         return make()
     except NotSupportedError as error:
         return str(error)
+
+
+def need_gradients(tensors: Sequence[torch.Tensor]) -> bool:
+    return (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)) or _have_tangents(tensors)
+
+
+def _have_tangents(inputs: Sequence[Any]) -> bool:
+    return forward_ad._current_level >= 0 and any(
+        forward_ad.unpack_dual(each).tangent is not None for each in inputs if isinstance(each, torch.Tensor)
+    )
 
 
 def first_oddity(inputs: Sequence[Any]) -> str | None:

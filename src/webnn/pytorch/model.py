@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -23,7 +23,7 @@ from webnn.errors import NotSupportedError
 from webnn.ir import Array, Graph, Signature
 from webnn.pytorch.calling import ModuleCalling, converter_for, plain_feed
 from webnn.pytorch.capture import Capture, Request, arguments_of
-from webnn.pytorch.function import NEEDS_GRADIENTS, Fallbacks, first_oddity
+from webnn.pytorch.function import NEEDS_GRADIENTS, WHOLE, Fallbacks, first_oddity, need_gradients
 from webnn.pytorch.program import Program
 from webnn.pytorch.sizes import Shapes, dynamic_axes
 from webnn.pytorch.structure import Arguments
@@ -74,10 +74,13 @@ class TorchModel(Model):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Takes and gives what the module does. It runs in PyTorch if an argument needs gradients."""
-        tensors = (self._request or self._refuse()).arguments.tensors(args, kwargs)
+        request = self._request or self._refuse()
+        tensors = request.arguments.tensors(args, kwargs)
         capture = self._capture_for(tuple(tuple(tensor.shape) for tensor in tensors))
-        needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        if reason := NEEDS_GRADIENTS if needs_gradients else first_oddity(tensors):
+        if reason := NEEDS_GRADIENTS if need_gradients(tensors) else first_oddity(tensors):
+            if isinstance(request.source, torch.nn.Module):  # Its trace lacks custom gradients and inner `no_grad`.
+                request.fallbacks.report(WHOLE, reason)
+                return request.source(*args, **kwargs)
             return capture.results.filled(capture.function.in_pytorch([*capture.weights, *tensors], reason))
         with torch.no_grad():
             return capture.results.filled(capture.function(*capture.weights, *tensors))
@@ -177,12 +180,19 @@ class TorchModel(Model):
 
     def _capture_for(self, shapes: Shapes | None) -> Capture:
         """With None, the one for the example inputs."""
-        usual = next((each for each in self._captures if each.is_usual and each.is_current()), None)
-        usual = usual or self._new_capture(None)
+        usual = self._current(lambda each: each.is_usual, None)
         if shapes is None or usual.takes(shapes):
             return usual
-        others = (each for each in self._captures if each.is_current() and each.takes(shapes))
-        return next(others, None) or self._new_capture(shapes)
+        return self._current(lambda each: each.takes(shapes), shapes)
+
+    def _current(self, suits: Callable[[Capture], bool], shapes: Shapes | None) -> Capture:
+        def find() -> Capture | None:
+            return next((each for each in self._captures if each.is_current() and suits(each)), None)
+
+        if found := find():
+            return found
+        with COMPILING:  # A module looks changed for as long as another thread traces it.
+            return find() or self._new_capture(shapes)
 
     @progress.shown("Compiling the module")
     def _new_capture(self, shapes: Shapes | None) -> Capture:

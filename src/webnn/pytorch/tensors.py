@@ -35,7 +35,7 @@ def as_array(tensor: torch.Tensor) -> Array:
         raise BadFeedError(f"a model cannot take the data type {tensor.dtype}")
     if not tensor.numel():
         return np.empty(tensor.shape, _NUMPY_TYPES[tensor.dtype])
-    return np.asarray(_Memory(tensor.resolve_neg())).view(_NUMPY_TYPES[tensor.dtype])
+    return np.asarray(_Memory(tensor.resolve_neg() if tensor.is_neg() else tensor)).view(_NUMPY_TYPES[tensor.dtype])
 
 
 def as_tensor(array: Array, is_complex: bool = False) -> torch.Tensor:
@@ -54,6 +54,8 @@ def oddity(tensor: torch.Tensor) -> str | None:
     """Why the memory of an input cannot be read as an array, if it cannot."""
     if type(tensor) not in _PLAIN_TYPES:
         return f"an input is a {type(tensor).__name__}, not a plain tensor"
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "an input comes from a transform of torch.func, such as vmap"
     if not tensor.is_cpu:
         return f'an input lies on the device "{tensor.device}", not on the CPU'
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
