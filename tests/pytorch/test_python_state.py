@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,8 +65,16 @@ def test_a_configuration():
     check_follows(module, lambda module: module.held.scales.insert(0, 3), lambda m: setattr(m.held, "scales", [4]))
 
 
-def test_a_tensor_that_is_read_as_a_number():
-    check_follows(Holding(lambda self, x: x * float(self.held), torch.tensor(2.0)), lambda module: module.held.mul_(2))
+def test_tensors_and_arrays_that_are_read_as_numbers():
+    module = Holding(lambda self, x: x * float(self.held[0]) + float(self.held[1]), [torch.tensor(2.0), np.ones(())])
+    check_follows(module, lambda module: module.held[0].mul_(2), lambda module: module.held[1].fill(3))
+
+
+def test_a_hook_that_is_added_later(route):
+    module = nn.Sequential(nn.Linear(4, 4))
+    (fast := route(module, X))(X)
+    module[0].register_forward_hook(lambda layer, inputs, output: output + 1)
+    assert_same(fast(X), module(X))
 
 
 def test_a_layer_in_a_plain_list():
@@ -111,9 +120,15 @@ def test_state_in_python_is_refused(function, held, complaint):
         by_load(Holding(function, held), X)
 
 
-def test_a_hook_that_collects_results_is_refused():
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_a_hook_that_collects_results_is_refused(is_partial):
+    def collect(into, layer, inputs, output):
+        into["first"] = output
+
     module, features = nn.Sequential(nn.Linear(4, 4), nn.ReLU()), {}
-    module[0].register_forward_hook(lambda layer, inputs, output: features.update(first=output))
+    module[0].register_forward_hook(
+        partial(collect, features) if is_partial else lambda *given: collect(features, *given)
+    )
     with pytest.raises(webnn.NotSupportedError, match="has a hook"):
         by_load(module, X)
 

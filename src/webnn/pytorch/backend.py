@@ -22,6 +22,8 @@ from webnn.pytorch.tracing import trace
 
 # Otherwise these layers would stay in PyTorch, and no back end would hear of them.
 torch._dynamo.config.allow_rnn = True
+# Otherwise a hook that is added after the first call would never run.
+torch._dynamo.config.skip_nnmodule_hook_guards = False
 
 _fallbacks: WeakKeyDictionary[object, Fallbacks] = WeakKeyDictionary()
 """For each call of `torch.compile`, which may give many graphs."""

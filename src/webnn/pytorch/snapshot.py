@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from operator import attrgetter, is_
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from webnn.api.graph import Compiled
+from webnn.ir import Array
 from webnn.pytorch.tensors import DATA_TYPES, as_array, oddity
 
 _DEEPEST = 4
@@ -20,7 +23,7 @@ _DEEPEST = 4
 _LONGEST = 2048
 """Of a longer container, such as a vocabulary, only the length is watched."""
 _MOST_NUMBERS = 64
-"""A module may read so small a tensor into Python, and its numbers then lie in the trace."""
+"""A module may read so small a tensor or array into Python, and its numbers then lie in the trace."""
 
 _MODULE_TABLES = "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"
 _BOOKKEEPING = vars(torch.nn.Module()).keys()
@@ -36,6 +39,7 @@ class Snapshot:
         self._containers: list[Collection[Any]] = []
         self._views: list[Collection[Any]] = []
         self._small_tensors: list[torch.Tensor] = []
+        self._small_arrays: list[Array] = []
         self._seen = set(map(id, weights))
         hooks = torch.nn.modules.module._global_forward_hooks, torch.nn.modules.module._global_forward_pre_hooks
         for root in (source, *hooks) if isinstance(source, torch.nn.Module) else (source.state_dict, source.constants):
@@ -64,7 +68,7 @@ class Snapshot:
             list(map(len, self._containers)),
             list(map(type, self._modules)),
             list(map(_type_of, self._weights)),
-            [as_array(tensor).tobytes() for tensor in self._small_tensors],
+            [array.tobytes() for array in chain(map(as_array, self._small_tensors), self._small_arrays)],
         )
 
     def _visit(self, item: Any, depth: int) -> None:
@@ -80,6 +84,8 @@ class Snapshot:
         elif isinstance(item, torch.Tensor):
             if not oddity(item) and item.numel() <= _MOST_NUMBERS and item.dtype in DATA_TYPES:
                 self._small_tensors.append(item)
+        elif isinstance(item, np.ndarray) and item.size <= _MOST_NUMBERS:
+            self._small_arrays.append(item)
         else:
             for part in self._watch_parts(item):
                 self._visit(part, depth + 1)
@@ -91,6 +97,8 @@ class Snapshot:
             return self._watch(item, item)
         if isinstance(item, MethodType):
             return item.__self__, item.__func__
+        if isinstance(item, partial):
+            return item.func, *item.args, *item.keywords.values()
         if isinstance(item, FunctionType):
             return _outer_variables(item)
         if type(item).__dictoffset__ and not isinstance(item, type | ModuleType | Compiled):

@@ -61,7 +61,7 @@ def check_second_call(
         if not derived.isdisjoint(node.all_input_nodes) and not _READS_ONLY_A_TYPE.match(str(node.target)):
             derived.add(node)
     if graph.output_node() in derived:
-        refuse("keeps a tensor from one call to the next, in an attribute that is not a buffer")
+        refuse("keeps state in a plain attribute from one call to the next")
 
 
 def check_nothing_was_handed_out(before: Snapshot, after: Snapshot) -> None:
