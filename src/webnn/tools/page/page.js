@@ -37,7 +37,7 @@ for (const row of rows) {
   row.cost = totalSeconds ? sum(led, (kernel) => kernel.seconds) : sum(row.operands, (operand) => operand.bytes ?? 0);
   row.moved = row.places.some((place) => place.moved);
   row.place = row.kernel?.name ?? (kernels.length ? "" : [...new Set(row.places.map(({ place }) => place))].join(", "));
-  const words = [row.operator, row.label, row.place, row.moved ? "moved" : "", row.types, row.sized, row.replaces];
+  const words = [row.operator, row.label, row.moved ? "moved" : "", row.types, row.sized, row.replaces];
   row.text = [...words, row.operands.map((operand) => operand.constant ?? "")].flat().join(" ").toLowerCase();
 }
 const nodes = rows.filter((row) => row.kind === "node");
@@ -204,7 +204,10 @@ function choose(row) {
 
 function find(text) {
   const words = (search.value = text).toLowerCase().split(/\s+/).filter(Boolean);
-  matches = new Set(words.length ? rows.filter((row) => words.every((word) => row.text.includes(word))) : []);
+  const having = (textOf) => rows.filter((row) => words.length && words.every((word) => textOf(row).includes(word)));
+  // A kernel's name lists all that it computes, so "tanh" would otherwise find every node that is fused with one.
+  const direct = having((row) => row.text);
+  matches = new Set(direct.length ? direct : having((row) => `${row.text} ${row.place.toLowerCase()}`));
   choose([...matches][0] ?? null);
 }
 
