@@ -51,6 +51,7 @@ def test_every_rule_kernel_and_format_is_reached():
     wanted -= set() if target.gains_from("int16") else {"Prepacked ScaledShorts", "RoundRows", "ManyRoundedQueries"}
     wanted -= set() if target.byte_matrix else {"Prepacked ByteMatrices"}
     wanted -= set() if target.bfloat_dot else {"Prepacked BfloatPairs", "Pair"}
+    wanted -= set() if target.tuning.widens_panels else {"Prepacked FiniteHalf", "WidenedProduct"}
     assert not {name for name in wanted | counts.keys() if not counts[name]}
 
 

@@ -242,6 +242,16 @@ class _Noise:
             (total,), (size,) = _plain_call(scope, node), _plain_call(scope, _on_magnitudes(node))
             total = np.where(np.abs(size) > np.finfo(dtype.numpy).max, np.nan, total)  # The order decides.
             return [self._added(total, dtype, size) if node.operator is ops.reduce_mean else total]
+        if node.operator is ops.gelu:  # It is x times a probability, which underflows before the product does.
+            (result,), least = (
+                _plain_call(scope, node),
+                np.finfo(_working_type(node.output.dtype).numpy).smallest_subnormal,
+            )
+            return [
+                np.where(
+                    np.abs(result) < _finite_magnitudes(scope[node["input"]]) * float(least) / 2, 0 * result, result
+                )
+            ]
         if node.operator in _ROOTS_OF_SQUARES:
             dtype = _working_type(node.output.dtype)
 

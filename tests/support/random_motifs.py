@@ -8,6 +8,9 @@ from support.random_nodes import convolution_operands, geometry
 from webnn import ops
 from webnn.ir import Constant, DataType, Operand, dims, ranks
 from webnn.ir.types import FLOATS, bfloat16, boolean, float16, float32, int8, int32, int64, uint8
+from webnn.ops.activations import _gelu as spelled_gelu
+from webnn.ops.activations import gelu_logit
+from webnn.ops.quantization import quantized_rows
 
 MOTIFS = []
 
@@ -244,6 +247,38 @@ def spelled_out_normalization(d):
     return d.pick(_standardized, _normalized)(d, _real(d))
 
 
+@motif
+def as_exported(d):
+    """The forms in which an export to ONNX spells out what ONNX Runtime would get wrong."""
+    x = _real(d)
+    along, marks = {"axes": [d.axis(x)], "keep_dimensions": True}, ops.cast(~x.equals(x), x.dtype)
+    peak, power = ops.reduce_max(x, **along), ops.exp(ops.clamp(x, max_value=d.pick(5, 20, 80)))
+    is_blind = peak.equals(-math.inf)
+    powers = ops.exp(x - ops.select(is_blind, x.like(0), peak))
+    total = ops.reduce_sum(powers, **along)
+    weights = powers / ops.select(is_blind, x.like(1), total)
+    return d.pick(
+        ops.select(ops.reduce_max(marks, **along) > 0, x.like(math.nan), peak),
+        powers / total,
+        ops.select(weights.equals(weights), weights, x.like(0)),
+        power / (power + 1),
+        x * ops.sigmoid(gelu_logit(x)),
+        spelled_gelu(x, approximate=False),
+    )
+
+
+@motif
+def rows_rounded_to_bytes(d):
+    return quantized_rows(x := d.input(float32, [*d.shape(d.pick(0, 1, 2)), d.width()]), x.rank - 1)
+
+
+@motif
+def weights_stored_as_levels(d):
+    terms, columns = d.pick(96, 130), d.pick(100, 113)
+    weights = ops.cast(Constant(d.array(int8, [terms, columns])), float32) * Constant(d.array(float32, [columns]))
+    return _epilogue(d, d.input(float32, [d.size(), terms]) @ weights)
+
+
 def _heads(d):
     dtype, key_heads, features = d.pick(float32, float32, float32, float16), d.pick(1, 2, 3), d.pick(8, 16, 20, 64)
     return dtype, d.pick(1, 2, dims.named("n")), key_heads * d.pick(1, 1, 3), key_heads, features
@@ -277,7 +312,7 @@ def long_attention(d):
 @motif
 def mask_of_positions(d):
     dtype, batch, heads, _, features = _heads(d)
-    queries, past = d.pick(1, d.size(), d.randint(1, 70)), d.randint(1, 40)
+    queries, past = d.pick(1, *map(dims.named, "nm"), d.randint(1, 70)), d.randint(1, 40)
     query, key = (d.input(dtype, [batch, heads, length, features]) for length in (queries, queries + past))
     here, there = ops.reshape(ops.iota(queries), [queries, 1]), ops.iota(queries)
     square = ops.select(there <= here + d.pick(0, 3), query.like(0), query.like(d.pick(-math.inf, -1e4)))
@@ -400,9 +435,14 @@ def needless_work(d):
         ops.cast(flag, uint8).equals(0) & Constant(np.array(d.chance(0.5))),
         ops.concat([ops.pad(x, nothing, nothing), ops.slice_axis(x, 0, 0, 0)], 0),
         ops.slice_axis(ops.concat([x, x * x], 0), 0, x.shape[0], x.shape[0]),
-        ops.transpose(ops.reshape(ops.transpose(x), [dims.product(x.shape[1:]), x.shape[0]])),
         ops.cast(ops.dimensions(x.shape, [x.rank]) * 3 + 1, d.pick(int32, int64, float32)),
     )
+
+
+@motif
+def transposes_around_a_reshape(d):
+    x = _real(d, least_rank=3)
+    return ops.transpose(ops.reshape(ops.transpose(x), [dims.product(x.shape[1:]), x.shape[0]]))
 
 
 @motif
