@@ -2,6 +2,7 @@
 
 import pickle
 
+import onnxruntime
 import pytest
 import torch
 from support.pytorch import assert_same
@@ -65,3 +66,15 @@ def test_sizes_for_which_the_module_takes_another_path_are_refused(condition):
         else:
             with pytest.raises(TypeError, match=f"another path where rows is {rows}"):
                 small(x)
+
+
+def test_an_exported_file_refuses_them_too(tmp_path):
+    net = Forking(lambda n: n > 8)
+    model = webnn.load(net, example_inputs=torch.randn(4, 64), dynamic_shapes={"x": {0: "rows"}})
+    webnn.export(model, path := tmp_path / "forking.onnx")
+    loaded, session = webnn.load(path), onnxruntime.InferenceSession(path)
+    for run in lambda feeds: list(loaded.run(feeds).values()), lambda feeds: session.run(None, feeds):
+        x = torch.randn(8, 64)
+        assert_same(torch.tensor(run({"x": x.numpy()})[0]), net(x))
+        with pytest.raises(Exception, match="takes another path"):
+            run({"x": torch.randn(9, 64).numpy()})

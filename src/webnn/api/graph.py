@@ -183,7 +183,7 @@ def check_conditions(nodes: Iterable[Node], sizes: Mapping[str, int]) -> None:
     """Raises for a condition on sizes that `sizes` are enough to disprove."""
     for node in nodes:
         if node.operator.name == "require":
-            condition = Condition(**node.arguments)
+            condition = Condition.of(node)
             is_decided = dims.names_in([condition.zero, *condition.shown]) <= sizes.keys()
             if is_decided and dims.evaluate(condition.zero, sizes):
                 raise TypeError(condition.describe(sizes))

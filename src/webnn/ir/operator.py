@@ -14,7 +14,7 @@ import numpy as np
 from webnn.errors import OperatorCheckError
 from webnn.ir import dims
 from webnn.ir.dims import Dim, Shape, Symbolic
-from webnn.ir.graph import OPERATORS, Value, titled
+from webnn.ir.graph import OPERATORS, Node, Value, titled
 from webnn.ir.traits import Trait
 from webnn.ir.types import WEBNN, DataType, TensorType
 
@@ -56,6 +56,10 @@ class Condition:
     zero: Dim
     message: str
     shown: Shape
+
+    @staticmethod
+    def of(require: Node) -> Condition:
+        return Condition(require["zero"], require["message"], require["shown"])
 
     def describe(self, sizes: Mapping[str, int]) -> str:
         return self.message.format(*(dims.evaluate(dim, sizes) for dim in self.shown))

@@ -8,8 +8,13 @@ from webnn.ops.elementwise import cast
 
 
 @operator(effect=True)
-def require(check: Checker, *, zero: Dim, message: str, shown: Sequence[Dim]) -> Sequence[TensorType]:
-    """Fail with a TypeError unless `zero` is 0. `message` has a `{}` for each of `shown`."""
+def require(
+    check: Checker, *, zero: Dim, message: str, shown: Sequence[Dim], implied: bool = True
+) -> Sequence[TensorType]:
+    """Fail with a TypeError unless `zero` is 0. `message` has a `{}` for each of `shown`.
+
+    An `implied` condition is one that an operator's own check of its shapes would find.
+    """
     return ()
 
 

@@ -38,7 +38,7 @@ def partition(graph: Graph, on_host: Collection[Node], host_starts: bool = False
     conditions, nodes = [], []
     for node in graph.nodes:
         if node.operator is ops.require and node.dimension_names() <= named.keys():
-            conditions.append(Condition(**node.arguments))
+            conditions.append(Condition.of(node))
         else:
             nodes.append(node)
     named |= {size.name: size for node in nodes for size in node.defines}

@@ -68,7 +68,8 @@ def with_assumptions(graph: Graph, examples: Mapping[str, torch.Tensor], guards:
             shown = sorted({sizes[symbol] for symbol in condition.free_symbols & sizes.keys()}, key=str)
             where = " and ".join(f"{escaped(str(size))} is {{}}" for size in shown)
             message = f"the module takes another path where {where}; for that, load it again with fixed sizes"
-            ops.require(zero=zero, message=message, shown=shown)
+            with builder.labelled("the module takes another path for these sizes"):
+                ops.require(zero=zero, message=message, shown=shown, implied=False)
         return builder.finish(dict(zip(graph.outputs, Replay().inline(graph, graph.inputs))))
 
 

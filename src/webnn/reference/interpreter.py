@@ -92,7 +92,7 @@ class _Environment:
 
     def _require(self, node: Node) -> Sequence[Array]:
         if self._resolved(node["zero"]):
-            raise TypeError(Condition(**node.arguments).describe(self.sizes))
+            raise TypeError(Condition.of(node).describe(self.sizes))
         return []
 
     def _read_dimension(self, node: Node) -> Sequence[Array]:

@@ -117,6 +117,8 @@ def lower_scatter(out: OnnxWriter, node: Node) -> str:
 @ONNX.lowers(ops.require)
 def lower_require(out: OnnxWriter, node: Node) -> Sequence[str]:
     """A file has no way to fail but through the operators, which check their own shapes."""
+    if not node["implied"]:
+        out.checks.append(out.op("Reshape", out.constant([0]), out.sizes([node["zero"] + 1]), allowzero=1))
     return ()
 
 

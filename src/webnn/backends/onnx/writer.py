@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -57,6 +58,8 @@ class OnnxWriter:
         self.owners: dict[str, Node] = {}
         """The node that each ONNX node stands for. Those that work out sizes have none."""
         self.weights: dict[str, Array] = {}
+        self.checks: list[str] = []
+        """Vectors of one zero whose nodes may fail. The outputs depend on them, or a runtime would drop those."""
         self._table = table
         self._tensor_names, self._node_names = _Names(), _Names()
         self._written: dict[Value, str] = {}
@@ -157,6 +160,9 @@ class OnnxWriter:
             if self._written.get(value) != name and self._tensor_names.unique(name) != name:
                 raise NotSupportedError(f'ONNX cannot give the name "{name}" to both an input and an output')
         self._lower(graph)
+        for check, value in itertools.product(self.checks, dict.fromkeys(graph.outputs.values())):
+            shape = self.op("Add", self.op("Shape", value), check)
+            self._written[value] = self.op("Reshape", value, shape, allowzero=1)
         renamed: dict[str, str] = {}
         computed = {name for node in self._nodes for name in node.output}
         for name, value in graph.outputs.items():

@@ -95,7 +95,7 @@ class _Lowering:
         return Site(self.plan, self.fuser, cluster.head, cluster.last_computed, self.copies, place)
 
     def require(self, node: Node) -> None:
-        self.plan.require(Condition(node["zero"], node["message"], node["shown"]))
+        self.plan.require(Condition.of(node))
 
     def quantize_rows(self, node: Node) -> None:
         for output, view in zip(node.outputs, byte_rows.lower(self.plan, self.fuser, node)):
