@@ -61,8 +61,9 @@ def arguments_of(exported: ExportedProgram) -> Arguments:
 class Capture:
     """Its function takes the weights, and then the user's tensors."""
 
-    def __init__(self, request: Request, shapes: Shapes | None) -> None:
+    def __init__(self, request: Request, shapes: Shapes | None, strides: Shapes | None = None) -> None:
         """`shapes` are those of inputs that the trace for the example inputs does not fit."""
+        self.layout = strides and (shapes, strides)
         self._request, self._autocast, self.is_usual = request, _autocast(), shapes is None
         with torch.no_grad(), shape_config.patch(backed_size_oblivious=True):
             if isinstance(request.source, ExportedProgram):
@@ -74,7 +75,7 @@ class Capture:
                 results = pytree.tree_unflatten(_user_outputs(self._exported), self._exported.call_spec.out_spec)
                 self.results, _ = Results.split(results)
             else:
-                self._exported, self.results = export(request.source, request.arguments, request.axes, shapes)
+                self._exported, self.results = export(request.source, request.arguments, request.axes, shapes, strides)
                 prefix = f"{INNER}."
             self._read_inputs(prefix)
             self._snapshot = Snapshot(request.source, self.weights)
@@ -114,6 +115,16 @@ class Capture:
             examples = dict(zip(self._request.arguments.names, self._examples))
             self._guarded = graph, with_assumptions(graph, examples, self._fake_mode.shape_env.guards)
         return self._guarded[1]
+
+    @cached_property
+    def depends_on_layout(self) -> bool:
+        """Strides decide what `as_strided` reads, and whether a write after `contiguous` reaches an input."""
+        program = self.function.program
+        if not isinstance(program, Program) or isinstance(self._request.source, ExportedProgram):
+            return False
+        trace = program.trace
+        reads_strides = trace.module.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
+        return bool(reads_strides) or any(node in trace.updates for node in trace.inputs[len(self.weights) :])
 
     def is_current(self) -> bool:
         return self._autocast == _autocast() and self._snapshot.holds()

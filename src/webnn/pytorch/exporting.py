@@ -20,14 +20,18 @@ INNER = "module"
 
 
 def export(
-    module: torch.nn.Module, arguments: Arguments, axes: Sequence[Mapping[int, Axis]], shapes: Shapes | None
+    module: torch.nn.Module,
+    arguments: Arguments,
+    axes: Sequence[Mapping[int, Axis]],
+    shapes: Shapes | None,
+    strides: Shapes | None,
 ) -> tuple[ExportedProgram, Results]:
-    """For these shapes, or else for those of the example inputs.
+    """For these shapes, or else for those of the example inputs. Without strides, the inputs are contiguous.
 
     A size of 1 would be taken for a constant, so an axis that must vary is traced with 2, if the module allows.
     """
     if shapes:
-        return _export(module, arguments, shapes, _dynamic(axes, shapes, is_usual=False))
+        return _export(module, arguments, shapes, _dynamic(axes, shapes, is_usual=False), strides)
     given = tuple(tuple(example.shape) for example in arguments.examples)
     grown = tuple(
         tuple(max(size, 2) if number in own and own[number].must_vary else size for number, size in enumerate(shape))
@@ -51,7 +55,11 @@ def _dynamic(axes: Sequence[Mapping[int, Axis]], shapes: Shapes, is_usual: bool)
 
 
 def _export(
-    module: torch.nn.Module, arguments: Arguments, shapes: Shapes, dynamic: list[dict[int, Any]]
+    module: torch.nn.Module,
+    arguments: Arguments,
+    shapes: Shapes,
+    dynamic: list[dict[int, Any]],
+    strides: Shapes | None = None,
 ) -> tuple[ExportedProgram, Results]:
     forms, has_effects, assigned = list[Results](), list[bool](), list[tuple[str, torch.Tensor]]()
     tensors_held = [
@@ -72,6 +80,8 @@ def _export(
         return values
 
     def examples() -> list[torch.Tensor]:
+        if strides:
+            return [x.new_empty_strided(*layout) for x, *layout in zip(arguments.examples, shapes, strides)]
         return [example.new_empty(shape) for example, shape in zip(arguments.examples, shapes)]
 
     before = Snapshot(module)

@@ -76,12 +76,15 @@ class TorchModel(Model):
         """Takes and gives what the module does. It runs in PyTorch if an argument needs gradients."""
         request = self._request or self._refuse()
         tensors = request.arguments.tensors(args, kwargs)
-        capture = self._capture_for(tuple(tuple(tensor.shape) for tensor in tensors))
+        capture = self._capture_for(shapes := tuple(tuple(tensor.shape) for tensor in tensors))
         if reason := NEEDS_GRADIENTS if need_gradients(tensors) else first_oddity(tensors):
             if isinstance(request.source, torch.nn.Module):  # Its trace lacks custom gradients and inner `no_grad`.
                 request.fallbacks.report(WHOLE, reason)
                 return request.source(*args, **kwargs)
             return capture.results.filled(capture.function.in_pytorch([*capture.weights, *tensors], reason))
+        if capture.depends_on_layout and not all(tensor.is_contiguous() for tensor in tensors):
+            strides = tuple(tensor.stride() for tensor in tensors)
+            capture = self._current(lambda each: each.layout == (shapes, strides), shapes, strides)
         with torch.no_grad():
             return capture.results.filled(capture.function(*capture.weights, *tensors))
 
@@ -183,21 +186,23 @@ class TorchModel(Model):
         usual = self._current(lambda each: each.is_usual, None)
         if shapes is None or usual.takes(shapes):
             return usual
-        return self._current(lambda each: each.takes(shapes), shapes)
+        return self._current(lambda each: not each.layout and each.takes(shapes), shapes)
 
-    def _current(self, suits: Callable[[Capture], bool], shapes: Shapes | None) -> Capture:
+    def _current(
+        self, suits: Callable[[Capture], bool], shapes: Shapes | None, strides: Shapes | None = None
+    ) -> Capture:
         def find() -> Capture | None:
             return next((each for each in self._captures if each.is_current() and suits(each)), None)
 
         if found := find():
             return found
         with COMPILING:  # A module looks changed for as long as another thread traces it.
-            return find() or self._new_capture(shapes)
+            return find() or self._new_capture(shapes, strides)
 
     @progress.shown("Compiling the module")
-    def _new_capture(self, shapes: Shapes | None) -> Capture:
+    def _new_capture(self, shapes: Shapes | None, strides: Shapes | None = None) -> Capture:
         with COMPILING:
-            capture = Capture(self._request or self._refuse(), shapes)
+            capture = Capture(self._request or self._refuse(), shapes, strides)
             capture.function.compile(capture.weights)
             kept = [each for each in self._captures if not each.is_obsolete()]
             self._captures = [capture, *kept][:_KEPT_CAPTURES]
