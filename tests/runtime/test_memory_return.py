@@ -178,7 +178,7 @@ def test_releases_at_any_moment_leave_results_right(wide):
     assert [each.exception() for each in requests] == [None] * 200
 
 
-@measures_memory
+@pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux's transparent huge pages")
 def test_the_spare_rows_of_a_large_cache_take_no_memory():
     shape = [1, 1024, "past", 128]
     graph = templates.graph_of(lambda past, new: ops.concat([past, new], 2), past=shape, new=[1, 1024, 1, 128])
