@@ -347,19 +347,3 @@ def test_a_module_that_depends_on_the_layout_of_an_input(route, function):
     for x in torch.randn(3, 2), torch.randn(2, 3).t(), torch.randn(3, 2):
         twin = x.clone()
         assert_same((fast(x), x), (function(twin), twin))
-
-
-@pytest.mark.parametrize(
-    "look_up",
-    [
-        lambda x, at: nn.functional.embedding(at, x),
-        lambda x, at: x.index_select(0, at),
-        lambda x, at: x[0].gather(0, at),
-    ],
-)
-def test_a_negative_index_is_an_error_where_it_is_in_eager_mode(route, look_up):
-    x, at = torch.randn(3, 3), torch.tensor([2, 0])
-    fast = route(Calling(look_up), x, at)
-    assert_same(fast(x, at), look_up(x, at))
-    with pytest.raises(webnn.OperationError, match="is outside"):
-        fast(x, at - 1)

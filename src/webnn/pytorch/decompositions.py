@@ -169,6 +169,10 @@ def _masked_select(input: Tensor, mask: Tensor) -> Any:
     return input.reshape(-1).index_select(0, mask.reshape(-1).nonzero()[:, 0])
 
 
+def _one_hot(input: Tensor, num_classes: int = -1) -> Any:
+    return NotImplemented if num_classes < 0 else (input.unsqueeze(-1) == torch.arange(num_classes)).long()
+
+
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.adaptive_max_pool2d.default: _adaptive_max_pool,
@@ -178,6 +182,7 @@ OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.diagonal_scatter.default: _diagonal_scatter,
     aten.linalg_vector_norm.default: _vector_norm,
     aten.masked_select.default: _masked_select,
+    aten.one_hot.default: _one_hot,
     aten.sort.stable: _sort,
     aten.scaled_dot_product_attention.default: _attention,
     aten._native_multi_head_attention.default: _multi_head_attention,

@@ -19,6 +19,7 @@ from webnn.backends.optional import import_optional
 from webnn.pytorch.arithmetic import ARITHMETIC
 from webnn.pytorch.decompositions import OWN_DECOMPOSITIONS
 from webnn.pytorch.graphs import is_view
+from webnn.pytorch.indices import with_checks
 from webnn.pytorch.tensors import is_known_type
 from webnn.runtime import cache as disk_cache
 
@@ -30,6 +31,7 @@ KEPT_WHOLE = (
     aten.scaled_dot_product_attention.default,
     aten.lstm.input,
     aten.gru.input,
+    aten.one_hot.default,
     aten.upsample_nearest1d.vec,
     aten.upsample_nearest2d.vec,
     aten.upsample_nearest3d.vec,
@@ -37,7 +39,7 @@ KEPT_WHOLE = (
     aten.upsample_trilinear3d.vec,
     aten.upsample_bicubic2d.vec,
 )
-"""Composite operators, which tracing would take apart into something slower."""
+"""Composite operators, which tracing would take apart into something slower, or unchecked."""
 
 _MISTRANSLATED = frozenset(
     [
@@ -98,7 +100,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         and torch.Tag.nondeterministic_seeded not in operator.tags
         and operator.overloadpacket not in _NOT_DECOMPOSED
     }
-    return table | OWN_DECOMPOSITIONS | ARITHMETIC
+    return with_checks(table | OWN_DECOMPOSITIONS | ARITHMETIC)
 
 
 def refusal(node: Node) -> str | None:

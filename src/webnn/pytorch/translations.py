@@ -9,7 +9,7 @@ import onnx_ir as ir
 import torch
 from onnxscript import opset18 as op
 from onnxscript.function_libs.torch_lib.ops.common import merge_dims
-from onnxscript.function_libs.torch_lib.ops.core import aten_gather, aten_index_select, aten_scalar_tensor
+from onnxscript.function_libs.torch_lib.ops.core import aten_scalar_tensor
 
 aten = torch.ops.aten
 
@@ -41,27 +41,10 @@ def _scalar(value: Any, dtype: int = ir.DataType.FLOAT, **options: Any) -> Any:
     return aten_scalar_tensor(value, dtype)
 
 
-def _without_wrapping(indices: Any) -> Any:
-    """ONNX counts a negative index from the end, where these operators raise an error."""
-    return op.Where(op.Less(indices, 0), -(2**31), indices)
-
-
-def _embedding(weight: Any, indices: Any, *training_options: Any) -> Any:
-    return op.Gather(weight, _without_wrapping(indices))
-
-
-def _gather(input: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
-    (checked := _without_wrapping(index)).shape, checked.dtype = index.shape, index.dtype
-    return aten_gather(input, dim, checked)
-
-
 OWN_TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([aten.diagonal.default, aten.diagonal_copy.default], _diagonal),
     aten._upsample_bicubic2d_aa.default: _antialiased("cubic"),
     aten._upsample_bilinear2d_aa.default: _antialiased("linear"),
-    aten.embedding.default: _embedding,
-    aten.gather.default: _gather,
-    aten.index_select.default: lambda input, dim, index: aten_index_select(input, dim, _without_wrapping(index)),
     aten.scalar_tensor.default: _scalar,
     aten.sym_numel.default: lambda input: op.Size(input),
 }
