@@ -339,7 +339,13 @@ def test_an_unknown_option():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x.contiguous().add_(1) * 2, lambda x: x.reshape(-1).add_(1) * 2, lambda x: x.as_strided([2], [1]) + 1],
+    [
+        lambda x: x.contiguous().add_(1) * 2,
+        lambda x: x.t().contiguous().add_(1) * 2,
+        lambda x: x.reshape(-1).add_(1) * 2,
+        lambda x: x.t().reshape(-1).split(2)[1].add_(1) * 2,
+        lambda x: x.as_strided([2], [1]) + 1,
+    ],
 )
 def test_a_module_that_depends_on_the_layout_of_an_input(route, function):
     warnings.filterwarnings("ignore", ".*as_strided", webnn.FallbackWarning)
@@ -347,3 +353,13 @@ def test_a_module_that_depends_on_the_layout_of_an_input(route, function):
     for x in torch.randn(3, 2), torch.randn(2, 3).t(), torch.randn(3, 2):
         twin = x.clone()
         assert_same((fast(x), x), (function(twin), twin))
+
+
+@pytest.mark.parametrize("function", [lambda a, b: a * 2 if a is b else a - b, lambda a, b: a.add_(1) * b])
+def test_one_tensor_in_two_places(route, function):
+    warnings.filterwarnings("ignore", ".*shares its memory", webnn.FallbackWarning)
+    x, y = torch.randn(3), torch.randn(3)
+    fast = route(Calling(function), x, x)
+    for _ in range(2):
+        twin, other = x.clone(), y.clone()
+        assert_same([fast(x, x), fast(x, y), x], [function(twin, twin), function(twin, other), twin])

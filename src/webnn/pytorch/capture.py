@@ -21,6 +21,7 @@ from webnn.ir import DataType, Graph, Signature, TensorType, dims
 from webnn.pytorch.assumptions import with_assumptions
 from webnn.pytorch.exporting import INNER, export
 from webnn.pytorch.function import Fallbacks, Function, attempt
+from webnn.pytorch.layout import PLAIN, Layout, layout_of, may_write_to_an_input
 from webnn.pytorch.pieces import Interface
 from webnn.pytorch.program import Program
 from webnn.pytorch.sizes import Axis, Shapes, fits, size_names, squeezes_varying_axis
@@ -61,9 +62,9 @@ def arguments_of(exported: ExportedProgram) -> Arguments:
 class Capture:
     """Its function takes the weights, and then the user's tensors."""
 
-    def __init__(self, request: Request, shapes: Shapes | None, strides: Shapes | None = None) -> None:
+    def __init__(self, request: Request, shapes: Shapes | None, layout: Layout = PLAIN) -> None:
         """`shapes` are those of inputs that the trace for the example inputs does not fit."""
-        self.layout = strides and (shapes, strides)
+        self.layout = layout
         self._request, self._autocast, self.is_usual = request, _autocast(), shapes is None
         with torch.no_grad(), shape_config.patch(backed_size_oblivious=True):
             if isinstance(request.source, ExportedProgram):
@@ -75,7 +76,7 @@ class Capture:
                 results = pytree.tree_unflatten(_user_outputs(self._exported), self._exported.call_spec.out_spec)
                 self.results, _ = Results.split(results)
             else:
-                self._exported, self.results = export(request.source, request.arguments, request.axes, shapes, strides)
+                self._exported, self.results = export(request.source, request.arguments, request.axes, shapes, layout)
                 prefix = f"{INNER}."
             self._read_inputs(prefix)
             self._snapshot = Snapshot(request.source, self.weights)
@@ -116,11 +117,19 @@ class Capture:
             self._guarded = graph, with_assumptions(graph, examples, self._fake_mode.shape_env.guards)
         return self._guarded[1]
 
+    def layout_of(self, tensors: Sequence[torch.Tensor], shapes: Shapes) -> Layout:
+        """That of the trace which these arguments need."""
+        if isinstance(self._request.source, ExportedProgram):
+            return PLAIN
+        return layout_of(tensors, shapes, self._depends_on_strides)
+
     @cached_property
-    def depends_on_layout(self) -> bool:
+    def _depends_on_strides(self) -> bool:
         """Strides decide what `as_strided` reads, and whether a write after `contiguous` reaches an input."""
         program = self.function.program
-        if not isinstance(program, Program) or isinstance(self._request.source, ExportedProgram):
+        if may_write_to_an_input(self._exported):
+            return True
+        if not isinstance(program, Program):
             return False
         trace = program.trace
         reads_strides = trace.module.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)

@@ -11,6 +11,7 @@ from torch.export import Dim, ExportedProgram
 
 from webnn.errors import NotSupportedError
 from webnn.pytorch import state
+from webnn.pytorch.layout import PLAIN, Layout
 from webnn.pytorch.sizes import Axis, Shapes
 from webnn.pytorch.snapshot import Snapshot
 from webnn.pytorch.structure import Arguments, Results
@@ -24,14 +25,14 @@ def export(
     arguments: Arguments,
     axes: Sequence[Mapping[int, Axis]],
     shapes: Shapes | None,
-    strides: Shapes | None,
+    layout: Layout,
 ) -> tuple[ExportedProgram, Results]:
-    """For these shapes, or else for those of the example inputs. Without strides, the inputs are contiguous.
+    """For these shapes, or else for those of the example inputs.
 
     A size of 1 would be taken for a constant, so an axis that must vary is traced with 2, if the module allows.
     """
     if shapes:
-        return _export(module, arguments, shapes, _dynamic(axes, shapes, is_usual=False), strides)
+        return _export(module, arguments, shapes, _dynamic(axes, shapes, is_usual=False), layout)
     given = tuple(tuple(example.shape) for example in arguments.examples)
     grown = tuple(
         tuple(max(size, 2) if number in own and own[number].must_vary else size for number, size in enumerate(shape))
@@ -59,7 +60,7 @@ def _export(
     arguments: Arguments,
     shapes: Shapes,
     dynamic: list[dict[int, Any]],
-    strides: Shapes | None = None,
+    layout: Layout = PLAIN,
 ) -> tuple[ExportedProgram, Results]:
     forms, has_effects, assigned = list[Results](), list[bool](), list[tuple[str, torch.Tensor]]()
     tensors_held = [
@@ -70,7 +71,7 @@ def _export(
     ]
 
     def call(tensors: Sequence[torch.Tensor]) -> list[Any]:
-        args, kwargs = arguments.filled(tensors)
+        args, kwargs = arguments.filled([tensors[first] for first in layout.repeats] or tensors)
         effects = state.Effects(module)
         with _reassigned_buffers_written(module):
             form, values = Results.split(module(*args, **kwargs))
@@ -80,19 +81,25 @@ def _export(
         return values
 
     def examples() -> list[torch.Tensor]:
-        if strides:
-            return [x.new_empty_strided(*layout) for x, *layout in zip(arguments.examples, shapes, strides)]
+        if layout.strides:
+            return [x.new_empty_strided(*each) for x, *each in zip(arguments.examples, shapes, layout.strides)]
         return [example.new_empty(shape) for example, shape in zip(arguments.examples, shapes)]
 
+    def trace_twice(twice: Callable[..., list[Any]]) -> ExportedProgram:
+        with state.surroundings_restored(module):
+            return _traced(module, twice, [examples(), examples()], None)
+
     before = Snapshot(module)
-    exported = _traced(module, call, [examples()], [dynamic])
+    with state.surroundings_restored(module):
+        exported = _traced(module, call, [examples()], [dynamic])
+        after = Snapshot(module) if any(has_effects) else None
     results = forms[-1]
     for name, item in assigned:
         if any(item is constant for constant in exported.constants.values()):
             state.refuse(f'keeps state in its attribute "{name}" and not in a buffer')
-    if any(has_effects):
-        state.check_nothing_was_handed_out(before, Snapshot(module))
-        state.check_second_call(module, call, lambda twice: _traced(module, twice, [examples(), examples()], None))
+    if after:
+        state.check_nothing_was_handed_out(before, after)
+        state.check_second_call(module, call, trace_twice, exported, examples())
     if not results.paths:
         raise NotSupportedError("a model needs at least one tensor among its results")
     return exported, results

@@ -24,6 +24,7 @@ from webnn.ir import Array, Graph, Signature
 from webnn.pytorch.calling import ModuleCalling, converter_for, plain_feed
 from webnn.pytorch.capture import Capture, Request, arguments_of
 from webnn.pytorch.function import NEEDS_GRADIENTS, WHOLE, Fallbacks, first_oddity, need_gradients
+from webnn.pytorch.layout import PLAIN, Layout
 from webnn.pytorch.program import Program
 from webnn.pytorch.sizes import Shapes, dynamic_axes
 from webnn.pytorch.structure import Arguments
@@ -82,9 +83,8 @@ class TorchModel(Model):
                 request.fallbacks.report(WHOLE, reason)
                 return request.source(*args, **kwargs)
             return capture.results.filled(capture.function.in_pytorch([*capture.weights, *tensors], reason))
-        if capture.depends_on_layout and not all(tensor.is_contiguous() for tensor in tensors):
-            strides = tuple(tensor.stride() for tensor in tensors)
-            capture = self._current(lambda each: each.layout == (shapes, strides), shapes, strides)
+        if (layout := capture.layout_of(tensors, shapes)) is not PLAIN:
+            capture = self._current(lambda each: each.layout == layout and each.takes(shapes), shapes, layout)
         with torch.no_grad():
             return capture.results.filled(capture.function(*capture.weights, *tensors))
 
@@ -186,23 +186,21 @@ class TorchModel(Model):
         usual = self._current(lambda each: each.is_usual, None)
         if shapes is None or usual.takes(shapes):
             return usual
-        return self._current(lambda each: not each.layout and each.takes(shapes), shapes)
+        return self._current(lambda each: each.layout is PLAIN and each.takes(shapes), shapes)
 
-    def _current(
-        self, suits: Callable[[Capture], bool], shapes: Shapes | None, strides: Shapes | None = None
-    ) -> Capture:
+    def _current(self, suits: Callable[[Capture], bool], shapes: Shapes | None, layout: Layout = PLAIN) -> Capture:
         def find() -> Capture | None:
-            return next((each for each in self._captures if each.is_current() and suits(each)), None)
+            return next((each for each in self._captures if suits(each) and each.is_current()), None)
 
         if found := find():
             return found
         with COMPILING:  # A module looks changed for as long as another thread traces it.
-            return find() or self._new_capture(shapes, strides)
+            return find() or self._new_capture(shapes, layout)
 
     @progress.shown("Compiling the module")
-    def _new_capture(self, shapes: Shapes | None, strides: Shapes | None = None) -> Capture:
+    def _new_capture(self, shapes: Shapes | None, layout: Layout = PLAIN) -> Capture:
         with COMPILING:
-            capture = Capture(self._request or self._refuse(), shapes, strides)
+            capture = Capture(self._request or self._refuse(), shapes, layout)
             capture.function.compile(capture.weights)
             kept = [each for each in self._captures if not each.is_obsolete()]
             self._captures = [capture, *kept][:_KEPT_CAPTURES]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from operator import attrgetter, is_
-from types import FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,11 @@ import torch
 
 from webnn.api.graph import Compiled
 from webnn.ir import Array
+from webnn.pytorch.reach import GLOBAL_HOOKS, Reach, contents_of
 from webnn.pytorch.tensors import DATA_TYPES, as_array, oddity
+from webnn.pytorch.watching import array_digest
 
+# These limits are for what a module holds but its code does not name, which `getattr` or a library may still read.
 _DEEPEST = 4
 """How many containers and objects may lie between a module and what is watched."""
 _LONGEST = 2048
@@ -31,7 +33,7 @@ _type_of = attrgetter("dtype", "shape", "is_cpu")
 
 
 class Snapshot:
-    """Which objects a module holds: its attributes, weights, children and hooks, and what those hold in turn."""
+    """Which objects a module holds, as attributes, weights, children and hooks, and which its code can read."""
 
     def __init__(self, source: Any, weights: Sequence[torch.Tensor] = ()) -> None:
         """`source` may also be an `ExportedProgram`."""
@@ -40,10 +42,15 @@ class Snapshot:
         self._views: list[Collection[Any]] = []
         self._small_tensors: list[torch.Tensor] = []
         self._small_arrays: list[Array] = []
-        self._seen = set(map(id, weights))
-        hooks = torch.nn.modules.module._global_forward_hooks, torch.nn.modules.module._global_forward_pre_hooks
-        for root in (source, *hooks) if isinstance(source, torch.nn.Module) else (source.state_dict, source.constants):
+        self._large_arrays: list[Array] = []
+        self._variables: list[tuple[Mapping[str, Any], str]] = []
+        self._cells: list[CellType] = []
+        self._seen, self._viewed = set(map(id, weights)), set[int]()
+        is_module = isinstance(source, torch.nn.Module)
+        for root in (source, *GLOBAL_HOOKS) if is_module else (source.state_dict, source.constants):
             self._visit(root, 0)
+        if is_module:
+            self._watch_all(Reach(source))
         self._weights = weights
         self.items, self._outline = list(self._present()), self._present_outline()
 
@@ -61,7 +68,8 @@ class Snapshot:
         return any(id(old) not in present for old in self.items if isinstance(old, torch.Tensor | torch.nn.Module))
 
     def _present(self) -> Iterator[Any]:
-        return chain.from_iterable(self._views)
+        variables = [namespace.get(name) for namespace, name in self._variables]
+        return chain(variables, map(contents_of, self._cells), chain.from_iterable(self._views))
 
     def _present_outline(self) -> object:
         return (
@@ -69,7 +77,23 @@ class Snapshot:
             list(map(type, self._modules)),
             list(map(_type_of, self._weights)),
             [array.tobytes() for array in chain(map(as_array, self._small_tensors), self._small_arrays)],
+            list(map(array_digest, self._large_arrays)),
         )
+
+    def _watch_all(self, reach: Reach) -> None:
+        for item in reach.all_of(torch.nn.Module | torch.Tensor | np.ndarray):
+            self._visit(item, 0)
+        for item in reach.all_of(Mapping):  # A library's configuration hides its items behind names of its own.
+            if not isinstance(item, dict):
+                self._visit(item, 0)
+        for item in reach.all_of(dict | list | set | deque):
+            if id(item) not in self._viewed:
+                self._watch(item, *((item.keys(), item.values()) if isinstance(item, dict) else [item]), most=len(item))
+        self._variables = [(space, name) for space, name in reach.variables if id(space) not in self._viewed]
+        self._containers += [space for space in reach.namespaces if id(space) not in self._viewed]
+        self._cells = reach.all_of(CellType)
+        arrays = reach.all_of(np.ndarray)
+        self._large_arrays = [array for array in arrays if array.size > _MOST_NUMBERS and not array.dtype.hasobject]
 
     def _visit(self, item: Any, depth: int) -> None:
         if id(item) in self._seen or (depth > _DEEPEST and not isinstance(item, torch.nn.Module)):
@@ -99,28 +123,18 @@ class Snapshot:
             return item.__self__, item.__func__
         if isinstance(item, partial):
             return item.func, *item.args, *item.keywords.values()
-        if isinstance(item, FunctionType):
-            return _outer_variables(item)
-        if type(item).__dictoffset__ and not isinstance(item, type | ModuleType | Compiled):
+        if type(item).__dictoffset__ and not isinstance(item, type | FunctionType | ModuleType | Compiled):
             return self._watch(vars(item), vars(item).values())
         return ()
 
-    def _watch(self, container: Collection[Any], *views: Collection[Any]) -> Collection[Any]:
+    def _watch(self, container: Collection[Any], *views: Collection[Any], most: int = _LONGEST) -> Collection[Any]:
         """Gives the last of the live views of its contents, unless it is too long to look through."""
         self._containers.append(container)
-        if not 0 < len(container) <= _LONGEST:
+        if len(container) > most:
             return ()
-        self._views += views
+        self._viewed.add(id(container))
+        self._views += views if container else ()
         return list(views[-1])
-
-
-def _outer_variables(function: FunctionType) -> list[Any]:
-    """The containers and objects that it shares with its surroundings, as a hook does to hand over a result."""
-    values = [function.__globals__.get(name) for name in function.__code__.co_names]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # The variable is not bound yet.
-            values.append(cell.cell_contents)
-    return [value for value in values if not isinstance(value, FunctionType)]
 
 
 def _are_alike(old: Any, new: Any) -> bool:
