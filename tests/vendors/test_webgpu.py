@@ -238,6 +238,37 @@ def test_fused_attention_takes_rows_that_are_wholly_masked_or_empty(context, key
     np.testing.assert_allclose(result, reference.evaluate(graph, feeds)["y"], atol=1e-5)
 
 
+def assert_like_the_reference(context, graph, feeds, tolerance):
+    results = context._backend.compile(graph).run(feeds)
+    for name, expected in reference.evaluate(graph, feeds).items():
+        np.testing.assert_allclose(results[name], expected, atol=tolerance, equal_nan=True)
+
+
+@on_a_device
+@pytest.mark.parametrize("operator", [ops.softmax, ops.log_softmax], ids=lambda operator: operator.name)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 4e-3)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_row_without_a_softmax_is_nan(context, operator, dtype, tolerance, axis):
+    x = floats(6, 8).astype(dtype)
+    x[0], x[1, 1:], x[2, 1], x[3, 1], x[4] = -np.inf, -np.inf, np.inf, np.nan, np.finfo(dtype).min
+    graph, feeds = graph_of(lambda x: operator(x, axis), x if axis else x.T.copy())
+    assert_like_the_reference(context, graph, feeds, tolerance)
+
+
+@on_a_device
+@pytest.mark.parametrize("softmax", ["plain", "blind_zeros", "guarded"])
+@pytest.mark.parametrize("mask_shape", [(2, 1, 1, 8), (8, 8), (8, 1), ()], ids=str)
+@pytest.mark.parametrize("is_fusible", [False, True])
+def test_a_query_that_sees_no_key_gets_no_weights(context, softmax, mask_shape, is_fusible):
+    def attend(x, mask):
+        heads = ops.split_heads(x, 2) if is_fusible else ops.reshape(x, [2, 2, 8, 8])
+        return ops.merge_heads(ops.attention(heads, heads, heads, mask, softmax=softmax))
+
+    mask = np.zeros(mask_shape, np.float32)
+    mask.flat[: max(mask.size * 3 // 4 - 1, 1)] = -np.inf
+    assert_like_the_reference(context, *graph_of(attend, floats(2, 8, 16), mask), 1e-5)
+
+
 @on_a_device
 @pytest.mark.parametrize(
     "make",

@@ -58,7 +58,7 @@ webgpu_attention.add_lowerings(WEBGPU)
 webgpu_fusions.add_lowerings(WEBGPU)
 
 WEBGPU.remove(ops.if_else, ops.loop, ops.softsign, ops.round_even, ops.sign, ops.remainder, ops.quantize_linear)
-WEBGPU.remove(ops.instance_normalization, ops.layer_normalization)
+WEBGPU.remove(ops.instance_normalization, ops.layer_normalization, ops.softmax)
 WEBGPU.rewrites(ops.round_even)(forms.round_from_floor)
 WEBGPU.restrict(ops.abs, ops.neg, ops.relu, ops.arg_max, ops.arg_min, types=_REALS)
 WEBGPU.restrict(ops.add, ops.sub, ops.mul, ops.div, ops.max, ops.min, ops.compare, ops.select, types=_NUMBERS)
@@ -81,6 +81,13 @@ def lower_centred_normalization(out: OnnxWriter, node: Node) -> str:
     """The provider takes the variance in one pass, which cancels unless the mean is already near 0."""
     mean = out.op("ReduceMean", node["input"], out.constant(node["axes"]))
     return reductions.lower_layer_normalization(out, node, out.op("Sub", node["input"], mean))
+
+
+@WEBGPU.lowers(ops.softmax, types={float32})
+def lower_softmax_with_nan(out: OnnxWriter, node: Node) -> str:
+    """The provider gives zeros for a row that should be NaN. Every other row sums to 1."""
+    weights = reductions.lower_softmax(out, node)
+    return out.op("Div", weights, out.op("ReduceSum", weights, out.constant([node["axis"]])))
 
 
 @WEBGPU.rewrites(ops.abs, ops.neg)
@@ -107,7 +114,7 @@ def without_rounding_to_bytes(node: Node) -> Value | None:
 
 @WEBGPU.rewrites(ops.attention)
 def attention_from_softmax(node: Node) -> Value | None:
-    """The decomposition spells out the softmax, to keep NaNs that shaders do not promise to keep anyway."""
+    """The decomposition spells out the softmax, which takes more kernels."""
     if node.output.dtype is not float32 or node["softmax"] != "plain":
         return None
     scores = attention_stages(**{name: each for name, each in node.arguments.items() if name != "value"}).masked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -110,12 +111,20 @@ class _Fusing(DecoderFusing):
             return None
         self._assume(_size(batch * queries * keys) > 0)
         if mask:
-            mask = ops.expand(self[mask], (*(1, 1, 1, 1, *mask.shape)[-4:-2], queries, keys))
+            mask = ops.expand(_with_nan_in_blind_rows(self[mask]), (*(1, 1, 1, 1, *mask.shape)[-4:-2], queries, keys))
         query, key, value = (self[part] for part in parts if part)
         return attend_by_heads(query, key, value, mask, heads=heads, scale=node["scale"])
 
     def _assume(self, condition: Value) -> None:
         self.misfits[ops.reduce_sum(1 - ops.cast(condition, int64))] = None
+
+
+def _with_nan_in_blind_rows(mask: Value) -> Value:
+    """The kernel makes up weights for a row that is minus infinity throughout. Layers that share a mask share this."""
+    seen = ops.cast(mask > -math.inf, mask.dtype)
+    if mask.rank:
+        seen = ops.reduce_sum(seen, axes=[mask.rank - 1], keep_dimensions=True)
+    return mask + 0 / seen
 
 
 def _size(size: Dim) -> Value:
