@@ -75,10 +75,24 @@ def test_handing_over_can_be_forbidden():
 def test_a_model_that_both_refuse_gets_both_reasons_and_no_warning():
     with pytest.raises(errors.NotImplemented, match=r"(?s)Unheard.*cannot load the model either.*Unheard"):
         ort.InferenceSession(serialized("g (float[2] x) => (float[2] y) { y = Unheard(x) }"))
+
+
+def test_a_library_of_operators_that_does_not_load_is_not_handed_over(tmp_path):
+    (path := tmp_path / "operators.so").write_bytes(b"junk")
     options = ort.SessionOptions()
-    options.register_custom_ops_library("absent-operators.so")
-    with pytest.raises(errors.NotImplemented, match=r"either.*absent-operators"):
-        ort.InferenceSession(SCALER, options)
+    with pytest.raises(errors.Fail, match=r"operators\.so"):
+        options.register_custom_ops_library(str(path))
+    assert_array_equal(handed_over(SCALER, options).run(None, {"x": X}), [2 * X])
+
+
+def test_a_library_of_operators_carries_over(monkeypatch):
+    registered, theirs = [], importlib.import_module("onnxruntime").SessionOptions
+    monkeypatch.setattr(theirs, "register_custom_ops_library", lambda _, path: registered.append(path))
+    options = ort.SessionOptions()
+    options.register_custom_ops_library("operators.so")
+    registered.clear()
+    handed_over(SCALER, options)
+    assert registered == ["operators.so"]
 
 
 def test_options_carry_over():

@@ -190,6 +190,25 @@ def test_options(ort, errors):
         session.run(None, FEEDS | {"x": X[:1]})
 
 
+def test_a_missing_library_of_operators_fails_at_once(ort, errors, tmp_path):
+    options = ort.SessionOptions()
+    for path in "absent-operators.so", str(tmp_path / "absent-operators.so"):
+        with pytest.raises(errors.Fail, match=r"(?s)FAIL : .*absent-operators"):
+            options.register_custom_ops_library(path)
+    with pytest.raises(TypeError):
+        options.register_custom_ops_library(tmp_path)
+    assert_all_equal(ort.InferenceSession(serialized(), options).run(None, FEEDS), EXPECTED)
+
+
+def test_without_onnx_runtime_a_library_of_operators_need_only_exist(without_onnx_runtime, tmp_path):
+    options, path = ours.SessionOptions(), tmp_path / "operators.so"
+    with pytest.raises(ours.errors.Fail, match=r"Failed to load library .*operators"):
+        options.register_custom_ops_library(str(path))
+    path.touch()
+    options.register_custom_ops_library(str(path))
+    assert_all_equal(ours.InferenceSession(serialized(), options).run(None, FEEDS), EXPECTED)
+
+
 def test_ort_values_share_memory(ort, session):
     value = ort.OrtValue.ortvalue_from_numpy(array := X.copy())
     facts = value.shape(), value.data_type(), value.element_type(), value.device_name(), value.data_ptr()

@@ -88,3 +88,9 @@ class ModelRequiresCompilation(Status): ...
 
 
 class DeviceReset(Status): ...
+
+
+def raise_namesake(error: Exception) -> None:
+    """If `error` is a status of ONNX Runtime itself, raises the one of that name here."""
+    if (name := type(error).__name__) in __all__:
+        raise globals()[name](*error.args) from None

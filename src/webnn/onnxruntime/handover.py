@@ -65,8 +65,7 @@ def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> A
     try:
         return function(*map(_translated, arguments), **_translated(keywords))
     except Exception as error:
-        if (name := type(error).__name__) in errors.__all__:
-            raise getattr(errors, name)(*error.args) from None
+        errors.raise_namesake(error)
         raise
 
 

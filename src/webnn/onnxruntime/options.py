@@ -1,11 +1,13 @@
 """Options of sessions and runs. All are kept, so that ONNX Runtime can be given them with a model."""
 
+import ctypes
+import os
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partialmethod
 from typing import Any, NamedTuple
 
-from webnn.onnxruntime import errors
+from webnn.onnxruntime import errors, installed
 
 # Entries that change results or set a safeguard, and that webnn cannot honour; each with its harmless values.
 _REFUSED_ENTRIES = {
@@ -146,6 +148,10 @@ class SessionOptions(_Options):
         self._sizes_by_denotation[denotation.lower()] = size
         self._record("add_free_dimension_override_by_denotation", denotation, size)
 
+    def register_custom_ops_library(self, path: str) -> None:
+        _check_library(path)
+        self._record("register_custom_ops_library", path)
+
     def _check_honoured(self) -> None:
         for key, value in self._entries.items():
             if value and key in _REFUSED_ENTRIES and value not in _REFUSED_ENTRIES[key]:
@@ -163,6 +169,22 @@ class SessionOptions(_Options):
     add_initializer = partialmethod(_Options._record, "add_initializer")
     add_provider = partialmethod(_Options._record, "add_provider")
     add_provider_for_devices = partialmethod(_Options._record, "add_provider_for_devices")
-    register_custom_ops_library = partialmethod(_Options._record, "register_custom_ops_library")
     set_provider_selection_policy = partialmethod(_Options._record, "set_provider_selection_policy")
     set_provider_selection_policy_delegate = partialmethod(_Options._record, "set_provider_selection_policy_delegate")
+
+
+def _check_library(path: str) -> None:
+    """Programs catch this failure where they register a library, and go on without it."""
+    if ort := installed.runtime():
+        try:
+            ort.SessionOptions().register_custom_ops_library(path)
+        except Exception as error:
+            errors.raise_namesake(error)
+            raise
+    elif not isinstance(path, str | bytes):
+        raise TypeError(f"the path of a library must be a string, not {type(path).__name__}")
+    elif not os.path.isfile(path):  # One that exists is not loaded: it may need ONNX Runtime, and nothing will call it.
+        try:
+            ctypes.CDLL(path)  # The system may find it by its name.
+        except OSError as error:
+            raise errors.Fail.because(f"Failed to load library {path} with error: {error}") from None
