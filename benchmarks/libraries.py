@@ -9,66 +9,54 @@ libraries, makes their models, and runs the command that follows it.
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
 import time
-from multiprocessing.connection import Connection
+from collections.abc import Iterator
 from pathlib import Path
 
 import clients
 import numpy as np
 from clients import TOLERANCE, WORKLOADS
 from results import Rows, record
+from turns import Worker
 
 
-def _work(pipe: Connection, workload: str, engine: str) -> None:
+def _work(workload: str, engine: str) -> Iterator[object]:
     start = time.perf_counter()
     job, results = clients.start(workload, engine)
-    pipe.send((time.perf_counter() - start, results))
-    while pipe.recv():
+    yield time.perf_counter() - start, results
+    while True:
         time.sleep(0.2)  # The other engine's threads spin for a while after its turn.
         job()
         start = time.perf_counter()
         job()
-        pipe.send(time.perf_counter() - start)
+        yield time.perf_counter() - start
 
 
-class Worker:
+class Engine(Worker):
     def __init__(self, workload: str, engine: str) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self.pipe, other_end = spawn.Pipe()
-        self.process = spawn.Process(target=_work, args=(other_end, workload, engine), daemon=True)
-        self.process.start()
-        other_end.close()
+        super().__init__(_work, workload, engine)
 
     def wait(self) -> float:
         """Gives the time to the first result."""
-        seconds, (self.exact, self.numbers) = self.pipe.recv()
+        seconds, (self.exact, self.numbers) = self.first_result()
         return seconds
-
-    def turn(self) -> float:
-        self.pipe.send(True)
-        return self.pipe.recv()
-
-    def stop(self) -> None:
-        self.pipe.send(False)
-        self.process.join()
 
 
 def race(workload: str, turns: int, times_starts: bool, rows: Rows) -> bool:
     """Prints and adds a row, and says whether the results are the same."""
     row = rows[workload] = {"ort": {}, "webnn": {}}
-    theirs = Worker(workload, "onnxruntime")
+    theirs = Engine(workload, "onnxruntime")
     if times_starts:
         row["ort"]["warm_start_s"] = theirs.wait()
-        row["webnn"]["cold_start_s"] = (cold := Worker(workload, "webnn")).wait()
+        row["webnn"]["cold_start_s"] = (cold := Engine(workload, "webnn")).wait()
         cold.stop()
-        row["webnn"]["warm_start_s"] = (ours := Worker(workload, "webnn")).wait()
+        row["webnn"]["warm_start_s"] = (ours := Engine(workload, "webnn")).wait()
     else:
-        (ours := Worker(workload, "webnn")).wait()
+        (ours := Engine(workload, "webnn")).wait()
         theirs.wait()
     before, after = map(statistics.median, zip(*((theirs.turn(), ours.turn()) for _ in range(turns))))
     theirs.stop()

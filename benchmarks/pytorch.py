@@ -15,9 +15,8 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +26,7 @@ from results import Rows, record
 from torch.utils._pytree import tree_leaves
 from transformers import BertConfig, BertModel, GPT2Config, GPT2Model, WhisperConfig
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
+from turns import Worker
 
 TURN_SECONDS = 0.25
 TOLERANCE = 1e-4
@@ -74,44 +74,33 @@ ENGINES: dict[str, Callable[[torch.nn.Module], Callable[..., object]]] = {
 
 
 @torch.no_grad()
-def _work(pipe: Connection, model: str, engine: str, cache: Path) -> None:
+def _work(model: str, engine: str, cache: Path) -> Iterator[object]:
     os.environ.update(WEBNN_CACHE=str(cache / "webnn"), TORCHINDUCTOR_CACHE_DIR=str(cache / engine))
     torch.manual_seed(0)
     module, inputs = MODELS[model]()
     start, call = time.perf_counter(), ENGINES[engine](module.eval())
     first = tree_leaves(call(**inputs))[0]
-    pipe.send((time.perf_counter() - start, first.numpy()))
-    while pipe.recv():
+    yield time.perf_counter() - start, first.numpy()
+    while True:
         time.sleep(0.05)  # The last engine's threads spin for a while after its turn.
         call(**inputs)
         ends = [time.perf_counter()]
         while ends[-1] - ends[0] < TURN_SECONDS:
             call(**inputs)
             ends.append(time.perf_counter())
-        pipe.send(float(np.median(np.diff(ends))))
+        yield float(np.median(np.diff(ends)))
 
 
-class Worker:
+class Engine(Worker):
     def __init__(self, model: str, engine: str, cache: Path) -> None:
         """Returns after the first call."""
-        processes = multiprocessing.get_context("forkserver")
-        self.pipe, other_end = processes.Pipe()
-        self.process = processes.Process(target=_work, args=(other_end, model, engine, cache))
-        self.process.start()
-        other_end.close()
-        self.first_seconds, self.output = self.pipe.recv()
-
-    def turn(self) -> float:
-        self.pipe.send(True)
-        return self.pipe.recv()
-
-    def stop(self) -> None:
-        self.pipe.send(False)
-        self.process.join()
+        # Inductor may compile in processes of its own, which a daemon cannot have.
+        super().__init__(_work, model, engine, cache, start_method="forkserver", daemon=False)
+        self.first_seconds, self.output = self.first_result()
 
 
 def race(model: str, engines: list[str], turns: int, cache: Path) -> dict[str, dict[str, float]]:
-    workers = {engine: Worker(model, engine, cache) for engine in engines}
+    workers = {engine: Engine(model, engine, cache) for engine in engines}
     timings = zip(*([worker.turn() for worker in workers.values()] for _ in range(turns)))
     truth, row = workers["eager"].output, {}
     for (engine, worker), seconds in zip(workers.items(), timings):

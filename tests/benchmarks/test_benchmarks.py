@@ -1,6 +1,7 @@
 """The published figures follow from the raw results, and the benchmarks treat other engines fairly."""
 
 import importlib
+import itertools
 import re
 import shutil
 from pathlib import Path
@@ -60,3 +61,10 @@ def test_onnx_runtime_gets_its_own_operators(script, tmp_path):
     script("plain_onnx").save(graph, tmp_path / "model.onnx")
     operators = [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node]
     assert [name for name in operators if name != "Identity"] == ["Gelu", "Sigmoid"]
+
+
+def test_a_worker_gives_one_answer_a_turn_until_it_is_stopped(script):
+    worker = script("turns").Worker(itertools.count, 5)
+    assert [worker.first_result(), worker.turn(), worker.turn()] == [5, 6, 7]
+    worker.stop()
+    assert worker._process.exitcode == 0
