@@ -56,3 +56,9 @@ def test_an_index(route, name):
 @pytest.mark.parametrize("name", COUNTS)
 def test_a_count(name):
     check(lambda module, *inputs: webnn.load(module, example_inputs=inputs), COUNTS[name])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])
+def test_counting_narrow_integers(dtype):
+    pixels = torch.tensor([2, 0, 2], dtype=dtype)
+    assert_same(webnn.load(Calling(torch.bincount), example_inputs=pixels)(pixels), torch.bincount(pixels))

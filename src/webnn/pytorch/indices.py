@@ -40,7 +40,7 @@ def _from_the_end(index: Tensor, given: Mapping[str, Any]) -> Tensor:
 
 
 def _count(count: Tensor, given: Mapping[str, Any]) -> Tensor:
-    return count + _below(count.clamp(max=0), 1)
+    return count + _below(count.long().clamp(max=0), 1).to(count.dtype)
 
 
 def _place(index: Tensor, given: Mapping[str, Any]) -> Tensor:
