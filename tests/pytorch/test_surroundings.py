@@ -1,9 +1,12 @@
 """A loaded model follows what a module's code reads outside the module, and leaves that as it was."""
 
+import copy
 import logging
 import sys
-from collections import UserDict
+import weakref
+from collections import Counter, OrderedDict, UserDict
 from dataclasses import dataclass
+from functools import lru_cache
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -137,3 +140,95 @@ def test_a_first_call_that_is_unlike_the_others():
     with pytest.raises(webnn.NotSupportedError, match="at its first call"):
         by_load(module := WarmingUp(), X)
     assert_same([module(X), by_load(module, X)(X)], [X * 3, X * 2])
+
+
+class Scoring(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.output = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return {"scores": self.output(x)}
+
+
+@pytest.mark.parametrize("name", ["output", "scores"])
+def test_a_global_variable_that_only_shares_its_name_with_an_attribute_or_a_key(name, monkeypatch):
+    monkeypatch.setattr(HERE, name, None, raising=False)
+    model = by_load(Scoring(), X)
+    graph = model.graph
+    setattr(HERE, name, model(X))
+    assert model.graph is graph
+
+
+def test_a_global_variable_that_is_read_by_a_string(monkeypatch):
+    model = by_load(module := Calling(lambda x: x * globals()["SCALE"]), X)
+    monkeypatch.setattr(HERE, "SCALE", 3)
+    assert_same(model(X), module(X))
+
+
+class Configured(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.config = settings
+
+    def forward(self, x):
+        return x + self.config.shift
+
+
+def importing(x):
+    from imported_settings import shift
+
+    return x + shift
+
+
+@pytest.mark.parametrize("module", [Configured(), Calling(importing)])
+def test_a_file_of_settings_that_is_no_global_variable(module, monkeypatch):
+    monkeypatch.setitem(sys.modules, "imported_settings", settings)
+    model = by_load(module, X)
+    monkeypatch.setattr(settings, "shift", 5)
+    assert_same(model(X), X + 5)
+
+
+def test_copying_a_module_does_not_change_its_class():
+    module = type("Fresh", (Scoring,), {})()
+    model = by_load(module, X)
+    graph = model.graph
+    copy.deepcopy(module), type(module).__annotations__  # Python keeps what it finds out in the class.
+    assert model.graph is graph
+
+
+@pytest.mark.parametrize("maxsize", [None, 8])
+def test_a_cached_function_keeps_no_fake_tensor(maxsize):
+    ramp = lru_cache(maxsize)(lambda length: [torch.arange(length)])
+    model = by_load(module := Calling(lambda x: x + ramp(4)[0]), X)
+    assert_same([model(X), module(X)], [X + torch.arange(4)] * 2)
+
+
+@pytest.mark.parametrize("attributes", [{}, {"ramp": None}])
+@pytest.mark.parametrize("is_class", [False, True])
+def test_a_class_or_an_object_keeps_no_fake_tensor(attributes, is_class):
+    holder = type("Holder", (), attributes) if is_class else SimpleNamespace(**attributes)
+
+    def with_ramp(x):
+        if getattr(holder, "ramp", None) is None:
+            holder.ramp = torch.arange(4.0)
+        return x + holder.ramp
+
+    with pytest.raises(webnn.NotSupportedError, match="stores a tensor outside"):
+        by_load(module := Calling(with_ramp), X)
+    assert_same([module(X), by_load(module, X)(X)], [X + torch.arange(4)] * 2)
+
+
+def test_a_counter_is_left_as_it_was():
+    counts = Counter(calls=10, others=5)
+    with pytest.raises(webnn.NotSupportedError, match="at every call"):
+        by_load(Calling(lambda x: counts.update(["calls"]) or x + 1), X)
+    assert counts == {"calls": 10, "others": 5}
+
+
+@pytest.mark.parametrize("is_alive", [False, True])
+def test_a_weak_proxy(is_alive):
+    options = OrderedDict(shift=1)
+    proxy = weakref.proxy(options if is_alive else OrderedDict())
+    model = by_load(Calling(lambda x: x + (proxy["shift"] if is_alive else 1)), X)
+    assert_same(model(X), X + 1)

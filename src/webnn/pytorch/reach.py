@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import re
 import sys
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from functools import cached_property, lru_cache, partial
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import torch
@@ -18,6 +20,9 @@ GLOBAL_HOOKS = torch.nn.modules.module._global_forward_hooks, torch.nn.modules.m
 
 _FIXED_PACKAGES = sys.stdlib_module_names - {"__main__"} | {"numpy", "torch", "webnn"}
 """Their own variables are caches and settings, which change without changing a trace."""
+
+_OPAQUE: tuple[type, ...] = str, int, float, NoneType, *weakref.ProxyTypes
+"""A proxy poses as its object, and raises once that is gone."""
 
 _IMPLICIT = "forward", "_modules", "_forward_hooks", "_forward_pre_hooks"
 """What PyTorch reads or calls when it calls a module."""
@@ -34,12 +39,12 @@ class Reach:
         self.namespaces: list[Mapping[str, Any]] = []
         """Those of objects and classes, where a new attribute may hide another."""
         self._found: dict[int, Any] = {}
-        self._names, self._pending = set(_IMPLICIT), [module, *GLOBAL_HOOKS]
+        self.names, self._pending = set(_IMPLICIT), [module, *GLOBAL_HOOKS]
         self._homes = {kind.__module__ for layer in set(map(type, module.modules())) for kind in layer.__mro__}
         self._unnamed = defaultdict[str, list[Mapping[str, Any]]](list)
         self._read = set[tuple[int, str]]()
         while self._pending:
-            if id(item := self._pending.pop()) not in self._found and not isinstance(item, str | int | float | None):
+            if id(item := self._pending.pop()) not in self._found and not issubclass(type(item), _OPAQUE):
                 self._found[id(item)] = item
                 self._visit(item)
 
@@ -47,8 +52,10 @@ class Reach:
         return [item for item in self._found.values() if issubclass(type(item), kinds)]
 
     def _visit(self, item: Any) -> None:
-        if isinstance(item, torch.Tensor | ModuleType | Compiled):
+        if isinstance(item, torch.Tensor | Compiled):
             return
+        if isinstance(item, ModuleType):
+            return self._visit_file(vars(item))
         if isinstance(item, FunctionType):
             return self._visit_function(item)
         if isinstance(item, type):
@@ -59,6 +66,11 @@ class Reach:
         if getattr(type(item), "__slots__", None):
             self._offer(_Slots(item))
 
+    def _visit_file(self, scope: Mapping[str, Any]) -> None:
+        """People pass a file of settings around as they would an object."""
+        if not _is_fixed(scope.get("__name__")) and not _is_installed(scope.get("__file__")):
+            self._offer(scope)
+
     def _visit_class(self, kind: type) -> None:
         self._pending += kind.__bases__
         # People do replace the `forward` of PyTorch's layers, but PyTorch itself patches their base as it traces.
@@ -67,29 +79,38 @@ class Reach:
 
     def _visit_function(self, function: FunctionType) -> None:
         self._pending += function.__closure__ or ()  # A decorator holds the user's function there.
-        home, is_installed = function.__globals__.get("__name__"), "-packages" in function.__code__.co_filename
+        home = function.__globals__.get("__name__")
         # Beyond the files of its layers, names would lead through all of a library, with its loggers and caches.
-        if _is_fixed(home) or (is_installed and home not in self._homes):
+        if _is_fixed(home) or (_is_installed(function.__code__.co_filename) and home not in self._homes):
             return
         self._pending += function.__defaults__, function.__kwdefaults__
         names = dict.fromkeys(_names_in(function.__code__))
-        scopes = [function.__globals__]
-        for scope in scopes:
-            for name in filter(scope.__contains__, names):
-                value = scope[name]
-                if scope is function.__globals__ or not _is_fixed(scope.get("__name__")) or _is_routine(value):
-                    self._read_variable(scope, name)
-                if isinstance(value, ModuleType) and not any(vars(value) is known for known in scopes):
-                    scopes.append(vars(value))
-        for name in names.keys() - self._names:
-            self._names.add(name)
+        modules: list[ModuleType] = []
+
+        def read(scope: Mapping[str, Any], name: str) -> None:
+            if not _is_fixed(scope.get("__name__")) or _is_routine(scope[name]):
+                self._read_variable(scope, name)
+            if isinstance(scope[name], ModuleType) and scope[name] not in modules:
+                modules.append(scope[name])
+
+        # A script's `output` or `logits` is not what `self.output` or a key of that name stands for.
+        for name in names if "globals" in names else _globals_in(function.__code__):
+            if name in function.__globals__:
+                read(function.__globals__, name)
+            else:  # The function may import it.
+                self._pending.append(sys.modules.get(name))
+        for module in modules:
+            for name in filter(vars(module).__contains__, names):
+                read(vars(module), name)
+        for name in names.keys() - self.names:
+            self.names.add(name)
             for namespace in self._unnamed.pop(name, ()):
                 self._read_variable(namespace, name)
 
     def _offer(self, namespace: Mapping[str, Any]) -> None:
         self.namespaces.append(namespace)
         for name in list(namespace):
-            if name in self._names or (isinstance(namespace[name], FunctionType) and _OPERATOR.match(str(name))):
+            if _is_read(namespace, name, self.names):
                 self._read_variable(namespace, name)
             else:
                 self._unnamed[name].append(namespace)
@@ -99,6 +120,22 @@ class Reach:
             self._read.add((id(namespace), name))
             self.variables.append((namespace, name))
             self._pending.append(namespace.get(name))
+
+
+class NewNames:
+    """Notices a new attribute that may hide another. Python adds some of its own, as when it copies an object."""
+
+    def __init__(self, namespaces: list[Mapping[str, Any]], names: set[str]) -> None:
+        self._namespaces, self._names = namespaces, names
+        self._lengths, self._counts = list(map(len, namespaces)), self._present_counts()
+
+    def are_none(self) -> bool:
+        if (lengths := list(map(len, self._namespaces))) != self._lengths and self._present_counts() == self._counts:
+            self._lengths = lengths
+        return lengths == self._lengths
+
+    def _present_counts(self) -> list[int]:
+        return [sum(_is_read(space, name, self._names) for name in list(space)) for space in self._namespaces]
 
 
 class _Slots(Mapping[str, Any]):
@@ -123,6 +160,10 @@ def contents_of(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:  # The variable is not bound.
         return None
+
+
+def _is_read(namespace: Mapping[str, Any], name: str, names: set[str]) -> bool:
+    return name in names or (isinstance(namespace.get(name), FunctionType) and bool(_OPERATOR.match(str(name))))
 
 
 def _parts(item: Any) -> list[Any]:
@@ -154,8 +195,18 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield constant
 
 
+@lru_cache(maxsize=4096)
+def _globals_in(code: CodeType) -> tuple[str, ...]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "_NAME"))]
+    return *own, *(name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_in(each))
+
+
 def _is_fixed(module_name: object) -> bool:
     return str(module_name).partition(".")[0] in _FIXED_PACKAGES
+
+
+def _is_installed(path: object) -> bool:
+    return "-packages" in str(path)
 
 
 def _is_routine(value: Any) -> bool:

@@ -15,7 +15,7 @@ import torch
 
 from webnn.api.graph import Compiled
 from webnn.ir import Array
-from webnn.pytorch.reach import GLOBAL_HOOKS, Reach, contents_of
+from webnn.pytorch.reach import GLOBAL_HOOKS, NewNames, Reach, contents_of
 from webnn.pytorch.tensors import DATA_TYPES, as_array, oddity
 from webnn.pytorch.watching import array_digest
 
@@ -45,6 +45,7 @@ class Snapshot:
         self._large_arrays: list[Array] = []
         self._variables: list[tuple[Mapping[str, Any], str]] = []
         self._cells: list[CellType] = []
+        self._new_names = NewNames([], set())
         self._seen, self._viewed = set(map(id, weights)), set[int]()
         is_module = isinstance(source, torch.nn.Module)
         for root in (source, *GLOBAL_HOOKS) if is_module else (source.state_dict, source.constants):
@@ -73,6 +74,7 @@ class Snapshot:
 
     def _present_outline(self) -> object:
         return (
+            self._new_names.are_none(),
             list(map(len, self._containers)),
             list(map(type, self._modules)),
             list(map(_type_of, self._weights)),
@@ -90,7 +92,7 @@ class Snapshot:
             if id(item) not in self._viewed:
                 self._watch(item, *((item.keys(), item.values()) if isinstance(item, dict) else [item]), most=len(item))
         self._variables = [(space, name) for space, name in reach.variables if id(space) not in self._viewed]
-        self._containers += [space for space in reach.namespaces if id(space) not in self._viewed]
+        self._new_names = NewNames([space for space in reach.namespaces if id(space) not in self._viewed], reach.names)
         self._cells = reach.all_of(CellType)
         arrays = reach.all_of(np.ndarray)
         self._large_arrays = [array for array in arrays if array.size > _MOST_NUMBERS and not array.dtype.hasobject]

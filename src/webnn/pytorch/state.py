@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import _lru_cache_wrapper
 from itertools import cycle
 from types import CellType
 from typing import Any, NoReturn
@@ -17,6 +19,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from webnn.errors import NotSupportedError
 from webnn.pytorch.reach import Reach, contents_of
@@ -131,6 +134,8 @@ def surroundings_restored(module: torch.nn.Module) -> Iterator[None]:
     reach = Reach(module)
     variables = [(space, name, space[name]) for space, name in reach.variables if isinstance(space, dict)]
     cells = [(cell, contents_of(cell)) for cell in reach.all_of(CellType)]
+    classes = [(kind, dict(vars(kind))) for kind in reach.all_of(type)]
+    objects = [(space, set(space)) for space in reach.namespaces if isinstance(space, dict)]
     try:
         with _refilled([(container, _contents(container)) for container in reach.all_of(dict | list)]):
             yield
@@ -140,6 +145,28 @@ def surroundings_restored(module: torch.nn.Module) -> Iterator[None]:
         for cell, old in cells:
             if contents_of(cell) is not old:
                 cell.cell_contents = old
+        for space, names in objects:
+            for name in space.keys() - names:
+                if _has_fakes(space[name]):
+                    del space[name]
+        for kind, attributes in classes:
+            _remove_fakes(kind, attributes)
+        for cached in reach.all_of(_lru_cache_wrapper):
+            if _has_fakes(gc.get_referents(cached)):  # Nothing else shows its results.
+                cached.cache_clear()
+
+
+def _remove_fakes(kind: type, old: dict[str, Any]) -> None:
+    for name, item in list(vars(kind).items()):
+        if item is not old.get(name) and _has_fakes(item):
+            if name in old:
+                setattr(kind, name, old[name])
+            else:
+                delattr(kind, name)
+
+
+def _has_fakes(item: Any) -> bool:
+    return any(isinstance(leaf, torch.Tensor) and is_fake(leaf) for leaf in tree_leaves(item))
 
 
 @contextmanager
@@ -161,7 +188,8 @@ def _refill(container: Any, contents: list[Any]) -> None:
         old = dict(zip(contents, contents[len(contents) // 2 :]))
         for key in container.keys() - old.keys():
             del container[key]
-        container.update(old)
+        for key, item in old.items():  # The `update` of a `Counter` would add.
+            container[key] = item
     else:
         container[:] = contents
 
