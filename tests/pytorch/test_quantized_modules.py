@@ -5,6 +5,7 @@ import pickle
 import onnxruntime
 import pytest
 import torch
+from support.libraries import loaded
 from support.pytorch import assert_same
 from torch import nn
 
@@ -78,3 +79,19 @@ def test_an_exported_file_refuses_them_too(tmp_path):
         assert_same(torch.tensor(run({"x": x.numpy()})[0]), net(x))
         with pytest.raises(Exception, match="takes another path"):
             run({"x": torch.randn(9, 64).numpy()})
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, webnn.quantize])
+def test_a_library_refuses_them_too_and_takes_fixed_sizes(prepare, tmp_path):
+    net, x = Forking(lambda n: n > 8), torch.randn(8, 64)
+    model = prepare(webnn.load(net, example_inputs=x, dynamic_shapes={"x": {0: "rows"}}))
+    free, fixed = loaded(model, tmp_path / "free"), loaded(model, tmp_path / "fixed", dimensions={"rows": 8})
+    for library in free, fixed:
+        assert_same(torch.tensor(library.run({"x": x.numpy()})["output"]), net(x), tolerance=0.05)
+    assert fixed.inputs["x"].shape == (8, 64)
+    with pytest.raises(TypeError, match="another path where rows is 9"):
+        free.run({"x": torch.randn(9, 64).numpy()})
+    with pytest.raises(TypeError, match="another path where rows is 9"):
+        webnn.compile(model, tmp_path / "other", dimensions={"rows": 9})
+    with pytest.raises(TypeError, match='no dimension named "batch"'):
+        webnn.compile(model, tmp_path / "other", dimensions={"batch": 1})

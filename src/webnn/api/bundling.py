@@ -106,7 +106,7 @@ def _variants(model: Model, samples: Sequence[Feeds]) -> list[_Variant]:
             check_conditions(model.graph.nodes, model.signature.bind(feeds)[1])
     found: dict[object, _Variant] = {}
     if not isinstance(reading, NeedsInputs):
-        found[None] = _Variant(reading.graph, excesses=reading.variants.selector.excesses if reading.variants else ())
+        found[None] = _Variant(model.graph, excesses=reading.variants.selector.excesses if reading.variants else ())
     for feeds in others:
         assert reading.variants
         graph, key = reading.variants.choose(feeds), reading.variants.selector.select(feeds)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from webnn.api.descriptor import as_named_sizes
-from webnn.api.graph import Compiled
+from webnn.api.graph import Compiled, check_conditions
 from webnn.api.model import Model
 from webnn.backends import exporting
-from webnn.ir import Graph, dims, rewrite
+from webnn.ir import Builder, Graph, Replay, dims, rewrite
 from webnn.passes.folding import FOLDING
 
 
@@ -40,4 +40,8 @@ def pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     for name in sizes:
         if name not in names:
             raise TypeError(f'there is no dimension named "{name}"; the names are {", ".join(sorted(names)) or "none"}')
-    return rewrite(graph, FOLDING, "pin", sizes)
+    check_conditions(graph.nodes, sizes)
+    graph, old_inputs = rewrite(graph, FOLDING, "pin", sizes), graph.inputs
+    with Builder() as builder:  # The class of an old input may say that it is one of the model's variables.
+        builder.inputs += [old if old.type == new.type else new for old, new in zip(old_inputs, graph.inputs)]
+        return builder.finish(dict(zip(graph.outputs, Replay().inline(graph, builder.inputs))))

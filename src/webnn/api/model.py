@@ -85,6 +85,9 @@ class Model(Compiled):
     _drawn_input: str | None = None
     """The hidden input of random bits, if an ONNX export is to draw those itself."""
 
+    _is_its_origin = True
+    """Whether reading `origin` again, with other sizes, gives this model."""
+
     def __init__(self, source: Origin | ModelSource, context: MLContext, dimensions: Mapping[str, int]) -> None:
         super().__init__(context)
         origin = source if isinstance(source, Origin) else Origin(source)  # A stored pickle may hold the bare source.

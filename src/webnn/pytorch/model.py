@@ -65,6 +65,8 @@ def _split(example_inputs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
 class TorchModel(Model):
     """It is called as the module is, and follows the module's changes. All that it has of a `Model` is the latest."""
 
+    _is_its_origin = False
+
     def __init__(self, request: Request) -> None:
         Compiled.__init__(self, request.fallbacks.context)
         self._request: Request | None = request

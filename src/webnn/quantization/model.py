@@ -18,6 +18,7 @@ class QuantizedModel(Model):
     """A `Model` with a `report`. It has the `files` of its original, so that `export` replaces none of them."""
 
     report: Report
+    _is_its_origin = False
 
     def __init__(self, origin: Origin, context: MLContext, files: Sequence[Path], calling: Calling | None) -> None:
         super().__init__(origin, context, {})

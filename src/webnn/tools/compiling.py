@@ -9,11 +9,12 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from webnn.api.bundling import as_arrays, bundle_of
-from webnn.api.context import create_context
+from webnn.api.context import MLContext, create_context
 from webnn.api.descriptor import as_named_sizes, is_sequence
 from webnn.api.exporting import pinned
 from webnn.api.graph import Compiled, MLGraph
@@ -23,6 +24,7 @@ from webnn.compiler.isa.platforms import PLATFORMS, this_platform
 from webnn.destinations import filling
 from webnn.errors import NotSupportedError
 from webnn.importers import ModelSource
+from webnn.importers.origin import Origin
 from webnn.options import Options, Precision
 from webnn.tools.sample_inputs import sample_inputs
 
@@ -75,16 +77,24 @@ def compile(
         precision = model.context.options.precision if isinstance(model, Compiled) else Options.precision
     context = create_context("reference", precision=precision)  # It reads a model without compiling it.
     if not isinstance(model, Compiled):
-        model = load(model, context, dimensions=dimensions)
-    elif dimensions and isinstance(model, Model):
-        model = Model(model.origin, context, {**model.dimensions, **as_named_sizes(dimensions)})
-    elif dimensions:
-        model = MLGraph(context, pinned(model.graph, as_named_sizes(dimensions)), model._unused_inputs)
+        model, dimensions = load(model, context, dimensions=dimensions), None
+    sources = model.files if isinstance(model, Model) else ()
+    if dimensions:
+        model = _with_sizes(model, context, as_named_sizes(dimensions))
 
-    with filling(Path(folder), model.files if isinstance(model, Model) else ()) as draft:
+    with filling(Path(folder), sources) as draft:
         bundle = bundle_of(model, targets, samples, precision)
         if not samples:
             with suppress(TypeError, NotSupportedError):
                 samples = [sample_inputs(model)]
         writer.write(bundle, Request(target, name, [as_arrays(model, bundle, feeds) for feeds in samples]), draft)
         return [Path(folder, file.name) for file in sorted(draft.iterdir())]
+
+
+def _with_sizes(model: Compiled, context: MLContext, sizes: Mapping[str, int]) -> Compiled:
+    if not isinstance(model, Model):
+        return MLGraph(context, pinned(model.graph, sizes), model._unused_inputs)
+    if model._is_its_origin:
+        return Model(model.origin, context, {**model.dimensions, **sizes})
+    imported = replace(model.imported, graph=pinned(model.graph, sizes), defaults={}, variants=None)
+    return Model(Origin(imported), context, {})
