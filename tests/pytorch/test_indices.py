@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.pytorch import Calling, assert_same
+from support.pytorch import Calling, assert_same, one_fallback
 
 import webnn
 
@@ -62,3 +62,9 @@ def test_a_count(name):
 def test_counting_narrow_integers(dtype):
     pixels = torch.tensor([2, 0, 2], dtype=dtype)
     assert_same(webnn.load(Calling(torch.bincount), example_inputs=pixels)(pixels), torch.bincount(pixels))
+
+
+def test_a_list_of_labels_that_ends_early(route):
+    x, labels = torch.randn(2, 4), torch.tensor([[3, 0, -1, 1], [2, -1, 0, 0]])
+    with one_fallback("multilabel_margin_loss"):
+        assert_same(route(Calling(F.multilabel_margin_loss), x, labels)(x, labels), F.multilabel_margin_loss(x, labels))

@@ -1,4 +1,4 @@
-"""A loaded model follows what a module's code reads outside the module, and leaves that as it was."""
+"""A loaded model follows what a module's code reads outside the module, and leaves no fake tensors there."""
 
 import copy
 import logging
@@ -122,10 +122,10 @@ def with_table(x):
 
 
 @pytest.mark.parametrize("function, complaint", [(counted, "at every call"), (with_table, "stores a tensor outside")])
-def test_global_state_is_refused_and_left_as_it_was(function, complaint):
+def test_global_state_is_refused_and_keeps_no_fake_tensor(function, complaint):
     with pytest.raises(webnn.NotSupportedError, match=complaint):
         by_load(Calling(function), X)
-    assert CALLS == 0 and not TABLES
+    assert not TABLES
 
 
 class WarmingUp(nn.Module):
@@ -219,11 +219,23 @@ def test_a_class_or_an_object_keeps_no_fake_tensor(attributes, is_class):
     assert_same([module(X), by_load(module, X)(X)], [X + torch.arange(4)] * 2)
 
 
-def test_a_counter_is_left_as_it_was():
-    counts = Counter(calls=10, others=5)
+def test_a_counter_in_the_module_is_left_as_it_was():
+    module = Calling(lambda x: module.counts.update(["calls"]) or x + 1)
+    module.counts = Counter(calls=10, others=5)
     with pytest.raises(webnn.NotSupportedError, match="at every call"):
-        by_load(Calling(lambda x: counts.update(["calls"]) or x + 1), X)
-    assert counts == {"calls": 10, "others": 5}
+        by_load(module, X)
+    assert module.counts == {"calls": 10, "others": 5}
+
+
+def test_what_another_thread_writes_during_the_trace_stays_and_counts(monkeypatch):
+    options, export = SimpleNamespace(scale=2), torch.export.export
+
+    def export_and_write(*args, **kwargs):
+        program, options.scale = export(*args, **kwargs), 5
+        return program
+
+    monkeypatch.setattr(torch.export, "export", export_and_write)
+    assert_same(by_load(Calling(lambda x: x * options.scale), X)(X), X * 5)
 
 
 @pytest.mark.parametrize("is_alive", [False, True])

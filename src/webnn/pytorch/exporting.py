@@ -10,7 +10,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from webnn.errors import NotSupportedError
-from webnn.pytorch import state
+from webnn.pytorch import cleanup, state
 from webnn.pytorch.layout import PLAIN, Layout
 from webnn.pytorch.sizes import Axis, Shapes
 from webnn.pytorch.snapshot import Snapshot
@@ -62,6 +62,15 @@ def _export(
     dynamic: list[dict[int, Any]],
     layout: Layout = PLAIN,
 ) -> tuple[ExportedProgram, Results]:
+    before = Snapshot(module)
+    traced = _export_once(module, arguments, shapes, dynamic, layout)
+    # A variable that has changed meanwhile may have been read before that.
+    return traced if before.holds() else _export_once(module, arguments, shapes, dynamic, layout)
+
+
+def _export_once(
+    module: torch.nn.Module, arguments: Arguments, shapes: Shapes, dynamic: list[dict[int, Any]], layout: Layout
+) -> tuple[ExportedProgram, Results]:
     forms, has_effects, assigned = list[Results](), list[bool](), list[tuple[str, torch.Tensor]]()
     tensors_held = [
         (part, name, item)
@@ -86,11 +95,11 @@ def _export(
         return [example.new_empty(shape) for example, shape in zip(arguments.examples, shapes)]
 
     def trace_twice(twice: Callable[..., list[Any]]) -> ExportedProgram:
-        with state.surroundings_restored(module):
+        with cleanup.fakes_removed(module):
             return _traced(module, twice, [examples(), examples()], None)
 
     before = Snapshot(module)
-    with state.surroundings_restored(module):
+    with cleanup.fakes_removed(module):
         exported = _traced(module, call, [examples()], [dynamic])
         after = Snapshot(module) if any(has_effects) else None
     results = forms[-1]
@@ -112,7 +121,7 @@ def _traced(
     wrapper = type("Flattened", (torch.nn.Module,), {"forward": lambda self, tensors: function(*tensors)})()
     wrapper.add_module(INNER, module)
     try:
-        with state.restored(module):
+        with cleanup.restored(module):
             return torch.export.export(wrapper, (inputs,), dynamic_shapes=dynamic and (dynamic,), strict=False)
     except Exception as error:  # It runs the user's code.
         raise NotSupportedError(

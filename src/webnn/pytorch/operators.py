@@ -32,6 +32,7 @@ KEPT_WHOLE = (
     aten.lstm.input,
     aten.gru.input,
     aten.one_hot.default,
+    aten.multilabel_margin_loss.default,
     aten.upsample_nearest1d.vec,
     aten.upsample_nearest2d.vec,
     aten.upsample_nearest3d.vec,
@@ -39,7 +40,7 @@ KEPT_WHOLE = (
     aten.upsample_trilinear3d.vec,
     aten.upsample_bicubic2d.vec,
 )
-"""Composite operators, which tracing would take apart into something slower, or unchecked."""
+"""Composite operators, which tracing would take apart into something slower, unchecked or wrong."""
 
 _MISTRANSLATED = frozenset(
     [

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import pickle
 import random
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import _lru_cache_wrapper
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import cycle
-from types import CellType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,10 +16,8 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves
 
 from webnn.errors import NotSupportedError
-from webnn.pytorch.reach import Reach, contents_of
 from webnn.pytorch.snapshot import Snapshot
 
 _READS_ONLY_A_TYPE = re.compile(r"aten\.(sym_|new_|\w+_like\.)")
@@ -113,85 +108,6 @@ def check_nothing_was_handed_out(before: Snapshot, after: Snapshot) -> None:
     old = set(map(id, before.items))
     if any(isinstance(item, torch.Tensor) and id(item) not in old and is_fake(item) for item in after.items):
         refuse("has a hook or a function that stores a tensor outside the module's results")
-
-
-@contextmanager
-def restored(module: torch.nn.Module) -> Iterator[None]:
-    """`torch.export` puts copies in the places of lists, tuples and dictionaries, and leaves new attributes behind."""
-    saved: dict[int, tuple[Any, list[Any]]] = {}
-    pending: list[Any] = [vars(part) for part in module.modules()]
-    while pending:
-        if isinstance(item := pending.pop(), dict | list | tuple) and id(item) not in saved:
-            saved[id(item)] = item, _contents(item)
-            pending += saved[id(item)][1]
-    with _refilled(saved.values()):
-        yield
-
-
-@contextmanager
-def surroundings_restored(module: torch.nn.Module) -> Iterator[None]:
-    """What its code writes outside the module as it is traced, such as fake tensors in a global cache."""
-    reach = Reach(module)
-    variables = [(space, name, space[name]) for space, name in reach.variables if isinstance(space, dict)]
-    cells = [(cell, contents_of(cell)) for cell in reach.all_of(CellType)]
-    classes = [(kind, dict(vars(kind))) for kind in reach.all_of(type)]
-    objects = [(space, set(space)) for space in reach.namespaces if isinstance(space, dict)]
-    try:
-        with _refilled([(container, _contents(container)) for container in reach.all_of(dict | list)]):
-            yield
-    finally:
-        for space, name, old in variables:
-            space[name] = old
-        for cell, old in cells:
-            if contents_of(cell) is not old:
-                cell.cell_contents = old
-        for space, names in objects:
-            for name in space.keys() - names:
-                if _has_fakes(space[name]):
-                    del space[name]
-        for kind, attributes in classes:
-            _remove_fakes(kind, attributes)
-        for cached in reach.all_of(_lru_cache_wrapper):
-            if _has_fakes(gc.get_referents(cached)):  # Nothing else shows its results.
-                cached.cache_clear()
-
-
-def _remove_fakes(kind: type, old: dict[str, Any]) -> None:
-    for name, item in list(vars(kind).items()):
-        if item is not old.get(name) and _has_fakes(item):
-            if name in old:
-                setattr(kind, name, old[name])
-            else:
-                delattr(kind, name)
-
-
-def _has_fakes(item: Any) -> bool:
-    return any(isinstance(leaf, torch.Tensor) and is_fake(leaf) for leaf in tree_leaves(item))
-
-
-@contextmanager
-def _refilled(saved: Iterable[tuple[Any, list[Any]]]) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        for container, old in saved:
-            if list(map(id, _contents(container))) != list(map(id, old)):
-                _refill(container, old)
-
-
-def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else [*container]
-
-
-def _refill(container: Any, contents: list[Any]) -> None:
-    if isinstance(container, dict):
-        old = dict(zip(contents, contents[len(contents) // 2 :]))
-        for key in container.keys() - old.keys():
-            del container[key]
-        for key, item in old.items():  # The `update` of a `Counter` would add.
-            container[key] = item
-    else:
-        container[:] = contents
 
 
 def refuse(reason: str) -> NoReturn:
