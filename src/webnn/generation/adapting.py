@@ -15,7 +15,6 @@ from webnn.generation.origin import Weights
 from webnn.generation.rounding import with_rounded_weights
 from webnn.importers import ImportedModel, NeedsInputs, Variants
 from webnn.importers.language import ROTARY_SWITCH, Form
-from webnn.importers.language.weights import INT8_LEVEL
 from webnn.importers.model import KEPT_VARIANTS
 from webnn.importers.selection import Needs, Selector
 from webnn.ir import Builder, Dim, Graph, Node, dims
@@ -61,7 +60,7 @@ def _padding(graph: Graph) -> str:
 
 def _differs_in_a_batch(node: Node) -> bool:
     if node.operator is ops.matmul_n_bits:  # On the CPU, a lone row is rounded far more finely than several.
-        return bool(node["accuracy_level"] == INT8_LEVEL)
+        return bool(node["accuracy_level"] == ops.INT8_LEVEL)
     return node.operator is ops.dynamic_quantize_linear  # The rows would share one scale.
 
 

@@ -13,6 +13,9 @@ from webnn.ops.movement import reshape, slice_axis, transpose
 from webnn.ops.quantization import SCALES
 from webnn.ops.sizes import iota
 
+INT8_LEVEL = 4
+"""The `accuracy_level` at which a kernel may round each block of its rows to int8, which makes it far faster."""
+
 
 def _check_format(check: Checker, bits: int, block_size: int) -> None:
     check.that(bits in (2, 4, 8), f"bits is {bits}, but must be 2, 4 or 8")

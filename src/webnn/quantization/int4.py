@@ -19,8 +19,6 @@ from webnn.quantization.rounding import BLOCK_SIZE, BlockedWeights, round_blocks
 from webnn.quantization.scheme import Form
 
 _SMALLEST_BLOCK = 16
-_ROWS_IN_BYTES = 4
-"""The `accuracy_level` at which a kernel may round each block of its input to int8, which makes it far faster."""
 _FEWEST_ROWS = 16
 _ROWS_COMPARED = 1024
 _DOUBT = 0.5
@@ -107,7 +105,7 @@ def multiply_packed(packed: Packed, node: Node) -> Value:
         packed.zero_points,
         bits=packed.bits,
         block_size=packed.block_size,
-        accuracy_level=_ROWS_IN_BYTES,
+        accuracy_level=ops.INT8_LEVEL,
     )
     return ops.cast(product, node.output.dtype)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from webnn.api.caches import USES_CACHE
 from webnn.api.graph import check_conditions, without
 from webnn.api.model import Model
 from webnn.errors import BadFeedError, NotSupportedError, OperationError
@@ -39,7 +40,7 @@ def naming(sample: Sample) -> Iterator[None]:
 
 def needed_inputs(model: Model) -> list[str]:
     """Those that a sample cannot leave out."""
-    caches = {*model._caches.inputs, "use_cache_branch"} if model._caches.inputs else ()
+    caches = {*model._caches.inputs, USES_CACHE} if model._caches.inputs else ()
     return [name for name in model.signature.inputs if name not in caches]
 
 

@@ -7,25 +7,24 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from webnn import ops
+from webnn.backends.onnx.table import SHORT_REALS
 from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter, Tensor
 from webnn.ir import Builder, Checker, Constant, DataType, Dim, Graph, Node, Replay, TensorType, Value, dims, operator
-from webnn.ir.types import float16, float32, int32, int64
+from webnn.ir.types import int32, int64
 from webnn.ops.decomposition import decomposes
 from webnn.passes.folding import known_dimensions
 
-_REALS = frozenset({float16, float32})
-
 
 @operator(
-    query=_REALS,
-    past_key=_REALS,
-    past_value=_REALS,
+    query=SHORT_REALS,
+    past_key=SHORT_REALS,
+    past_value=SHORT_REALS,
     last=frozenset({int32}),
     total=frozenset({int32}),
-    key=_REALS,
-    value=_REALS,
-    cos=_REALS,
-    sin=_REALS,
+    key=SHORT_REALS,
+    value=SHORT_REALS,
+    cos=SHORT_REALS,
+    sin=SHORT_REALS,
 )
 def append_and_attend(
     check: Checker,
@@ -211,7 +210,8 @@ def _has_plain_options(node: Node) -> bool:
     query, key, value = node["query"], node["key"], node["value"]
     is_fixed = not dims.names_in([query.shape[1], key.shape[1], query.shape[3]]) and value.shape[3] == query.shape[3]
     has_extras = node["sinks"] or node["softcap"] or node["replaced"] or node["query_scale"] != 1
-    return bool(query.dtype in _REALS and is_fixed and node["scale"] and not has_extras)  # Its scale of 0 is a default.
+    has_scale = node["scale"]  # The kernel takes 0 for its default.
+    return bool(query.dtype in SHORT_REALS and is_fixed and has_scale and not has_extras)
 
 
 def _merged(node: Node) -> Value | None:

@@ -12,6 +12,7 @@ from webnn import ops
 from webnn.backends import forms
 from webnn.backends.onnx import qnn_masks
 from webnn.backends.onnx.dialects import WORKED_AROUND, for_a_session, scales_by_powers_of_two
+from webnn.backends.onnx.table import SHORT_REALS
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Array, Constant, Node, Trait, Value, copy, dims, operators_with, ranks
 from webnn.ir.types import (
@@ -19,7 +20,6 @@ from webnn.ir.types import (
     NIBBLES,
     bfloat16,
     boolean,
-    float16,
     float32,
     float64,
     int4,
@@ -34,8 +34,7 @@ from webnn.ops.windows import join_layout, split_layout
 from webnn.passes.abilities import INDEX_OPERATORS, Indexing
 from webnn.passes.bounds import Bounds, Interval
 
-_REALS = frozenset({float16, float32})
-_NUMBERS = _REALS | {int32, int64}
+_NUMBERS = SHORT_REALS | {int32, int64}
 _EXACT_IN_FLOAT32 = 2**24
 
 QNN = for_a_session(WORKED_AROUND).derive(
@@ -52,7 +51,7 @@ QNN = for_a_session(WORKED_AROUND).derive(
 )
 QNN.remove(ops.if_else, ops.loop, ops.non_zero, ops.read_dimension, ops.shift_left, ops.shift_right)
 QNN.remove(ops.log_softmax, ops.softsign, ops.triangular, ops.remainder, ops.matmul_integer, ops.convolution_integer)
-QNN.restrict(ops.div, ops.pow, ops.neg, ops.relu, ops.clamp, ops.pad, ops.matmul, ops.pool, types=_REALS)
+QNN.restrict(ops.div, ops.pow, ops.neg, ops.relu, ops.clamp, ops.pad, ops.matmul, ops.pool, types=SHORT_REALS)
 QNN.restrict(ops.bitwise_not, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, types={boolean})
 QNN.restrict(
     ops.add, ops.sub, ops.mul, ops.max, ops.min, ops.abs, ops.sign, ops.compare, ops.select, ops.arg_max, ops.arg_min,

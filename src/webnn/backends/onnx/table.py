@@ -9,7 +9,8 @@ from webnn.ir import Node
 from webnn.ir.types import ANY, INTEGERS, NIBBLES, float16, float32, float64, int8, int32, int64, uint8
 from webnn.passes.abilities import INDEX_OPERATORS, Indexing
 
-REALS = frozenset({float16, float32, float64})
+SHORT_REALS = frozenset({float16, float32})
+REALS = SHORT_REALS | {float64}
 NUMBERS = REALS | INTEGERS
 SUMMABLE = REALS | {int32, int64}
 ORDERED = SUMMABLE | {int8, uint8}

@@ -8,15 +8,15 @@ from webnn.backends import forms
 from webnn.backends.lowering import MISFITS
 from webnn.backends.onnx import reductions, webgpu_attention, webgpu_fusions
 from webnn.backends.onnx.dialects import WORKED_AROUND, for_a_session, scales_by_powers_of_two
+from webnn.backends.onnx.table import SHORT_REALS
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Constant, Graph, Node, Output, Trait, Value, copy, ranks
-from webnn.ir.types import ANY, NIBBLES, bfloat16, boolean, float16, float32, float64, int32, int64, uint32, uint64
+from webnn.ir.types import ANY, NIBBLES, bfloat16, boolean, float32, float64, int32, int64, uint32, uint64
 from webnn.ops.transformer import attention_stages, grouped_matmul
 from webnn.passes.abilities import INDEX_OPERATORS, Indexing
 from webnn.passes.placement import HOST, Placement
 
-_REALS = frozenset({float16, float32})
-_NUMBERS = _REALS | {int32, uint32, int64}
+_NUMBERS = SHORT_REALS | {int32, uint32, int64}
 _WIDE = frozenset({int64, uint64})
 _EXTREMES = (ops.reduce_max, ops.reduce_min, ops.arg_max, ops.arg_min)
 _COUNTING = (ops.reduce_sum, ops.cumulative_sum, ops.pad, ops.iota, ops.dimensions)
@@ -60,7 +60,7 @@ webgpu_fusions.add_lowerings(WEBGPU)
 WEBGPU.remove(ops.if_else, ops.loop, ops.softsign, ops.round_even, ops.sign, ops.remainder, ops.quantize_linear)
 WEBGPU.remove(ops.instance_normalization, ops.layer_normalization, ops.softmax)
 WEBGPU.rewrites(ops.round_even)(forms.round_from_floor)
-WEBGPU.restrict(ops.abs, ops.neg, ops.relu, ops.arg_max, ops.arg_min, types=_REALS)
+WEBGPU.restrict(ops.abs, ops.neg, ops.relu, ops.arg_max, ops.arg_min, types=SHORT_REALS)
 WEBGPU.restrict(ops.add, ops.sub, ops.mul, ops.div, ops.max, ops.min, ops.compare, ops.select, types=_NUMBERS)
 WEBGPU.restrict(ops.exp, ops.erf, ops.gelu, ops.log, ops.pow, types={float32})  # In float16 these lose several bits.
 WEBGPU.restrict(ops.matmul_n_bits, unless=lambda node: node["accuracy_level"] > 0 and "it rounds rows too coarsely")

@@ -12,6 +12,7 @@ import numpy as np
 from webnn import ops, reference
 from webnn.backends.lowering import MISFITS, LoweringTable
 from webnn.backends.onnx.decoder_attention import Decoder, DecoderFusing, append_and_attend, lower_grouped, side_by_side
+from webnn.backends.onnx.table import SHORT_REALS
 from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter
 from webnn.backends.partitioned import Loaded
 from webnn.errors import NotSupportedError, OperationError
@@ -29,18 +30,17 @@ from webnn.ir import (
     dims,
     operator,
 )
-from webnn.ir.types import float16, float32, int32, int64
+from webnn.ir.types import float32, int32, int64
 from webnn.ops.decomposition import decomposes
 from webnn.passes.decomposition import decompose
 
 CanStream = Callable[[DataType, int], bool]
 """Whether the device's flash attention is right for a data type and a size of head."""
 
-_REALS = frozenset({float16, float32})
 _PROBED_QUERIES = 77  # More than one block of the kernel for prompts, and a part of another.
 
 
-@operator(query=_REALS, key=_REALS, value=_REALS, mask=_REALS)
+@operator(query=SHORT_REALS, key=SHORT_REALS, value=SHORT_REALS, mask=SHORT_REALS)
 def attend_by_heads(
     check: Checker, query: Value, key: Value, value: Value, mask: Value | None = None, *, heads: int, scale: float
 ) -> TensorType:

@@ -7,15 +7,14 @@ from collections.abc import Callable, Sequence
 from webnn import ops
 from webnn.backends.lowering import LoweringTable
 from webnn.backends.onnx.quantization import block_gather_objection, lower_block_gather
+from webnn.backends.onnx.table import SHORT_REALS
 from webnn.backends.onnx.writer import MICROSOFT, OnnxWriter
 from webnn.ir import Builder, Checker, Graph, Node, Replay, TensorType, Value, copy, dims, operator
-from webnn.ir.types import float16, float32, int32
+from webnn.ir.types import int32
 from webnn.ops.decomposition import decomposes
 
-_REALS = frozenset({float16, float32})
 
-
-@operator(a=_REALS, b=_REALS, scale=_REALS)
+@operator(a=SHORT_REALS, b=SHORT_REALS, scale=SHORT_REALS)
 def add_and_normalize(check: Checker, a: Value, b: Value, scale: Value, *, epsilon: float) -> tuple[TensorType, ...]:
     """The RMS normalisation of a + b along the last axis, and a + b itself."""
     return a.type, a.type
@@ -43,7 +42,7 @@ class _Fusing(Replay):
                 self._first_reader.setdefault(value, node)
 
     def node(self, node: Node) -> tuple[Value, ...]:
-        is_fusible = node in self._nodes and node.outputs and node.outputs[0].dtype in _REALS
+        is_fusible = node in self._nodes and node.outputs and node.outputs[0].dtype in SHORT_REALS
         fuse = _FUSIONS.get(node.operator) if is_fusible else None
         with Builder.active().labelled(node.label):
             replaced = fuse(self, node) if fuse else None
@@ -99,7 +98,7 @@ def _gather_objection(node: Node) -> str | None:
 
 
 def add_lowerings(table: LoweringTable[OnnxWriter]) -> None:
-    @table.lowers(ops.rms_normalization, types=_REALS, unless=_norm_objection)
+    @table.lowers(ops.rms_normalization, types=SHORT_REALS, unless=_norm_objection)
     def lower_rms_normalization(out: OnnxWriter, node: Node) -> str:
         return out.op("SimplifiedLayerNormalization", *node.operands, axis=-1, epsilon=float(node["epsilon"]))
 

@@ -17,10 +17,9 @@ from webnn.compiler.kernels.tile import Tile
 from webnn.ir import Array, Constant, DataType, Dim, Node, dims
 from webnn.ir.mapping import release_mapped_pages
 from webnn.ir.types import float16, float32, uint8
-from webnn.ops import BLOCK_FORMATS, floats_in
+from webnn.ops import BLOCK_FORMATS, INT8_LEVEL, floats_in
 from webnn.ops.block_formats import BlockFormat, Integers, plane
 
-INT8_LEVEL = 4
 _GROUP = 32  # Rows are rounded in groups of at most this many.
 _SLICE_BYTES = 1 << 22  # Of a mapped file, about this much is resident at a time.
 _VECTORS = 2

@@ -97,7 +97,7 @@ class BlockTile(Tile):
     float_type: DataType
     has_zero_points: bool
     in_bytes: bool
-    """Whether the rows come from `QuantizeRows`, or are plain float32."""
+    """Whether the rows come from `QuantizeGroups`, or are plain float32."""
     flip: int
     """128 where the dot product takes signed bytes and the levels need all eight bits, and otherwise 0."""
     refines_lone_row: bool

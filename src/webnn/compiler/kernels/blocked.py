@@ -11,7 +11,7 @@ from webnn import ops
 from webnn.compiler.buffers import Buffer
 from webnn.compiler.dsl import Index, Pointer, Reg
 from webnn.compiler.kernel import Kernel, KernelEmitter
-from webnn.compiler.kernels.block_panels import INT8_LEVEL, panels_of_blocks, panels_of_n_bits
+from webnn.compiler.kernels.block_panels import panels_of_blocks, panels_of_n_bits
 from webnn.compiler.kernels.block_tile import TRAILER_BYTES, BlockTile, RowSums, Unpack
 from webnn.compiler.kernels.formats import ROUNDER
 from webnn.compiler.kernels.product import ROW, Item, Product, Rows, counters
@@ -38,7 +38,7 @@ def declines(node: Node) -> str | None:
 
 
 @dataclass(frozen=True)
-class QuantizeRows(Kernel):
+class QuantizeGroups(Kernel):
     """Rounds each group of a row to int8, in the order in which `BlockTile` unpacks the weights."""
 
     method = "quantizing the input"
@@ -128,7 +128,7 @@ class UnpackingProduct(Product):
 
 @dataclass(frozen=True, kw_only=True)
 class RoundedProduct(UnpackingProduct):
-    """Multiplies rows from `QuantizeRows`. No byte stands for an infinity, so such a row is done again in floats."""
+    """Multiplies rows from `QuantizeGroups`. No byte stands for an infinity, so such a row is done again in floats."""
 
     source: Buffer
     offset: Dim
@@ -155,7 +155,7 @@ def _rounded(site: Site, tile: BlockTile, source: Buffer, offset: Dim, rows: Dim
     key = site.node["a"], (tile.order, tile.row_sums, tile.refines_lone_row)
     if key not in site.copies:
         site.copies[key] = site.plan.allocate(int8, (rows + 1) * steps * tile.row_bytes)
-        kernel = QuantizeRows(
+        kernel = QuantizeGroups(
             source=source,
             offset=offset,
             rows=rows,
@@ -189,7 +189,7 @@ def product(site: Site) -> Product:
         left = Rows(rounded, row * steps * tile.row_bytes, 1, steps, rows)
         kernel = partial(RoundedProduct, packed_tile=tile, packed_steps=steps, source=view.buffer, offset=offset)
     elif isinstance(tile, BlockTile):
-        if node["accuracy_level"] == INT8_LEVEL:
+        if node["accuracy_level"] == ops.INT8_LEVEL:
             plan.decline(node, "integer kernel", "the instruction set has no dot product for these bytes")
         if not tile.is_plain:
             kernel = partial(UnpackingProduct, packed_tile=tile, packed_steps=steps)

@@ -19,7 +19,6 @@ from webnn.ir.types import float16, float32, int64
 from webnn.passes.folding import FOLDING
 
 _LEAST_SIZES = {"batch_size": 1, "sequence_length": 1, "past_sequence_length": 0}
-_SWAP_HEADS_AND_POSITIONS = (0, 2, 1, 3)
 _ACTIVATIONS: dict[Activation, Callable[[Value], Value]] = {
     "silu": lambda input: input * ops.sigmoid(input),
     "gelu": ops.gelu,
@@ -104,8 +103,7 @@ class _Decoder:
                 causal=True,
                 window=None if layer.window is None else layer.window - 1,
             )
-            by_position = ops.transpose(result, permutation=_SWAP_HEADS_AND_POSITIONS)
-            result = ops.reshape(by_position, (self.batch, queries, model.heads * model.head_size))
+            result = ops.merge_heads(result)
         result = self._project(result, f"{name}.attn_output", [model.width])
         if self.family.normalizes_results:
             result = self._normalized(result, f"{name}.post_attention_norm")
@@ -123,7 +121,7 @@ class _Decoder:
         heads = ops.reshape(flat, (*input.shape[:2], counts[part], model.head_size))
         if self.family.normalizes_heads and which != "v":
             heads = self._normalized(heads, f"{name}.attn_{which}_norm")
-        heads = ops.transpose(heads, permutation=_SWAP_HEADS_AND_POSITIONS)
+        heads = ops.transpose(heads, permutation=ops.HEADS_AND_POSITIONS)
         if rotary is None:
             return heads
         cos, sin = (_last(table, 2, input.shape[1]) for table in self.angles[rotary])

@@ -16,9 +16,6 @@ from webnn.ir.types import float32
 
 EMBEDDING, OUTPUT = "token_embd", "output"
 
-INT8_LEVEL = 4
-"""The `accuracy_level` that lets a product with quantised weights round its rows to int8, as llama.cpp does."""
-
 
 @dataclass(frozen=True)
 class Tensor:
@@ -104,5 +101,5 @@ class Weights:
 
 
 def _multiply_blocks(input: Value, matrix: Tensor) -> Value:
-    level = INT8_LEVEL if matrix.is_quantized else 0
+    level = ops.INT8_LEVEL if matrix.is_quantized else 0
     return ops.matmul_blocks(input, matrix.blocks, format=matrix.format, accuracy_level=level)
