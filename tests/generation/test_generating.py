@@ -290,3 +290,10 @@ def test_a_writer_stays_what_was_loaded_and_pickles(tmp_path):
     for path in source.iterdir():
         path.unlink()
     assert [finished(each).tokens for each in writer.generate_batch(["<|end|>"] * 2, max_tokens=5)] == [expected] * 2
+
+
+def test_every_form_of_a_model_rounds_its_weights_alike(folder):
+    """Otherwise perplexity would be that of other weights than those that write."""
+    writer = load(folder, weights="int4")
+    last = writer.model.run({"input_ids": [PROMPT]}, state=writer.model.new_state())["logits"][0, -1]
+    np.testing.assert_allclose(writer.logits(PROMPT)[-1], last, atol=1e-4)

@@ -53,7 +53,10 @@ def _rounded(layer: Layer, bits: int) -> Form:
 
 def _importance(matmul: Node) -> Array | None:
     """Without samples, the weights of the normalisation before a matmul tell best how large its inputs are."""
-    normalization = matmul["a"].made_by(ops.rms_normalization)
+    input = matmul["a"]
+    if cut := input.made_by(ops.slice):  # Some forms of a model keep only the last positions, but all must round alike.
+        input = cut["input"] if cut["input"].shape[-1] == input.shape[-1] else input
+    normalization = input.made_by(ops.rms_normalization)
     if normalization is None or not isinstance(scale := normalization["scale"], Constant) or scale.rank != 1:
         return None
     squares: Array = np.square(scale.array, dtype=np.float32)
