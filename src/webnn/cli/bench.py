@@ -12,6 +12,9 @@ from webnn.cli import options
 from webnn.cli.reporting import Status, as_json, print_table, progress, type_of
 from webnn.concurrency import usable_cores
 from webnn.errors import OperationError
+from webnn.importers.language import is_checkpoint
+from webnn.importers.repository import file_at, is_tflite
+from webnn.ir.mapping import map_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Status:
     peer = _import_peer() if arguments.against else None
+    if peer:
+        _check_is_onnx(arguments.model)
     start = time.perf_counter()
     model = options.model_from(arguments)
     load_ms = 1000 * (time.perf_counter() - start)
@@ -65,6 +70,12 @@ def _timed(run: Callable[[], object], load_ms: float, arguments: argparse.Namesp
             times.append(timed_run())
     spread = zip(("median_ms", "fastest_ms", "p90_ms", "slowest_ms"), np.percentile(times, [50, 0, 90, 100]).tolist())
     return {"load_ms": load_ms, "first_run_ms": first_ms, **dict(spread), "runs": len(times)}
+
+
+def _check_is_onnx(source: str) -> None:
+    path = file_at(source).fetch()
+    if is_tflite(content := map_file(path)) or is_checkpoint(path.name, content):
+        raise TypeError(f"ONNX Runtime reads only ONNX; first write that, with `webnn export {source} model.onnx`")
 
 
 def _import_peer() -> Any:

@@ -5,19 +5,27 @@ back end or, with --precision or --instruction-set, the same back end without th
 """
 
 import argparse
+import os
 import sys
+from contextlib import suppress
 from dataclasses import asdict
+from typing import Any
+
+import numpy as np
 
 from webnn.api.graph import without
 from webnn.api.model import Model, load
 from webnn.cli import options, sample_files
 from webnn.cli.media import Normalization
-from webnn.cli.reporting import Status, as_json, note, print_table, printable, progress
+from webnn.cli.reporting import Status, as_json, note, print_table, printable, progress, type_of
+from webnn.errors import NotSupportedError
 from webnn.importers import Origin
+from webnn.importers.repository import Repository, file_at
 from webnn.ir import dims
 from webnn.quantization.samples import Sample
 from webnn.tools.compare import TOLERANCE, compare
 from webnn.tools.compare_models import OutputComparison, compare_models, paired_outputs
+from webnn.tools.sample_inputs import sample_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +52,10 @@ def execute(arguments: argparse.Namespace) -> Status:
 
 
 def _is_model(word: str) -> bool:
-    return word.startswith("hf://") or word.lower().endswith((".onnx", ".tflite"))
+    if os.path.isdir(word):
+        with suppress(NotSupportedError):  # A folder of samples may have a config.json too.
+            return isinstance(folder := file_at(word), Repository) and folder.fetch().is_file()
+    return word.startswith("hf://") or word.lower().endswith((".onnx", ".tflite", ".gguf"))
 
 
 def _compare_models(arguments: argparse.Namespace, path: str) -> Status:
@@ -53,7 +64,8 @@ def _compare_models(arguments: argparse.Namespace, path: str) -> Status:
         baseline = load(arguments.model, options.context_from(arguments, **elsewhere), dimensions=dict(arguments.dim))
         other = _load_other(path, arguments)
     pairs = paired_outputs(baseline, other)
-    if unpaired := [*without(pairs.keys(), baseline.outputs), *without(set(pairs.values()), other.outputs)]:
+    known = {*pairs, *pairs.values(), *baseline._caches.outputs, *other._caches.outputs}
+    if unpaired := [*without(known, baseline.outputs), *without(known, other.outputs)]:
         note(f"Only one of the models gives {', '.join(map(printable, unpaired))}.")
     samples = _samples_for_both(arguments, baseline, other)
     with progress("Comparing"):
@@ -81,7 +93,8 @@ def _load_other(path: str, arguments: argparse.Namespace) -> Model:
 
 def _samples_for_both(arguments: argparse.Namespace, baseline: Model, other: Model) -> list[tuple[Sample, Sample]]:
     if not arguments.input:
-        return [(sample := Sample("made-up inputs", options.feeds_from(arguments, baseline)), sample)]
+        first, second = _made_up_text(arguments, baseline, other) or [options.feeds_from(arguments, baseline)] * 2
+        return [(Sample("made-up inputs", first), Sample("made-up inputs", second))]
     if arguments.shape:
         raise TypeError("--shape is for made-up inputs, but two models get only the samples that -i names")
     found, normalization = (
@@ -92,6 +105,24 @@ def _samples_for_both(arguments: argparse.Namespace, baseline: Model, other: Mod
     if other.signature.inputs == baseline.signature.inputs:
         return list(zip(samples, samples))
     return list(zip(samples, sample_files.read_samples(found, other, normalization)))
+
+
+def _made_up_text(arguments: argparse.Namespace, *models: Model) -> list[dict[str, Any]] | None:
+    """Two decoders can share only their tokens, since each keeps its caches in a type and an order of its own."""
+    shapes = dict(arguments.shape)
+    if shapes.keys() - {"input_ids"} or not all(
+        "input_ids" in model.inputs and "logits" in model.outputs and model._caches.inputs for model in models
+    ):
+        return None
+    ones = sample_inputs(models[0], shapes=shapes)["input_ids"]
+    sizes = [model.signature.outputs["logits"].shape[-1] for model in models]
+    vocabulary = min(size if isinstance(size, int) else 2 for size in sizes)
+    tokens = np.random.default_rng(arguments.seed).integers(0, vocabulary, ones.shape, ones.dtype)
+    feeds = [start for model in models if (start := options.start_of_text(model, {"input_ids": tokens}))]
+    if len(feeds) < len(models):
+        return None
+    note(f"Made up input_ids: {type_of(tokens)}, which start a text.")
+    return feeds
 
 
 def _row(name: str, output: OutputComparison) -> list[str]:

@@ -2,10 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
+
+import numpy as np
 
 from webnn import destinations
 from webnn.api.context import MLContext, create_context
@@ -163,7 +165,26 @@ def feeds_from(arguments: argparse.Namespace, model: Model) -> dict[str, Any]:
 
     normalization = Normalization(arguments.mean, arguments.std)
     given = tensor_files.read_inputs(arguments.input, model.signature.inputs, normalization)
+    if not arguments.shape and (start := start_of_text(model, given)):
+        note("The tokens start a text, so the caches are empty.")
+        given = start
     feeds = sample_inputs(model, given, dict(arguments.shape), arguments.seed)
     if made_up := [f"{printable(name)}: {type_of(array)}" for name, array in feeds.items() if name not in given]:
         note(f"Made up {', '.join(made_up[:4])}{f' and {len(made_up) - 4} more' if made_up[4:] else ''}.")
+    return feeds
+
+
+def start_of_text(model: Model, given: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A decoder's inputs, if only its new tokens are given. Made-up caches and positions would spoil their logits."""
+    caches, types = model._caches, model.signature.inputs
+    if not caches.inputs or len(shape := np.shape(given.get("input_ids", 0))) != 2:
+        return None
+    usual = {"attention_mask": np.ones(shape), "position_ids": np.indices(shape)[1]}
+    if any(name in caches.inputs or np.shape(array) != shape for name, array in given.items()):
+        return None
+    try:
+        feeds = {name: usual[name].astype(types[name].dtype.numpy) for name in usual.keys() & types} | dict(given)
+        model.signature.bind(feeds := caches.complete(feeds, {}))
+    except TypeError:  # It has other inputs too, or its caches were pinned to a length.
+        return None
     return feeds

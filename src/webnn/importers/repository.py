@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -38,11 +39,12 @@ def file_at(address: str | os.PathLike[str]) -> LocalFile | HubFile | Repository
         return address
     if _is_on_the_hub(address):
         file = HubFile.at(os.fspath(address))
-        return file if file.name and not file.name.endswith(".gguf") else Repository(address)
+        return file if file.name and not file.name.endswith((".gguf", ".safetensors")) else Repository(address)
     path = Path(address).absolute()
-    if path.name == CONFIG or path.suffix == ".gguf" or any((path / name).is_file() for name in (CONFIG, GENAI_CONFIG)):
+    is_of_checkpoint = path.suffix == ".safetensors" and path.with_name(CONFIG).is_file()
+    if path.name == CONFIG or path.suffix == ".gguf" or is_of_checkpoint:
         return Repository(path)
-    return LocalFile(path)
+    return Repository(path) if path.is_dir() and _names_in(path, CONFIG, GENAI_CONFIG, "*.gguf") else LocalFile(path)
 
 
 class Repository(os.PathLike[str]):
@@ -71,7 +73,7 @@ class Repository(os.PathLike[str]):
             return path / _choose(self._address, _names_in(path, "*", "*/*"), path)
         if not path.is_file():
             raise FileNotFoundError(f"there is nothing at {path}; pass a folder, a model's file, or hf://owner/repo")
-        return LocalFile(path.with_name(CONFIG)).fetch() if path.suffix == ".safetensors" else path
+        return LocalFile(path.with_name(_config_for(path.name))).fetch() if path.suffix == ".safetensors" else path
 
     def __fspath__(self) -> str:
         return self._address
@@ -82,6 +84,16 @@ class Repository(os.PathLike[str]):
 
 def _is_on_the_hub(address: object) -> bool:
     return isinstance(address, str) and address.startswith(HUB_PREFIX)
+
+
+def _config_for(weights: str) -> str:
+    """Another file, such as an adapter or a second set of weights, would be passed over without a word."""
+    if not re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", weights):
+        raise NotSupportedError(
+            f"{weights} would not be read, since weights come from {WEIGHTS} or the files that {INDEX} lists; "
+            "name the model's folder"
+        )
+    return CONFIG
 
 
 def _names_in(folder: Path, *patterns: str) -> set[str]:
@@ -144,7 +156,7 @@ class _Download:
         """The model's own file comes first."""
         name = self._place.name
         if name.endswith(".safetensors"):
-            name = posixpath.join(posixpath.dirname(name), CONFIG)
+            name = posixpath.join(posixpath.dirname(name), _config_for(posixpath.basename(name)))
         if name not in self._names:
             prefix = f"{name}/" if name else ""
             if not (inside := {each.removeprefix(prefix) for each in self._names if each.startswith(prefix)}):

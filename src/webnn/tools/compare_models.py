@@ -28,8 +28,9 @@ class OutputComparison:
 
 
 def paired_outputs(baseline: Model, other: Model) -> dict[str, str]:
-    """By name or, if the models share no name, by position."""
+    """By name or, if the models share no name, by position. Caches are left out, since GGUF orders keys otherwise."""
     if shared := [name for name in baseline.outputs if name in other.outputs]:
+        shared = [name for name in shared if name not in baseline._caches.outputs] or shared
         return dict(zip(shared, shared))
     if len(baseline.outputs) != len(other.outputs):
         raise TypeError(f"one model gives {', '.join(baseline.outputs)}, and the other {', '.join(other.outputs)}")
@@ -47,7 +48,11 @@ def compare_models(
         with naming(first):
             expected, results = baseline.run(first, list(pairs)), other.run(second, list(pairs.values()))
         for name, tally in tallies.items():
-            tally.add(first.title, _tensor(results[pairs[name]]), _tensor(expected[name]))
+            found, wanted = _tensor(results[pairs[name]]), _tensor(expected[name])
+            is_of_text = name == "logits" and baseline._caches.inputs and found.ndim == wanted.ndim == 3
+            if is_of_text and 1 in (found.shape[1], wanted.shape[1]):  # One may score only the last token.
+                found, wanted = found[:, -1], wanted[:, -1]
+            tally.add(first.title, found, wanted)
     return {name: tally.result() for name, tally in tallies.items()}
 
 
