@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support.pytorch import Calling, by_load, one_fallback
+from support.pytorch import Calling, assert_same, by_load, one_fallback
 
 pytestmark = [pytest.mark.pytorch, pytest.mark.filterwarnings("error::webnn.FallbackWarning")]
 
@@ -50,6 +50,7 @@ TRANSLATED = {
 }
 LEFT_TO_PYTORCH = {
     "erfc": (torch.erfc, EDGES * 3),
+    "hamming_window": (lambda x: x * torch.hamming_window(13), IMAGE),
     "logcumsumexp": (lambda x: x.logcumsumexp(0), EDGES[:-3]),
     "log10": (torch.log10, EDGES.double()),
     "masked_fill": (lambda x: x.masked_fill(x < 0, 0.1), EDGES.double()),
@@ -72,3 +73,8 @@ def test_translated(name):
 def test_left_to_pytorch(name):
     with one_fallback(name):
         check(*LEFT_TO_PYTORCH[name])
+
+
+def test_the_weights_of_an_l1_loss(route):
+    loss, inputs = Calling(lambda x, y, weight: F.l1_loss(x, y, weight=weight)), torch.rand(3, 4, 5).unbind()
+    assert_same(route(loss, *inputs)(*inputs), loss(*inputs))

@@ -40,6 +40,19 @@ def test_it_takes_and_gives_what_the_module_does(dtype):
         webnn.quantize(model, samples=[(x, 3), (x / 0, 3)])
 
 
+def test_one_from_an_exported_program_pickles():
+    net, x = Net(), torch.randn(5, 64)
+    small = webnn.quantize(webnn.load(torch.export.export(net, (x,), dynamic_shapes=({0: torch.export.Dim("n")},))))
+    assert_same(pickle.loads(pickle.dumps(small))(x), net(x), tolerance=0.05)
+
+
+def test_quantising_again_takes_the_same_samples():
+    net, x = Net(), torch.randn(5, 64)
+    small = webnn.quantize(webnn.load(net, example_inputs=x))
+    with pytest.raises(webnn.NotSupportedError, match="is it quantised"):
+        webnn.quantize(small, samples=[x])
+
+
 def test_a_module_that_writes_to_its_buffers_is_refused():
     model = webnn.load(nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64)), example_inputs=torch.randn(5, 64))
     with pytest.raises(webnn.NotSupportedError, match="writes to its buffers"):

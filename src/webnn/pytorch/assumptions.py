@@ -9,13 +9,18 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
+from torch.utils._sympy.functions import Mod, PythonMod, ToFloat
 
 from webnn import ops
 from webnn.errors import NotSupportedError
 from webnn.ir import Builder, Dim, Graph, Replay, dims
 from webnn.ir.operator import escaped
 from webnn.pytorch.sizes import is_from_an_operator
+
+_SHAPE_RULES = "fake_impls.py", "_meta_registrations.py"
+"""These files of PyTorch's describe the results of operators that stay whole in the trace."""
 
 
 def _distance(a: Dim, b: Dim) -> Dim:
@@ -49,8 +54,10 @@ _FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
 }
 
 
-def with_assumptions(graph: Graph, examples: Mapping[str, torch.Tensor], guards: Sequence[Any]) -> Graph:
-    """`examples` are the fake tensors that stood for its inputs."""
+def with_assumptions(
+    graph: Graph, examples: Mapping[str, torch.Tensor], guards: Sequence[Any], conditions: Sequence[Any]
+) -> Graph:
+    """`examples` are the fake tensors that stood for its inputs. `conditions` were assumed without any guard."""
     sizes = {
         symbol: size
         for input in graph.inputs
@@ -59,7 +66,19 @@ def with_assumptions(graph: Graph, examples: Mapping[str, torch.Tensor], guards:
         if isinstance(traced, torch.SymInt)
         for symbol in (traced.node._expr, traced.node.expr)
     }
-    failures = {_as_dim(guard.expr, sizes): guard.expr for guard in guards if not is_from_an_operator(guard)}
+    failures = {}
+    for expression, size in list(sizes.items()):
+        if (symbol := _lone_symbol(expression)) is not None:  # The graph does not know that such a size is derived.
+            factor, offset = int(expression.coeff(symbol)), int(expression.subs(symbol, 0))
+            root = sizes.setdefault(symbol, (size - offset) // factor)
+            failures[_distance(size, root * factor + offset)] = expression
+    failures |= {_as_dim(each, sizes): each for each in conditions if each.free_symbols <= sizes.keys()}
+    without_ones = {symbol: size + _excess(1, _distance(size, 1)) for symbol, size in sizes.items()}
+    for guard in filter(_may_change_results, guards):
+        if not is_from_an_operator(guard):
+            failures[_as_dim(guard.expr, sizes)] = guard.expr
+        elif guard.expr.free_symbols <= sizes.keys():  # As in `fits`, it may take a size of 1 for one of 2.
+            failures[dims.minimum(_as_dim(guard.expr, sizes), _as_dim(guard.expr, without_ones))] = guard.expr
     if not (failures := {zero: condition for zero, condition in failures.items() if zero != 0}):
         return graph
     with Builder() as builder:
@@ -71,6 +90,23 @@ def with_assumptions(graph: Graph, examples: Mapping[str, torch.Tensor], guards:
             with builder.labelled("the module takes another path for these sizes"):
                 ops.require(zero=zero, message=message, shown=shown, implied=False)
         return builder.finish(dict(zip(graph.outputs, Replay().inline(graph, graph.inputs))))
+
+
+def _lone_symbol(expression: Any) -> Any:
+    """That of a size such as `2 * batch + 1`."""
+    (factor, symbol) = expression.as_coeff_Add()[1].as_coeff_Mul()
+    return symbol if symbol.is_Symbol and factor > 0 and symbol != expression else None
+
+
+def _may_change_results(guard: Any) -> bool:
+    """An operator may ask for a size to choose its steps, as adaptive pooling does, or only for strides and checks."""
+    if not is_from_an_operator(guard):  # PyTorch's norms check their batch, but only to raise.
+        return getattr(guard.sloc.framework_loc, "name", None) != "_verify_batch_size"
+    if guard.sloc.framework_loc.filename.endswith(_SHAPE_RULES):
+        return False
+    if isinstance(condition := guard.expr, sympy.Ne) and condition.rhs in (0, 1):
+        return bool(condition.has(Mod, PythonMod))
+    return not (isinstance(condition, sympy.Ge) and condition.rhs == 0 and condition.has(ToFloat))
 
 
 def _as_dim(expression: Any, sizes: Mapping[Any, Dim]) -> Dim:

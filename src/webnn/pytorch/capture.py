@@ -24,7 +24,7 @@ from webnn.pytorch.function import Fallbacks, Function, attempt
 from webnn.pytorch.layout import PLAIN, Layout, layout_of, may_write_to_an_input
 from webnn.pytorch.pieces import Interface
 from webnn.pytorch.program import Program
-from webnn.pytorch.sizes import Axis, Shapes, fits, size_names, squeezes_varying_axis
+from webnn.pytorch.sizes import Axis, Shapes, conditions_of, fits, size_names, squeezes_varying_axis, with_sizes
 from webnn.pytorch.snapshot import Snapshot
 from webnn.pytorch.structure import Arguments, Results, unique_names
 from webnn.pytorch.tensors import DATA_TYPES
@@ -114,8 +114,18 @@ class Capture:
         """`graph`, which is the translation of this trace, made to refuse sizes for which the module does otherwise."""
         if not self._guarded or self._guarded[0] is not graph:
             examples = dict(zip(self._request.arguments.names, self._examples))
-            self._guarded = graph, with_assumptions(graph, examples, self._fake_mode.shape_env.guards)
+            if self._stored_guards:  # Asking them of symbolic sizes makes guards of them again.
+                self._stored_guards(*pytree.tree_leaves(self._request.arguments.filled(self._examples)))
+            conditions = conditions_of(self._exported) if self._exported is self._request.source else []
+            self._guarded = graph, with_assumptions(graph, examples, self._fake_mode.shape_env.guards, conditions)
         return self._guarded[1]
+
+    @cached_property
+    def pinned_shapes(self) -> Shapes | None:
+        """Those that were traced, with the sizes that the user has fixed."""
+        if not (pinned := self._request.pinned):
+            return None
+        return with_sizes(self._examples, {key: pinned[name] for key, name in self._sizes.items() if name in pinned})
 
     def layout_of(self, tensors: Sequence[torch.Tensor], shapes: Shapes) -> Layout:
         """That of the trace which these arguments need."""

@@ -15,6 +15,7 @@ from webnn.pytorch.layout import PLAIN, Layout
 from webnn.pytorch.sizes import Axis, Shapes
 from webnn.pytorch.snapshot import Snapshot
 from webnn.pytorch.structure import Arguments, Results
+from webnn.pytorch.tracing import l1_weights_kept
 
 INNER = "module"
 """The module's name within the program, with which the names of its weights begin."""
@@ -121,7 +122,7 @@ def _traced(
     wrapper = type("Flattened", (torch.nn.Module,), {"forward": lambda self, tensors: function(*tensors)})()
     wrapper.add_module(INNER, module)
     try:
-        with cleanup.restored(module):
+        with cleanup.restored(module), l1_weights_kept():
             return torch.export.export(wrapper, (inputs,), dynamic_shapes=dynamic and (dynamic,), strict=False)
     except Exception as error:  # It runs the user's code.
         raise NotSupportedError(

@@ -19,8 +19,9 @@ from webnn.api.state import State
 from webnn.api.variants import Chooser, check_is_mapping
 from webnn.backends import Executable
 from webnn.concurrency import COMPILING
-from webnn.errors import NotSupportedError
-from webnn.ir import Array, Graph, Signature
+from webnn.errors import BadFeedError, NotSupportedError
+from webnn.importers.hidden import StateVariable
+from webnn.ir import Array, Builder, Graph, Replay, Signature
 from webnn.pytorch.calling import ModuleCalling, converter_for, plain_feed
 from webnn.pytorch.capture import Capture, Request, arguments_of
 from webnn.pytorch.function import NEEDS_GRADIENTS, WHOLE, Fallbacks, first_oddity, need_gradients
@@ -135,7 +136,8 @@ class TorchModel(Model):
     @property
     def graph(self) -> Graph:
         capture = self._capture_for(None)
-        return capture.guarded(self._frozen(capture)[0].graph)
+        model, buffers = self._frozen(capture)
+        return _with_variables(capture.guarded(model.graph), buffers)
 
     @property
     def _chooser(self) -> Chooser:
@@ -147,7 +149,7 @@ class TorchModel(Model):
         if isinstance(program := capture.function.program, Program) and program.trace.updates:
             raise NotSupportedError("the module writes to its buffers or inputs, which a model made from it could not")
         converters = dict(zip(capture.output_names, map(converter_for, capture.output_examples)))
-        return ModuleCalling((self._request or self._refuse()).arguments, capture.results, converters)
+        return ModuleCalling((self._request or self._refuse()).arguments.emptied(), capture.results, converters)
 
     def graph_for(self, feeds: Mapping[str, Any]) -> Graph:
         arrays, capture = self._bind(feeds)
@@ -184,8 +186,13 @@ class TorchModel(Model):
         return arrays, self._capture_for(tuple(shapes))
 
     def _capture_for(self, shapes: Shapes | None) -> Capture:
-        """With None, the one for the example inputs."""
+        """With None, the one for the example inputs, or for the sizes that are fixed in their place."""
         usual = self._current(lambda each: each.is_usual, None)
+        if shapes is None and usual.pinned_shapes:
+            try:
+                return self._capture_for(usual.pinned_shapes)
+            except (BadFeedError, NotSupportedError):  # The example's other sizes need not go with the fixed ones.
+                usual.pinned_shapes = None
         if shapes is None or usual.takes(shapes):
             return usual
         return self._current(lambda each: each.layout is PLAIN and each.takes(shapes), shapes)
@@ -221,6 +228,24 @@ class TorchModel(Model):
 
     def _frozen(self, capture: Capture) -> tuple[Model, dict[str, Array]]:
         return self._inner(capture, freeze=True)
+
+
+def _with_variables(graph: Graph, buffers: Mapping[str, Array]) -> Graph:
+    """The buffers that the module writes become state, which starts with their present values."""
+    if not buffers:
+        return graph
+    with Builder() as builder:
+        builder.inputs += [value for value in graph.inputs if value.name not in buffers]
+        variables = {
+            value.name: StateVariable(builder, value.name, value.type, buffers[value.name].copy())
+            for value in graph.inputs
+            if value.name in buffers
+        }
+        inputs = [variables.get(value.name, value) for value in graph.inputs]
+        outputs = dict(zip(graph.outputs, Replay().inline(graph, inputs)))
+        for name, variable in variables.items():
+            variable.pass_on(outputs.pop(f"{name}.next", variable), outputs)
+        return builder.finish(outputs)
 
 
 def _from_saved_program(saved: bytes, context: MLContext, dimensions: Mapping[str, int]) -> TorchModel:

@@ -48,6 +48,7 @@ _MISTRANSLATED = frozenset(
         "aten::_native_batch_norm_legit.no_stats",
         "aten::_native_batch_norm_legit_functional",
         "aten::erfc",
+        "aten::hamming_window",
         "aten::heaviside",
         "aten::logaddexp",
         "aten::logaddexp2",

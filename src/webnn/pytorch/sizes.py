@@ -9,7 +9,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from webnn.errors import BadFeedError
@@ -102,6 +102,20 @@ def size_names(
     return {symbol: name for symbol, name in (made | given).items() if not symbol.isdecimal()}
 
 
+def with_sizes(examples: Sequence[torch.Tensor], sizes: Mapping[str, int]) -> Shapes:
+    """Their shapes, if the symbols that are named had these sizes, and the others those of the trace."""
+    nodes = [dim.node for example in examples for dim in example.shape if not isinstance(dim, int)]
+    symbols = {node.expr: sympy.Integer(sizes.get(str(node.expr), node.hint)) for node in nodes if node.expr.is_Symbol}
+
+    def size_of(dim: Any) -> int:
+        if isinstance(dim, int):
+            return dim
+        size = sympy.sympify(sizes.get(str(dim), dim.node.expr)).xreplace(symbols)
+        return int(size if size.is_Integer else dim.node.hint)
+
+    return tuple(tuple(map(size_of, example.shape)) for example in examples)
+
+
 def fits(examples: Sequence[torch.Tensor], shapes: Shapes, shape_env: Any, squeezes: bool) -> bool:
     """Whether all that tracing has assumed of the `examples` holds for these shapes.
 
@@ -120,14 +134,26 @@ def fits(examples: Sequence[torch.Tensor], shapes: Shapes, shape_env: Any, squee
             sizes.update({symbol: root for root in sympy.solve(expression - size) for symbol in unknown})
     if any(node.expr.xreplace(sizes) != size for node, size in symbolic):
         return False
-    for symbol, size in sizes.items():
-        limits = shape_env.var_to_range.get(symbol)
-        # As in PyTorch, a lower limit of 2 is only a habit of the tracer.
-        if limits and (size > limits.upper or (size < limits.lower and limits.lower > 2)):
-            return False
+    if not all(limit.xreplace(sizes) for symbol in sizes for limit in _limits_of(symbol, shape_env.var_to_range)):
+        return False
     broken = [guard for guard in shape_env.guards if guard.expr.xreplace(sizes) is sympy.false]
     without_ones = {symbol: sympy.Integer(2) if size == 1 else size for symbol, size in sizes.items()}
     return all(is_from_an_operator(guard) and guard.expr.xreplace(without_ones) is sympy.true for guard in broken)
+
+
+def conditions_of(program: ExportedProgram) -> list[Any]:
+    """What `fits` asks of a program's sizes, beside its guards."""
+    ranges, squeezes = program.range_constraints, squeezes_varying_axis(program.graph)
+    limits = [limit for symbol in ranges for limit in _limits_of(symbol, ranges)]
+    return limits + [sympy.Ne(symbol, 1) for symbol in ranges if squeezes]
+
+
+def _limits_of(symbol: Any, ranges: Mapping[Any, Any]) -> list[Any]:
+    """As conditions. As in PyTorch, a lower limit of 2 is only a habit of the tracer."""
+    if not (limits := ranges.get(symbol)):
+        return []
+    least, most = _limit(limits.lower) or 0, _limit(limits.upper)
+    return ([symbol >= least] if least > 2 else []) + ([] if most is None else [symbol <= most])
 
 
 def is_from_an_operator(guard: Any) -> bool:

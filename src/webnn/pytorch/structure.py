@@ -66,6 +66,10 @@ class Arguments:
         given = pytree.tree_unflatten(leaves, self._spec)
         return [given.pop(name) for name in self._positional], given
 
+    def emptied(self) -> Arguments:
+        """The same form without the examples, which may be fake tensors, or large."""
+        return Arguments(self._signature, *self.filled([torch.empty(0, dtype=x.dtype) for x in self.examples]))
+
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         try:
             bound = self._signature.bind(*args, **kwargs).arguments

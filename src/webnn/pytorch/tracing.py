@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
 from torch._dispatch.python import enable_python_dispatcher
 from torch._export.utils import _special_op_to_preserve_cia
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
@@ -63,6 +66,7 @@ def trace(function: Callable[..., Sequence[Any]], examples: Sequence[Any], fake_
         fake_mode,
         enable_python_dispatcher(),
         preserve_node_meta(),
+        l1_weights_kept(),
     ):
         modes = _modes()
         try:
@@ -85,6 +89,19 @@ def trace(function: Callable[..., Sequence[Any]], examples: Sequence[Any], fake_
     count = len(results) - len(changed)
     updates = {inputs[position]: new for position, new in zip(changed, results[count:])}
     return Trace(module, inputs, results[:count], updates, fake_mode)
+
+
+@contextmanager
+def l1_weights_kept() -> Iterator[None]:
+    """`l1_loss` leaves out its `weight` when it hands a call to a tracer."""
+
+    def handle(function: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if function is F.l1_loss:
+            kwargs["weight"] = tensors[2]
+        return torch.overrides.handle_torch_function(function, tensors, *args, **kwargs)
+
+    with patch.object(F, "handle_torch_function", handle):
+        yield
 
 
 def _fresh(example: Any) -> Any:

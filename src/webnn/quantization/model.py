@@ -32,6 +32,10 @@ class QuantizedModel(Model):
             raise TypeError("only a model from a PyTorch module can be called; use run(feeds)")
         return self._as_module.call(self.run, args, kwargs)
 
+    @property
+    def _calling(self) -> Calling | None:
+        return self._as_module
+
     def __reduce__(self) -> tuple[Any, ...]:
         return (
             QuantizedModel,
