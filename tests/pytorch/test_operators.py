@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from support.pytorch import Calling, assert_same, by_load, one_fallback
 
+import webnn
+
 pytestmark = [pytest.mark.pytorch, pytest.mark.filterwarnings("error::webnn.FallbackWarning")]
 
 EDGES = torch.tensor([0.0, -0.0, 1e-9, -3e-6, 0.1, -0.4, 1, -1, 2.5, 80, -200, math.inf, -math.inf, math.nan])
@@ -78,3 +80,24 @@ def test_left_to_pytorch(name):
 def test_the_weights_of_an_l1_loss(route):
     loss, inputs = Calling(lambda x, y, weight: F.l1_loss(x, y, weight=weight)), torch.rand(3, 4, 5).unbind()
     assert_same(route(loss, *inputs)(*inputs), loss(*inputs))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("factors", [(1.1, 1.1), (1.1, 2.0)])
+def test_a_factor_that_leaves_a_size_as_it_was(mode, factors):
+    with one_fallback("upsample"):
+        check(lambda x: F.interpolate(x, scale_factor=factors, mode=mode), torch.randn(1, 2, 7, 9))
+
+
+def test_such_a_factor_with_sizes_that_vary():
+    module, x = Calling(lambda x: F.interpolate(x, scale_factor=1.1, mode="linear")), torch.randn(1, 2, 30)
+    model = webnn.load(module, example_inputs=x, dynamic_shapes={"inputs_0": {2: "n"}})
+    assert_same(model(x), module(x))
+    with one_fallback("upsample"):
+        assert_same(model(x[..., :9]), module(x[..., :9]))
+
+
+@pytest.mark.parametrize("window", [torch.hann_window, torch.blackman_window])
+def test_a_window_of_one_sample(window):
+    with one_fallback("window"):
+        check(lambda x: x * window(1), EDGES)

@@ -173,6 +173,12 @@ def _one_hot(input: Tensor, num_classes: int = -1) -> Any:
     return NotImplemented if num_classes < 0 else (input.unsqueeze(-1) == torch.arange(num_classes)).long()
 
 
+def _linear_resize(input: Tensor, size: list[int] | None, align_corners: bool, factors: list[float] | None) -> Any:
+    """PyTorch's own decomposition resamples an axis whose size stays, which its kernel copies."""
+    line = input.unsqueeze(2)
+    return aten.upsample_bilinear2d.vec(line, size and [1, *size], align_corners, factors and [1.0, *factors])[:, :, 0]
+
+
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.adaptive_max_pool2d.default: _adaptive_max_pool,
@@ -184,6 +190,7 @@ OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.masked_select.default: _masked_select,
     aten.one_hot.default: _one_hot,
     aten.sort.stable: _sort,
+    aten.upsample_linear1d.vec: _linear_resize,
     aten.scaled_dot_product_attention.default: _attention,
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,

@@ -36,6 +36,7 @@ KEPT_WHOLE = (
     aten.upsample_nearest1d.vec,
     aten.upsample_nearest2d.vec,
     aten.upsample_nearest3d.vec,
+    aten.upsample_linear1d.vec,
     aten.upsample_bilinear2d.vec,
     aten.upsample_trilinear3d.vec,
     aten.upsample_bicubic2d.vec,
@@ -153,9 +154,22 @@ def _has_mistranslated_arguments(node: Node) -> bool:
         scales = given.get("scales_h"), given.get("scales_w")
         triples = zip(given["self"].meta["val"].shape[2:], scales, given["output_size"])
         return given["align_corners"] or any(scale and size * scale != new for size, scale, new in triples)
+    if factors := given.get("scale_factors"):
+        return any(map(_leaves_size, given["input"].meta["val"].shape[2:], factors))
+    if "window_length" in given:
+        length = given["window_length"]
+        return bool((length.meta["val"] if isinstance(length, Node) else length) == 1)
     if node.target is aten.scatter_reduce.two:
         return bool(given["reduce"] == "mean")
     return given.get("divisor_override") is not None
+
+
+def _leaves_size(size: Any, factor: Any) -> bool:
+    """Then PyTorch's kernels copy the axis or resample it, each by a rule of its own."""
+    if not isinstance(factor, float) or not 1 < factor < 2:
+        return False
+    near = math.floor(1 / (factor - 1))  # A plain limit makes a condition that a graph can check.
+    return bool(size <= (near if math.floor(near * factor) == near else near - 1))
 
 
 def is_random(node: Node) -> bool:
