@@ -8,7 +8,8 @@ from webnn.api.descriptor import as_named_sizes
 from webnn.api.graph import Compiled, check_conditions
 from webnn.api.model import Model
 from webnn.backends import exporting
-from webnn.ir import Builder, Graph, Replay, dims, rewrite
+from webnn.importers.hidden import with_inputs_of
+from webnn.ir import Graph, dims, rewrite
 from webnn.passes.folding import FOLDING
 
 
@@ -41,7 +42,4 @@ def pinned(graph: Graph, sizes: Mapping[str, int]) -> Graph:
         if name not in names:
             raise TypeError(f'there is no dimension named "{name}"; the names are {", ".join(sorted(names)) or "none"}')
     check_conditions(graph.nodes, sizes)
-    graph, old_inputs = rewrite(graph, FOLDING, "pin", sizes), graph.inputs
-    with Builder() as builder:  # The class of an old input may say that it is one of the model's variables.
-        builder.inputs += [old if old.type == new.type else new for old, new in zip(old_inputs, graph.inputs)]
-        return builder.finish(dict(zip(graph.outputs, Replay().inline(graph, builder.inputs))))
+    return with_inputs_of(graph, rewrite(graph, FOLDING, "pin", sizes))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from webnn.importers.ports import Port, PortName
-from webnn.ir import Array, Builder, Graph, Input, Signature, TensorType, Value
+from webnn.ir import Array, Builder, Graph, Input, Replay, Signature, TensorType, Value
 from webnn.ir.types import uint32
 
 STATE, NEXT_STATE = "webnn.state.", "webnn.next_state."
@@ -125,3 +125,10 @@ class Hidden:
             results[name] = port.read(name, results)
         # An engine may give one array as two outputs, of which the caller may change the other.
         return {name: results.pop(output).copy() for name, output in self.following.items()}
+
+
+def with_inputs_of(source: Graph, graph: Graph) -> Graph:
+    """A pass makes plain inputs, but those of an imported graph say which of them are a model's variables."""
+    with Builder() as builder:
+        builder.inputs += [old if old.type == new.type else new for old, new in zip(source.inputs, graph.inputs)]
+        return builder.finish(dict(zip(source.outputs, Replay().inline(graph, builder.inputs))))

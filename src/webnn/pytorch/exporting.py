@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -63,14 +64,19 @@ def _export(
     dynamic: list[dict[int, Any]],
     layout: Layout = PLAIN,
 ) -> tuple[ExportedProgram, Results]:
-    before = Snapshot(module)
-    traced = _export_once(module, arguments, shapes, dynamic, layout)
+    export_once, before = partial(_export_once, module, arguments, shapes, dynamic, layout), Snapshot(module)
+    traced = export_once(before)
     # A variable that has changed meanwhile may have been read before that.
-    return traced if before.holds() else _export_once(module, arguments, shapes, dynamic, layout)
+    return traced if before.holds() else export_once(Snapshot(module))
 
 
 def _export_once(
-    module: torch.nn.Module, arguments: Arguments, shapes: Shapes, dynamic: list[dict[int, Any]], layout: Layout
+    module: torch.nn.Module,
+    arguments: Arguments,
+    shapes: Shapes,
+    dynamic: list[dict[int, Any]],
+    layout: Layout,
+    before: Snapshot,
 ) -> tuple[ExportedProgram, Results]:
     forms, has_effects, assigned = list[Results](), list[bool](), list[tuple[str, torch.Tensor]]()
     tensors_held = [
@@ -99,7 +105,6 @@ def _export_once(
         with cleanup.fakes_removed(module):
             return _traced(module, twice, [examples(), examples()], None)
 
-    before = Snapshot(module)
     with cleanup.fakes_removed(module):
         exported = _traced(module, call, [examples()], [dynamic])
         after = Snapshot(module) if any(has_effects) else None

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from webnn import ops, passes
-from webnn.ir import Array, Builder, Constant, DataType, Graph, Node, Replay, Value, rewrite, rule
+from webnn.ir import Array, Constant, DataType, Graph, Node, Value, rewrite, rule
 from webnn.ir.types import float32, float64
 from webnn.passes.decomposition import decompose
 from webnn.passes.folding import FOLDING
@@ -110,13 +110,6 @@ def _as_one_matrix(node: Node) -> Value | None:
     if not float_constant(weights) or set(weights.shape[:-2]) != {1}:
         return None
     return ops.reshape(node["a"] @ ops.reshape(weights, weights.shape[-2:]), node.output.shape)
-
-
-def with_inputs_of(source: Graph, graph: Graph) -> Graph:
-    """A pass makes plain inputs, but those of an imported graph say which of them are a model's variables."""
-    with Builder() as builder:
-        builder.inputs.extend(source.inputs)
-        return builder.finish(dict(zip(source.outputs, Replay().inline(graph, source.inputs))))
 
 
 def find_layers(graph: Graph) -> list[Layer]:

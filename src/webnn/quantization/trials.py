@@ -10,9 +10,10 @@ from webnn import progress
 from webnn.api.model import Model
 from webnn.backends import Executable
 from webnn.errors import BadFeedError
+from webnn.importers.hidden import with_inputs_of
 from webnn.ir import Array, DataType, Graph
 from webnn.quantization.error import Errors
-from webnn.quantization.layers import Layer, with_inputs_of
+from webnn.quantization.layers import Layer
 from webnn.quantization.samples import Sample, naming
 from webnn.quantization.scheme import Form, Scheme
 from webnn.quantization.widening import Ladders, fewest_steps, forms_after, ranked_steps
