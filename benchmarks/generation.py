@@ -88,7 +88,9 @@ def in_webnn(path: Path, options: argparse.Namespace) -> Figures:
     prompt = (past[:-1] if options.depth else []) + random_tokens(options.prompt)
     figures = {"generation": generation, "prompt": options.prompt / seconds(lambda: write(prompt, 1))}
     figures["memory"] = megabytes(resource.getrusage(resource.RUSAGE_SELF))
-    figures["share"] = generation / most_tokens_a_second(writer._decoder.model, path, options)
+    size = bytes_a_token(writer._decoder.model, path, options)
+    figures["bandwidth"] = bandwidth(size, options)
+    figures["share"] = generation * size / figures["bandwidth"]
     for name, sampling in ANSWERS.items() if options.answers else []:
         ways = seconds_to_answer, without_guesses(seconds_to_answer)
         guessing, plain = map(sum, zip(*([way(question, sampling) for way in ways] for question in QUESTIONS)))
@@ -96,15 +98,19 @@ def in_webnn(path: Path, options: argparse.Namespace) -> Figures:
     return figures
 
 
-def most_tokens_a_second(model, path: Path, options: argparse.Namespace) -> float:
-    """If a token took only as long as a plain loop needs to read the weights and the cache."""
+def bandwidth(size: int, options: argparse.Namespace) -> float:
+    """Of a plain loop. This loads the compiler, so the peak memory is taken first."""
     from webnn.compiler.isa import host_target
     from webnn.tools.ceilings import bytes_a_second
 
+    return bytes_a_second(host_target(), options.threads, size)
+
+
+def bytes_a_token(model, path: Path, options: argparse.Namespace) -> int:
+    """Those of the weights and of the cache."""
     caches = [type for type in model.signature.inputs.values() if type.rank == 4]
     row_bytes = sum(type.shape[1] * type.shape[3] * type.dtype.itemsize for type in caches)
-    size = path.stat().st_size + row_bytes * (options.depth + options.tokens // 2)
-    return bytes_a_second(host_target(), options.threads, size) / size
+    return path.stat().st_size + row_bytes * (options.depth + options.tokens // 2)
 
 
 def in_ik(path: Path, options: argparse.Namespace) -> Figures:
@@ -196,7 +202,7 @@ def race(path: Path, options: argparse.Namespace) -> None:
     own = {name: statistics.median(each["webnn"][name] for each in rounds) for name in rounds[0]["webnn"]}
     for name in ANSWERS if options.answers else []:
         print(f"| webnn, {name} | | {own[name]:,.1f}, of which guesses make {own[f'gain of {name}']:.2f}x | |")
-    print(f"\nwebnn generates at {own['share']:.0%} of the bandwidth.", flush=True)
+    print(f"\nwebnn generates at {own['share']:.0%} of {own['bandwidth'] / 1e9:.0f} GB/s.", flush=True)
 
 
 def perplexity(path: Path, options: argparse.Namespace) -> None:
