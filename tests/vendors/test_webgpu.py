@@ -291,6 +291,30 @@ def test_a_named_size_may_be_zero(context, make):
         np.testing.assert_allclose(computed(context, rows), computed(webnn.create_context("reference"), rows), 0, 1e-5)
 
 
+def loaded(text, context):
+    return webnn.load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> g {text}'), context)
+
+
+@on_a_device
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ("t = Transpose(x) y = MatMul(x, t)", [3, 4100]),
+        ("y = Gemm<transA = 1>(x, x)", [4100, 3]),
+        ("y = Conv(x, x)", [4, 512, 3, 3]),
+        ("t = Transpose<perm = [1, 0, 2, 3]>(x) y = ConvTranspose(x, t)", [4, 512, 3, 3]),
+        ("k = Constant<value_int = 0>() y = CumSum(x, k)", [4100]),
+        ("y = GlobalAveragePool(x)", [1, 2, 260, 260]),
+        ("y = AveragePool<kernel_shape = [260, 260]>(x)", [1, 2, 260, 260]),
+        ("y = ReduceMean(x)", [70000]),
+    ],
+)
+def test_long_sums_of_float16_neither_stall_nor_overflow(nodes, shape):
+    contexts = webnn.create_context("webgpu", fallback=False), webnn.create_context("reference")
+    text, feeds = f"(float16{shape} x) => (float16 y) {{ {nodes} }}", {"x": np.full(shape, 1.1, np.float16)}
+    np.testing.assert_allclose(*(loaded(text, context).run(feeds)["y"] for context in contexts), rtol=1e-3)
+
+
 @on_a_device
 def test_a_software_device_is_not_taken_for_a_gpu():
     for backend in "webgpu", None:

@@ -11,7 +11,7 @@ from webnn.backends.onnx.dialects import WORKED_AROUND, for_a_session, scales_by
 from webnn.backends.onnx.table import SHORT_REALS
 from webnn.backends.onnx.writer import OnnxWriter
 from webnn.ir import Constant, Graph, Node, Output, Trait, Value, copy, ranks
-from webnn.ir.types import ANY, NIBBLES, bfloat16, boolean, float32, float64, int32, int64, uint32, uint64
+from webnn.ir.types import ANY, NIBBLES, bfloat16, boolean, float16, float32, float64, int32, int64, uint32, uint64
 from webnn.ops.transformer import attention_stages, grouped_matmul
 from webnn.passes.abilities import INDEX_OPERATORS, Indexing
 from webnn.passes.placement import HOST, Placement
@@ -19,6 +19,7 @@ from webnn.passes.placement import HOST, Placement
 _NUMBERS = SHORT_REALS | {int32, uint32, int64}
 _WIDE = frozenset({int64, uint64})
 _EXTREMES = (ops.reduce_max, ops.reduce_min, ops.arg_max, ops.arg_min)
+_PRODUCTS = (ops.matmul, ops.gemm, ops.convolution, ops.transposed_convolution)
 _COUNTING = (ops.reduce_sum, ops.cumulative_sum, ops.pad, ops.iota, ops.dimensions)
 
 
@@ -63,6 +64,11 @@ WEBGPU.rewrites(ops.round_even)(forms.round_from_floor)
 WEBGPU.restrict(ops.abs, ops.neg, ops.relu, ops.arg_max, ops.arg_min, types=SHORT_REALS)
 WEBGPU.restrict(ops.add, ops.sub, ops.mul, ops.div, ops.max, ops.min, ops.compare, ops.select, types=_NUMBERS)
 WEBGPU.restrict(ops.exp, ops.erf, ops.gelu, ops.log, ops.pow, types={float32})  # In float16 these lose several bits.
+# The provider holds these sums in float16, where they stall or overflow.
+WEBGPU.restrict(*_PRODUCTS, ops.cumulative_sum, ops.reduce_mean, types=ANY - {float16})
+WEBGPU.restrict(
+    ops.pool, unless=lambda node: node["kind"] != "max" and node.output.dtype is float16 and "it sums in float16"
+)
 WEBGPU.restrict(ops.matmul_n_bits, unless=lambda node: node["accuracy_level"] > 0 and "it rounds rows too coarsely")
 WEBGPU.restrict(ops.tile, ranks=ranks(1))
 WEBGPU.restrict(
