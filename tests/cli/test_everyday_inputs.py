@@ -61,6 +61,33 @@ def test_an_array_is_converted_only_within_its_kind_and_range(type, array, expec
         np.testing.assert_array_equal(fed(type, "x.npy"), expected, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("type", "number"),
+    [("float", "1e300"), ("float16", "70000"), ("float8e4m3fn", "1000"), ("float4e2m1", "99"), ("int2", "5")],
+)
+def test_a_json_number_that_does_not_fit_is_an_error(type, number, fed):
+    assert "cannot hold" in fed(f"{type}[2]", "-i", f"[1, {number}]")
+
+
+@pytest.mark.parametrize("type", ["float8e4m3fn", "float8e5m2", "float4e2m1", "int2"])
+def test_saved_small_numbers_read_back(type, fed):
+    assert fed(f"{type}[2]", "-i", "[1, -2]").tolist() == [1, -2]
+    Path("y.npy").rename("x.npy")
+    assert fed(f"{type}[2]", "x.npy").tolist() == [1, -2]
+
+
+def test_sequences_optionals_and_initialisers_are_read_like_other_inputs(capsys):
+    save("""m (seq(float[n]) x, optional(float[1]) o, float[1] w) => (seq(float[n]) y, bool has, float[1] v)
+        <float[1] w = {1}> { y = Identity(x) has = OptionalHasElement(o) v = Neg(w) }""")
+    np.savez("in.npz", **{"x[1]": np.float64([3]), "x[0]": np.float64([1, 2]), "w": np.float64([5])})
+    for words in ["in.npz", "o=null"], ["x=[[1, 2], [3]]", "o=null", "w=[5]"]:
+        assert main(["run", "m.onnx", *words, "-b", "reference", "--save", "out.json"]) == 0
+        assert json.loads(Path("out.json").read_text()) == {"y[0]": [1, 2], "y[1]": [3], "has": False, "v": [-5]}
+        capsys.readouterr()
+        assert main(["bench", "m.onnx", *words, "-b", "reference", "--runs", "1", "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["inputs"]["o"] is None
+
+
 def test_saved_json_reads_back(fed):
     save("m (float[4] a) => (float[4] x) { x = Identity(a) }")
     np.save("a.npy", values := np.float32([np.nan, np.inf, -np.inf, 1]))

@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> Status:
         columns[arguments.against] = _time_onnx_runtime(peer, model, feeds, arguments)
     ours, *theirs = columns.values()
     if arguments.json:
-        inputs = {name: type_of(array) for name, array in feeds.items()}
+        inputs = {name: type_of(array) if _has_a_tensor(array) else None for name, array in feeds.items()}
         against = {"against": {"engine": arguments.against, **theirs[0]}} if theirs else {}
         print(as_json({"backend": model.context.backend, "inputs": inputs, **ours, **against}))
         return Status.SUCCESS
@@ -54,6 +54,10 @@ def execute(arguments: argparse.Namespace) -> Status:
     if theirs:
         print(f"webnn is {theirs[0]['median_ms'] / ours['median_ms']:.2f}x as fast as ONNX Runtime, by the medians.")
     return Status.SUCCESS
+
+
+def _has_a_tensor(feed: object) -> bool:
+    return isinstance(feed, np.ndarray) or bool(feed)
 
 
 def _timed(run: Callable[[], object], load_ms: float, arguments: argparse.Namespace) -> dict[str, float]:

@@ -164,7 +164,7 @@ def feeds_from(arguments: argparse.Namespace, model: Model) -> dict[str, Any]:
     from webnn.tools.sample_inputs import sample_inputs  # It loads every operator, which `chat` does not need.
 
     normalization = Normalization(arguments.mean, arguments.std)
-    given = tensor_files.read_inputs(arguments.input, model.signature.inputs, normalization)
+    given = tensor_files.read_inputs(arguments.input, model, normalization)
     if not arguments.shape and (start := start_of_text(model, given)):
         note("The tokens start a text, so the caches are empty.")
         given = start

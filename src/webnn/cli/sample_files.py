@@ -71,7 +71,7 @@ def read_samples(found: Sequence[SampleFiles], model: Model, normalization: Norm
     samples, notes, unused = [], io.StringIO(), set[str]()
     for files in found:
         with naming(sample := Sample(files.title, {})), redirect_stderr(notes):
-            sample.update(tensor_files.read_inputs(files.arguments, model.signature.inputs, normalization))
+            sample.update(tensor_files.read_inputs(files.arguments, model, normalization))
         strange = sample.keys() - model.signature.inputs.keys()
         if strange and sample.keys() >= set(needed_inputs(model)):  # Otherwise such a name may be a misspelt one.
             unused |= strange - model.defaults.keys()

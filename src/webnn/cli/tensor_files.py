@@ -6,16 +6,21 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from webnn.api.model import Model
 from webnn.cli import media
 from webnn.cli.reporting import as_json, note, printable
 from webnn.errors import OperationError
+from webnn.importers.ports import Port
 from webnn.importers.safetensors import Arrays
-from webnn.ir import Array, TensorType
+from webnn.ir import Array, DataType
+from webnn.ir.signature import input_array
+from webnn.ir.types import float64, int64
 
 Tensors = Mapping[str, Any]
 """Arrays, nested lists or paths of media, by name. A file that holds one tensor and no name gives it the empty name."""
@@ -82,7 +87,7 @@ READERS: dict[str, Callable[[Path], Tensors]] = {
 
 
 def is_json(source: str) -> bool:
-    return bool(re.match(r"\s*([\[{]|(-?[\d.]+([eE][-+]?\d+)?|true|false|NaN|-?Infinity)\s*$)", source))
+    return bool(re.match(r"\s*([\[{]|(-?[\d.]+([eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)\s*$)", source))
 
 
 def read_tensors(source: str) -> Tensors:
@@ -129,35 +134,57 @@ def _named(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
     yield name, tensors[name] if name in tensors else next(iter(tensors.values()))
 
 
-def read_inputs(
-    arguments: Sequence[str], types: Mapping[str, TensorType], normalization: media.Normalization
-) -> dict[str, Any]:
-    """The tensors that `--input` arguments give to a model whose inputs have these `types`."""
-    feeds: dict[str, Any] = {}
+def read_inputs(arguments: Sequence[str], model: Model, normalization: media.Normalization) -> dict[str, Any]:
+    """The tensors that `--input` arguments give to a model."""
+    ports = {name: model.input_ports.get(name) or Port(type) for name, type in model.signature.inputs.items()}
+    given: dict[str, Any] = {}
     for argument in arguments:
-        for name, tensor in _named(argument, list(types)):
-            if name in feeds:
+        for name, tensor in _named(argument, list(ports)):
+            if name in given:
                 raise TypeError(f'the input "{name}" is given twice')
-            feeds[name] = _fitted(name, tensor, types[name], normalization) if name in types else tensor
+            given[name] = tensor
+    for name in (name for name, port in ports.items() if port.sequence and name not in given):
+        while (part := f"{name}[{len(given.get(name, ()))}]") in given:  # As `run` names them.
+            given.setdefault(name, []).append(given.pop(part))
+    feeds = {}
+    for name, tensor in given.items():
+        if name in ports:
+            tensor = _fitted(name, tensor, ports[name], normalization)
+        elif name in model.defaults:
+            tensor = _converted(name, tensor, model.defaults[name].dtype)
+        feeds[name] = tensor
     return feeds
 
 
-def _fitted(name: str, tensor: Any, wanted: TensorType, normalization: media.Normalization) -> Any:
+def _fitted(name: str, tensor: Any, port: Port, normalization: media.Normalization) -> Any:
+    if tensor is None and port.optional:
+        return None
+    if port.sequence:
+        return [_converted(name, each, port.numpy) for each in tensor] if isinstance(tensor, list) else tensor
     if isinstance(tensor, Path):
         is_sound = tensor.suffix.lower() == ".wav"
-        return media.read_sound(tensor, wanted) if is_sound else media.read_image(tensor, wanted, normalization)
-    if not isinstance(tensor, np.ndarray) or tensor.dtype.name == wanted.dtype:
-        return tensor
-    # NumPy's defaults are wide. Floats from integers stay an error, since pixels may have needed scaling.
-    kinds = "f" if wanted.dtype.is_float else "iu" if wanted.dtype.is_integer else ""
-    if tensor.dtype.kind not in kinds:
-        return tensor
-    with np.errstate(over="ignore"):
-        converted = tensor.astype(wanted.dtype.numpy)
-    lost = np.isinf(converted) & np.isfinite(tensor) if wanted.dtype.is_float else converted != tensor
-    if lost.any():
-        raise TypeError(f'the input "{name}" has the value {tensor[lost][0]}, which {wanted.dtype} cannot hold')
-    note(f"Converted {printable(name)} from {tensor.dtype.name} to {wanted.dtype}.")
+        return media.read_sound(tensor, port.type) if is_sound else media.read_image(tensor, port.type, normalization)
+    return _converted(name, tensor, port.numpy)
+
+
+def _converted(name: str, given: Any, wanted: np.dtype[Any]) -> Array:
+    """NumPy's defaults are wide. Floats from integers stay an error, since pixels may have needed scaling."""
+    is_float, tensor = "float" in wanted.name, given
+    if not isinstance(given, np.ndarray):
+        read = partial(input_array, f'input "{name}"', given)
+        tensor = read(DataType.of(wanted) if wanted.name in set(DataType) else float64 if is_float else int64)
+        tensor = read(float64) if is_float else tensor  # The first reading hides an overflow.
+    kinds = "f" if is_float else "iu" if "int" in wanted.name else ""
+    if tensor.dtype.name == wanted.name or (numbers := _standard(tensor)).dtype.kind not in kinds:
+        return np.asarray(tensor)
+    with np.errstate(all="ignore"):
+        converted = numbers.astype(wanted)
+        # Rounding stays within this. A test for infinity would miss the small floats that have none.
+        is_near = np.isclose(_standard(converted), numbers, rtol=1 / 3, atol=1, equal_nan=True)
+    if (lost := ~is_near if is_float else _standard(converted) != numbers).any():
+        raise TypeError(f'the input "{name}" has the value {numbers[lost][0]}, which {wanted.name} cannot hold')
+    if tensor is given:
+        note(f"Converted {printable(name)} from {tensor.dtype.name} to {wanted.name}.")
     return converted
 
 
@@ -169,7 +196,9 @@ def paths_in(arguments: Sequence[str]) -> list[Path]:
 
 def _standard(array: Array) -> Array:
     """NumPy's files cannot name the types of `ml_dtypes`, so those are widened, without loss."""
-    return array if array.dtype.kind in "biuf" else array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
 def _write_npy(path: Path, arrays: Mapping[str, Array]) -> None:
