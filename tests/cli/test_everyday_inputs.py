@@ -88,6 +88,16 @@ def test_sequences_optionals_and_initialisers_are_read_like_other_inputs(capsys)
         assert json.loads(capsys.readouterr().out)["inputs"]["o"] is None
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "write"), [("x.npy", np.save), ("x.npz", np.savez_compressed)])
+def test_a_damaged_array_is_an_error_without_a_traceback(name, write, fed):
+    write(name, np.float32([1, 2]))
+    content = Path(name).read_bytes()
+    for place in range(len(content)):
+        Path(name).write_bytes(content[:place] + bytes([content[place] ^ 9]) + content[place + 1 :])
+        assert isinstance(result := fed("float[2]", name), np.ndarray) or "webnn: error" in result
+
+
 def test_saved_json_reads_back(fed):
     save("m (float[4] a) => (float[4] x) { x = Identity(a) }")
     np.save("a.npy", values := np.float32([np.nan, np.inf, -np.inf, 1]))

@@ -4,10 +4,12 @@ import json
 import os
 import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -98,7 +100,7 @@ def read_tensors(source: str) -> Tensors:
             return _parse_json(source)
     except FileNotFoundError:
         raise FileNotFoundError(f"there is no input file at {source}") from None
-    except (ValueError, EOFError, RecursionError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise OperationError(f"the input {source:.200} could not be read: {error}") from None
     raise TypeError(f"the input {source:.200} is neither JSON nor a file that ends in {', '.join(READERS)}")
 
