@@ -148,6 +148,14 @@ def test_an_image_is_turned_upright_and_sixteen_bits_are_scaled(pixels, fed):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(("mode", "colour"), [("RGBA", (0, 0, 0, 0)), ("LA", (0, 9)), ("RGBA", (0, 0, 0, 255))])
+def test_a_note_tells_of_lost_transparency(mode, colour, fed, capsys):
+    pytest.importorskip("PIL.Image").new(mode, (5, 5), colour).save("digit.png")
+    fed("uint8[h, w, 1]", "digit.png")
+    assert ("transparency" in capsys.readouterr().err) == (colour[-1] < 255)
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 def test_sound_is_one_channel_along_the_free_axis(subtype, fed):
     stereo = np.random.default_rng(0).integers(-9000, 9000, (50, 2)) * 2 / 2**15

@@ -36,12 +36,15 @@ def read_image(path: Path, wanted: TensorType, normalization: Normalization) -> 
             image = transforms.exif_transpose(file)
             if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 8 bits, not scale it.
                 image = pillow.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+            alpha = np.asarray(image.convert("RGBA"))[..., 3] if image.has_transparency_data else 255
             image = image.convert(_MODES[channels])
     except FileNotFoundError:
         raise
     except (OSError, SyntaxError, pillow.DecompressionBombError) as error:
         raise OperationError(f"the image {path} could not be read: {error}") from None
     steps = [image.mode]
+    if channels < 4 and np.min(alpha) < 255:
+        steps.append("without its transparency, so the colours hidden behind that show")
     if (size := (width or image.width, height or image.height)) != image.size:
         steps.append(f"resized from {image.width}x{image.height} to {size[0]}x{size[1]}")
         image = image.resize(size, pillow.Resampling.BILINEAR)
