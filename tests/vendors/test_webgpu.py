@@ -316,6 +316,29 @@ def test_long_sums_of_float16_neither_stall_nor_overflow(nodes, shape):
 
 
 @on_a_device
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Conv(x, w)",
+        "y = ConvTranspose(x, w)",
+        "y = MaxPool<kernel_shape = [2]>(x)",
+        "y = AveragePool<kernel_shape = [2]>(x)",
+        "y, places = TopK(x, k)",
+        "b = Cast<to = 2>(x) y = DequantizeLinear(b, s)",
+        "y = Gather(w, i)",
+        "j = Unsqueeze(i, k) y = ScatterND(x, j, x)",
+    ],
+)
+def test_a_batch_may_be_empty(context, nodes):
+    weights = "<float[2, 2, 1] w = {1, 2, 3, 4}, int64[1] k = {1}, float s = {2}>"
+    text = f"(float[n, 2, 4] x, int64[n] i) => (float y) {weights} {{ {nodes} }}"
+    model, oracle = loaded(text, context), loaded(text, webnn.create_context("reference"))
+    for rows in 0, 2:
+        feeds = {"x": abs(floats(rows, 2, 4)), "i": np.arange(rows)}
+        np.testing.assert_allclose(model.run(feeds)["y"], oracle.run(feeds)["y"], atol=1e-5, strict=True)
+
+
+@on_a_device
 def test_a_software_device_is_not_taken_for_a_gpu():
     for backend in "webgpu", None:
         with pytest.raises(webnn.NotSupportedError, match=r"finds (no|a) GPU"):

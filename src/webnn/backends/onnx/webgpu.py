@@ -47,7 +47,8 @@ WEBGPU = for_a_session(WORKED_AROUND).derive(
     indexing=dict.fromkeys(INDEX_OPERATORS, Indexing((int32,), wraps=True, outside="unsafe")),
     types=ANY - {float64, bfloat16},
     sizes="named",
-    fails_on_empty=(ops.matmul, ops.gemm, ops.softmax, *_EXTREMES),  # An empty sum of products ends the process.
+    # An empty sum of products ends the process. The others raise, as does the check of no indices.
+    fails_on_empty=(*_PRODUCTS, *_EXTREMES, *INDEX_OPERATORS, ops.softmax, ops.pool, ops.top_k, ops.dequantize_linear),
     cut_types=_WIDE,
     loses_nan=_EXTREMES,
     speculate=webgpu_attention.with_fused_attention,
