@@ -277,10 +277,17 @@ def test_run_async(ort):
     assert (user_data, error) == ("mine", "")
 
 
-@pytest.mark.parametrize("providers", [CPU, [3], [(CPU,)]])
-def test_malformed_providers(providers):
+@pytest.mark.parametrize("arguments", [[CPU], [[3]], [[(CPU,)]], [{CPU}], [[CPU], []], [[CPU], [None]]])
+def test_malformed_providers(arguments):
     with pytest.raises(ValueError, match="providers"):
-        ours.InferenceSession(serialized(), providers=providers)
+        ours.InferenceSession(serialized(), None, *arguments, enable_fallback=False)
+    with pytest.warns(webnn.FallbackWarning, match="providers.*runs on the CPU"):
+        assert ours.InferenceSession(serialized(), None, *arguments).get_providers() == [CPU]
+
+
+def test_providers_in_the_place_of_options():
+    with pytest.raises(TypeError, match="sess_options"):
+        ours.InferenceSession(serialized(), [CPU])
 
 
 def test_another_provider_never_runs_on_the_cpu_in_silence(without_onnx_runtime):

@@ -47,6 +47,8 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'; give a path or bytes")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(f"sess_options must be a webnn.onnxruntime.SessionOptions, not {type(sess_options)}")
         self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
         # Other people's code reads these, and the private names that `_use` sets.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
@@ -54,7 +56,14 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._enable_fallback = int(keywords.get("enable_fallback", 1)) == 1
         self._keywords = keywords
-        self._use(self._on_a_device(as_choices(providers, provider_options)) or self._on_the_cpu())
+        try:
+            choices = as_choices(providers, provider_options)
+        except ValueError as error:  # ONNX Runtime goes on too, so programs have such slips.
+            if not self._may_fall_back:
+                raise
+            warn_caller(f"{error}, so the model runs on the CPU", FallbackWarning)
+            choices = {}
+        self._use(self._on_a_device(choices) or self._on_the_cpu())
 
     def get_inputs(self) -> list[NodeArg]:
         return self._inputs_meta
