@@ -77,6 +77,14 @@ def test_the_model_is_described_in_its_own_words(ort, session):
     assert ort.get_device() in ("CPU", "CPU-DML")  # The second where DirectML's build is installed.
 
 
+def test_a_description_survives_what_a_program_does_with_it(session):
+    session.get_inputs()[0].shape[0] = 1
+    session.get_modelmeta().custom_metadata_map.clear()
+    assert str(session.get_inputs()[0]) == "NodeArg(name='x', type='tensor(float)', shape=['N', 3])"
+    assert session.get_modelmeta().custom_metadata_map == {"key": "value"}
+    assert len(set(session.get_inputs())) == 4
+
+
 def test_the_private_names_that_libraries_read(ort, session):
     assert (session._providers, session._provider_options, session._model_bytes) == ([CPU], {CPU: {}}, None)
     assert session._model_path.endswith("model.onnx") and described(session._inputs_meta)[0][0] == "x"

@@ -1,6 +1,6 @@
 """What a session says of its model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,7 +9,15 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[int | str | None]
+    _shape: list[int | str | None] = field(hash=False)
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A copy, since programs write their own sizes into it."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self._shape})"
 
 
 @dataclass(frozen=True)

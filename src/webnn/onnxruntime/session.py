@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -75,7 +76,7 @@ class InferenceSession:
         return self._overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._model_meta
+        return copy.deepcopy(self._model_meta)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
