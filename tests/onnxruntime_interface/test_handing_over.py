@@ -6,6 +6,7 @@ import pickle
 import queue
 import subprocess
 import sys
+from collections import OrderedDict
 
 import ml_dtypes
 import numpy as np
@@ -53,6 +54,10 @@ def test_only_the_refused_model_is_handed_over():
     assert_array_equal(answers.get(timeout=600), [2 * X])
     with pytest.raises(errors.InvalidArgument, match="Unexpected input data type"):
         session.run(None, {"x": X.astype(int)})
+
+
+def test_feeds_may_be_any_mapping():
+    assert_array_equal(handed_over(SCALER).run(None, OrderedDict(x=ort.OrtValue.ortvalue_from_numpy(X))), [2 * X])
 
 
 def test_strings_and_maps():

@@ -71,7 +71,7 @@ def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> A
 
 def _translated(item: Any) -> Any:
     kind = type(item)
-    if kind is dict:
+    if isinstance(item, Mapping):
         return {key: _translated(value) for key, value in item.items()}
     # A list may be a large tensor, so only those that start with a value are gone through.
     if kind is list and item and isinstance(item[0], OrtValue):
