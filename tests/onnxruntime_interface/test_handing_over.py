@@ -60,6 +60,12 @@ def test_feeds_may_be_any_mapping():
     assert_array_equal(handed_over(SCALER).run(None, OrderedDict(x=ort.OrtValue.ortvalue_from_numpy(X))), [2 * X])
 
 
+def test_an_input_that_is_wrongly_declared_a_scalar():
+    session = ort.InferenceSession(serialized("g (float x) => (float y) { y = Neg(x) }"))
+    with pytest.warns(webnn.FallbackWarning, match='"x" is a scalar'):
+        assert_array_equal(session.run(None, {"x": X}), [-X])
+
+
 def test_strings_and_maps():
     session = handed_over(serialized("g (string[N] x) => (string[N] y) { y = Identity(x) }"), because="(?i:string)")
     assert session.run(None, {"x": np.array(["a", "b"])})[0].tolist() == ["a", "b"]

@@ -114,6 +114,9 @@ def test_run_gives_a_list_in_the_order_asked_for(session):
 def test_inputs_that_onnx_runtime_lets_pass(ort, session):
     for change in {"x": X.tolist()}, {"gain": np.float32([2])}, {"bias": None}, {"x": np.asfortranarray(X)}:
         assert_all_equal(session.run(None, FEEDS | change), EXPECTED)
+    for change in {"gain": [2]}, {"rows": [1.5]}, {"other": ["7", "8"]}:
+        assert_all_equal(session.run(None, FEEDS | change), EXPECTED)
+    assert_array_equal(session.run(["negated"], FEEDS | {"other": [7, None]}), [[-7, np.nan]])
     assert_all_equal(session.run(None, FEEDS | {"x": ort.OrtValue.ortvalue_from_numpy(X)}), EXPECTED)
     assert_all_equal(session.run(None, FEEDS | {"other": np.float32([1])}), [*EXPECTED[:2], np.float32([-1])])
 

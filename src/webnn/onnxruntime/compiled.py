@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from random import Random
 from typing import Any
@@ -137,8 +138,13 @@ class Compiled:
         ]:
             raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(feeds)}).")
         for name, type in self.model.signature.inputs.items():
-            if type.rank == 0 and isinstance(feeds.get(name), np.ndarray) and feeds[name].size == 1:
-                feeds[name] = feeds[name].reshape(())
+            if isinstance(feeds.get(name), list) and name not in self.model.input_ports:
+                with suppress(TypeError, ValueError, OverflowError):
+                    feeds[name] = np.array(feeds[name], type.dtype.numpy)
+            if type.rank == 0 and isinstance(array := feeds.get(name), np.ndarray):
+                if array.size != 1:
+                    raise NotSupportedError(f'the file says that "{name}" is a scalar, but it is fed {array.shape}')
+                feeds[name] = array.reshape(())
         try:
             return self.model.run(feeds, wanted)
         except BadFeedError as error:
