@@ -66,6 +66,20 @@ def test_an_input_that_is_wrongly_declared_a_scalar():
         assert_array_equal(session.run(None, {"x": X}), [-X])
 
 
+def test_packed_memory_is_never_taken_for_a_byte_an_element():
+    text = '<ir_version: 10, opset_import: ["": 21]> g (int4[4] x) => (float[4] y, int4[4] z) { %s }'
+    session = ort.InferenceSession(
+        onnx.parser.parse_model(text % "y = Cast<to = 1>(x) z = Cast<to = 22>(y)").SerializeToString()
+    )
+    memory, binding = np.uint8([0x21, 0x43, 0, 0]), session.io_binding()
+    for bind, name in (binding.bind_input, "x"), (binding.bind_output, "z"):
+        with pytest.raises(errors.NotImplemented, match="packed int4"):
+            bind(name, "cpu", 0, onnx.TensorProto.INT4, [4], memory.ctypes.data)
+    value = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(memory, onnx.TensorProto.INT4)
+    with pytest.warns(webnn.FallbackWarning, match="packed int4"):
+        assert_array_equal(session.run(["y"], {"x": value}), [[1, 2, 3, 4]])
+
+
 def test_strings_and_maps():
     session = handed_over(serialized("g (string[N] x) => (string[N] y) { y = Identity(x) }"), because="(?i:string)")
     assert session.run(None, {"x": np.array(["a", "b"])})[0].tolist() == ["a", "b"]

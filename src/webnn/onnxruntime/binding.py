@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from webnn.ir import Array
 from webnn.onnxruntime.handover import Borrowed, HandedOver
 from webnn.onnxruntime.options import RunOptions
-from webnn.onnxruntime.values import OrtValue, as_dtype, as_value, check_device, unwrapped
+from webnn.onnxruntime.values import OrtValue, as_dtype, as_value, check_device, check_unpacked, unwrapped
 
 if TYPE_CHECKING:
     from webnn.onnxruntime.session import InferenceSession
@@ -118,6 +118,7 @@ class _BorrowedBinding(Borrowed):
 def _array_at(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> Array:
     """The caller's memory, which the caller keeps alive."""
     dtype, count = as_dtype(element_type), math.prod(shape)
+    check_unpacked(dtype)
     if count and not address:
         raise RuntimeError("buffer_ptr is null")
     memory = (ctypes.c_uint8 * (count * dtype.itemsize)).from_address(address)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from webnn.ir import Array
 from webnn.ir.arrays import resolved
-from webnn.onnxruntime import installed
+from webnn.onnxruntime import errors, installed
 
 _DLPACK_CPU = 1
 
@@ -27,6 +27,16 @@ def as_dtype(element_type: DTypeLike | int) -> np.dtype[Any]:
     from onnx import helper
 
     return np.dtype(helper.tensor_dtype_to_np_dtype(element_type) if isinstance(element_type, int) else element_type)
+
+
+def is_packed(dtype: np.dtype[Any]) -> bool:
+    """ONNX Runtime puts several such elements in a byte, where an array gives each its own."""
+    return dtype.name in ("int2", "uint2", "int4", "uint4") or dtype.name.startswith(("float4_", "float6_"))
+
+
+def check_unpacked(dtype: np.dtype[Any]) -> None:
+    if is_packed(dtype):
+        raise errors.NotImplemented.because(f"webnn cannot share packed {dtype.name} memory; give run() an array")
 
 
 def _onnx_runtimes_class(device: str) -> Any:
@@ -52,7 +62,10 @@ class OrtValue(metaclass=ABCMeta):  # noqa: B024
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> Any:
-        return cls.ortvalue_from_numpy(data.view(as_dtype(onnx_element_type)))
+        if is_packed(dtype := as_dtype(onnx_element_type)) and installed.runtime():
+            return _onnx_runtimes_class("cpu").ortvalue_from_numpy_with_onnx_type(data, onnx_element_type)
+        check_unpacked(dtype)
+        return cls.ortvalue_from_numpy(data.view(dtype))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -77,6 +90,7 @@ class OrtValue(metaclass=ABCMeta):  # noqa: B024
     @cached_property
     def _twin(self) -> Any:
         """ONNX Runtime's value for this memory. It is kept, as ONNX Runtime may hold a bare pointer to it."""
+        check_unpacked(self._array.dtype)
         theirs = _onnx_runtimes_class("cpu")
         if self._array.dtype.isbuiltin == 1:
             return theirs.ortvalue_from_numpy(self._array)
@@ -110,6 +124,7 @@ class OrtValue(metaclass=ABCMeta):  # noqa: B024
         return self._array.nbytes
 
     def data_ptr(self) -> int:
+        check_unpacked(self._array.dtype)
         return self._array.ctypes.data
 
     def device_name(self) -> str:
@@ -162,4 +177,6 @@ def as_value(result: Array | list[Any] | None) -> Any:
 def unwrapped(value: Any) -> Any:
     if isinstance(value, ContainerValue):
         return value._content
+    if isinstance(value, OrtValue) and type(value) is not OrtValue and value.is_tensor():
+        check_unpacked(as_dtype(value.element_type()))
     return value.numpy() if isinstance(value, OrtValue) else value
