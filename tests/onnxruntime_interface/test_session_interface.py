@@ -77,6 +77,14 @@ def test_the_model_is_described_in_its_own_words(ort, session):
     assert ort.get_device() in ("CPU", "CPU-DML")  # The second where DirectML's build is installed.
 
 
+def test_a_description_survives_what_a_program_does_with_it(session):
+    session.get_inputs()[0].shape[0] = 1
+    session.get_modelmeta().custom_metadata_map.clear()
+    assert str(session.get_inputs()[0]) == "NodeArg(name='x', type='tensor(float)', shape=['N', 3])"
+    assert session.get_modelmeta().custom_metadata_map == {"key": "value"}
+    assert len(set(session.get_inputs())) == 4
+
+
 def test_the_private_names_that_libraries_read(ort, session):
     assert (session._providers, session._provider_options, session._model_bytes) == ([CPU], {CPU: {}}, None)
     assert session._model_path.endswith("model.onnx") and described(session._inputs_meta)[0][0] == "x"
@@ -106,6 +114,9 @@ def test_run_gives_a_list_in_the_order_asked_for(session):
 def test_inputs_that_onnx_runtime_lets_pass(ort, session):
     for change in {"x": X.tolist()}, {"gain": np.float32([2])}, {"bias": None}, {"x": np.asfortranarray(X)}:
         assert_all_equal(session.run(None, FEEDS | change), EXPECTED)
+    for change in {"gain": [2]}, {"rows": [1.5]}, {"other": ["7", "8"]}:
+        assert_all_equal(session.run(None, FEEDS | change), EXPECTED)
+    assert_array_equal(session.run(["negated"], FEEDS | {"other": [7, None]}), [[-7, np.nan]])
     assert_all_equal(session.run(None, FEEDS | {"x": ort.OrtValue.ortvalue_from_numpy(X)}), EXPECTED)
     assert_all_equal(session.run(None, FEEDS | {"other": np.float32([1])}), [*EXPECTED[:2], np.float32([-1])])
 
@@ -277,10 +288,17 @@ def test_run_async(ort):
     assert (user_data, error) == ("mine", "")
 
 
-@pytest.mark.parametrize("providers", [CPU, [3], [(CPU,)]])
-def test_malformed_providers(providers):
+@pytest.mark.parametrize("arguments", [[CPU], [[3]], [[(CPU,)]], [{CPU}], [[CPU], []], [[CPU], [None]]])
+def test_malformed_providers(arguments):
     with pytest.raises(ValueError, match="providers"):
-        ours.InferenceSession(serialized(), providers=providers)
+        ours.InferenceSession(serialized(), None, *arguments, enable_fallback=False)
+    with pytest.warns(webnn.FallbackWarning, match="providers.*runs on the CPU"):
+        assert ours.InferenceSession(serialized(), None, *arguments).get_providers() == [CPU]
+
+
+def test_providers_in_the_place_of_options():
+    with pytest.raises(TypeError, match="sess_options"):
+        ours.InferenceSession(serialized(), [CPU])
 
 
 def test_another_provider_never_runs_on_the_cpu_in_silence(without_onnx_runtime):

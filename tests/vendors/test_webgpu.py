@@ -291,6 +291,53 @@ def test_a_named_size_may_be_zero(context, make):
         np.testing.assert_allclose(computed(context, rows), computed(webnn.create_context("reference"), rows), 0, 1e-5)
 
 
+def loaded(text, context):
+    return webnn.load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> g {text}'), context)
+
+
+@on_a_device
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ("t = Transpose(x) y = MatMul(x, t)", [3, 4100]),
+        ("y = Gemm<transA = 1>(x, x)", [4100, 3]),
+        ("y = Conv(x, x)", [4, 512, 3, 3]),
+        ("t = Transpose<perm = [1, 0, 2, 3]>(x) y = ConvTranspose(x, t)", [4, 512, 3, 3]),
+        ("k = Constant<value_int = 0>() y = CumSum(x, k)", [4100]),
+        ("y = GlobalAveragePool(x)", [1, 2, 260, 260]),
+        ("y = AveragePool<kernel_shape = [260, 260]>(x)", [1, 2, 260, 260]),
+        ("y = ReduceMean(x)", [70000]),
+    ],
+)
+def test_long_sums_of_float16_neither_stall_nor_overflow(nodes, shape):
+    contexts = webnn.create_context("webgpu", fallback=False), webnn.create_context("reference")
+    text, feeds = f"(float16{shape} x) => (float16 y) {{ {nodes} }}", {"x": np.full(shape, 1.1, np.float16)}
+    np.testing.assert_allclose(*(loaded(text, context).run(feeds)["y"] for context in contexts), rtol=1e-3)
+
+
+@on_a_device
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Conv(x, w)",
+        "y = ConvTranspose(x, w)",
+        "y = MaxPool<kernel_shape = [2]>(x)",
+        "y = AveragePool<kernel_shape = [2]>(x)",
+        "y, places = TopK(x, k)",
+        "b = Cast<to = 2>(x) y = DequantizeLinear(b, s)",
+        "y = Gather(w, i)",
+        "j = Unsqueeze(i, k) y = ScatterND(x, j, x)",
+    ],
+)
+def test_a_batch_may_be_empty(context, nodes):
+    weights = "<float[2, 2, 1] w = {1, 2, 3, 4}, int64[1] k = {1}, float s = {2}>"
+    text = f"(float[n, 2, 4] x, int64[n] i) => (float y) {weights} {{ {nodes} }}"
+    model, oracle = loaded(text, context), loaded(text, webnn.create_context("reference"))
+    for rows in 0, 2:
+        feeds = {"x": abs(floats(rows, 2, 4)), "i": np.arange(rows)}
+        np.testing.assert_allclose(model.run(feeds)["y"], oracle.run(feeds)["y"], atol=1e-5, strict=True)
+
+
 @on_a_device
 def test_a_software_device_is_not_taken_for_a_gpu():
     for backend in "webgpu", None:
