@@ -129,7 +129,7 @@ def test_a_failed_save_keeps_the_old_file(refused, monkeypatch):
         raise OSError("No space left on device")
 
     Path("out.npz").write_text("old")
-    monkeypatch.setattr(tensor_files, "_standard", fill_the_disk)
+    monkeypatch.setattr(tensor_files, "in_numpys_types", fill_the_disk)
     refused("run net.onnx --save out.npz", "No space left")
 
 

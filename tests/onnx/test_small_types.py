@@ -124,6 +124,16 @@ def test_a_feed_must_have_the_type_or_be_plain_numbers():
 
 
 @pytest.mark.parametrize(
+    ("name", "number"), [("int2", 5), ("int2", 0.5), ("uint2", -1), ("float8e4m3fn", 1000), ("float4e2m1", 100)]
+)
+def test_a_plain_number_that_the_type_cannot_hold_is_refused(name, number):
+    model = load(f"g ({name}[2] x) => (y) {{ y = Cast <to = 1> (x) }}", opset=25)
+    assert model.run({"x": [0, 1]})["y"].tolist() == [0, 1]
+    with pytest.raises(TypeError, match=f'"x" has the value {number}.*cannot hold'):
+        model.run({"x": [number, 1]})
+
+
+@pytest.mark.parametrize(
     ("node", "error", "problem"),
     [
         ("Add (x, x)", webnn.NotSupportedError, "float8_e4m3fn as input"),

@@ -21,6 +21,7 @@ from webnn.errors import OperationError
 from webnn.importers.ports import Port
 from webnn.importers.safetensors import Arrays
 from webnn.ir import Array, DataType
+from webnn.ir.arrays import in_numpys_types, narrowed
 from webnn.ir.signature import input_array
 from webnn.ir.types import float64, int64
 
@@ -177,14 +178,9 @@ def _converted(name: str, given: Any, wanted: np.dtype[Any]) -> Array:
         tensor = read(DataType.of(wanted) if wanted.name in set(DataType) else float64 if is_float else int64)
         tensor = read(float64) if is_float else tensor  # The first reading hides an overflow.
     kinds = "f" if is_float else "iu" if "int" in wanted.name else ""
-    if tensor.dtype.name == wanted.name or (numbers := _standard(tensor)).dtype.kind not in kinds:
+    if tensor.dtype.name == wanted.name or (numbers := in_numpys_types(tensor)).dtype.kind not in kinds:
         return np.asarray(tensor)
-    with np.errstate(all="ignore"):
-        converted = numbers.astype(wanted)
-        # Rounding stays within this. A test for infinity would miss the small floats that have none.
-        is_near = np.isclose(_standard(converted), numbers, rtol=1 / 3, atol=1, equal_nan=True)
-    if (lost := ~is_near if is_float else _standard(converted) != numbers).any():
-        raise TypeError(f'the input "{name}" has the value {numbers[lost][0]}, which {wanted.name} cannot hold')
+    converted = narrowed(f'the input "{name}"', numbers, wanted)
     if tensor is given:
         note(f"Converted {printable(name)} from {tensor.dtype.name} to {wanted.name}.")
     return converted
@@ -196,27 +192,20 @@ def paths_in(arguments: Sequence[str]) -> list[Path]:
     return [Path(source) for source in sources if os.path.isfile(source)]
 
 
-def _standard(array: Array) -> Array:
-    """NumPy's files cannot name the types of `ml_dtypes`, so those are widened, without loss."""
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
-
-
 def _write_npy(path: Path, arrays: Mapping[str, Array]) -> None:
     if len(arrays) != 1:
         raise TypeError(
             f"a .npy file holds one array; save to .npz, or choose one of {', '.join(arrays)} with --output"
         )
     with path.open("wb") as file:
-        np.save(file, _standard(*arrays.values()))
+        np.save(file, in_numpys_types(*arrays.values()))
 
 
 def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(path, "w") as archive:  # np.savez cannot take an array that is called "file"
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, _standard(array))
+                np.save(member, in_numpys_types(array))
 
 
 def _write_json(path: Path, arrays: Mapping[str, Array]) -> None:

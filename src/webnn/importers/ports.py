@@ -14,7 +14,7 @@ import numpy as np
 
 from webnn.errors import BadFeedError, NotSupportedError
 from webnn.ir import Array, DataType, TensorType
-from webnn.ir.arrays import has_data_type
+from webnn.ir.arrays import has_data_type, narrowed
 from webnn.ir.signature import input_array
 from webnn.ir.types import extension_dtype
 
@@ -58,7 +58,7 @@ class Port:
         if self.encoding is None:
             return {name: given}
         if not has_data_type(given):
-            given = input_array(f'input "{name}"', given, DataType.float64).astype(self.numpy)
+            given = narrowed(what := f'input "{name}"', input_array(what, given, DataType.float64), self.numpy)
         if (array := np.asarray(given)).dtype != self.numpy:
             advice = f"convert it with .astype(ml_dtypes.{self.encoding}), or read its bits with .view()"
             raise BadFeedError(f'input "{name}" is {array.dtype.name}, but must be {self.encoding}; {advice}')

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from webnn.errors import BadFeedError
 from webnn.ir.types import Array, DataType
 
 
@@ -34,3 +35,22 @@ def read_array(given: Any, what: str, wanted: DataType | None = None) -> Array:
     if wanted and wanted.is_integer and array.dtype.kind == "f" and not has_data_type(given):
         return np.array(given, object)
     return array
+
+
+def in_numpys_types(array: Array) -> Array:
+    """The types of `ml_dtypes` are widened, without loss."""
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+
+
+def narrowed(what: str, numbers: Array, wanted: np.dtype[Any]) -> Array:
+    """Floats may be rounded, but no number may overflow."""
+    with np.errstate(all="ignore"):
+        converted = numbers.astype(wanted)
+        held = in_numpys_types(converted)
+        # Rounding stays within this. A test for infinity would miss the small floats that have none.
+        is_near = np.isclose(held, numbers, rtol=1 / 3, atol=1, equal_nan=True)
+    if (lost := ~is_near if "float" in wanted.name else held != numbers).any():
+        raise BadFeedError(f"{what} has the value {numbers[lost][0]}, which {wanted.name} cannot hold")
+    return converted
