@@ -193,6 +193,22 @@ def test_layers_inside_control_flow():
         assert 0 < error_of(small, model, {**UNSEEN, "c": np.array(branch)}) < 0.025
 
 
+@pytest.mark.parametrize("to", ["int8", "int4"])
+def test_weights_that_a_loop_carries(to):
+    text = """g (float[n, 64] x, int64 count) => (float[n, 64] y, float[m, n, 64] all, float[64, 64] same) {
+        same, y, all = Loop(count, "", w, x) <
+            body = b (int64 i, bool c, float[64, 64] v, float[n, 64] h) => (c, v, next, next) {
+                product = MatMul(h, v)
+                next = Tanh(product)
+            }
+        >
+    }"""
+    model = with_weights(text, reference(), w=floats(64, 64, seed=1) / 8)
+    small = webnn.quantize(model, to)
+    assert [layer.form[:4] for layer in small.report.layers] == [to]
+    assert 0 < error_of(small, model, {**UNSEEN, "count": np.array(2)}) < {"int8": 0.025, "int4": 0.15}[to]
+
+
 @pytest.mark.full
 def test_a_tensorflow_lite_network_with_float16_weights_exports(tmp_path):
     x, filter, hidden = fed(floats(1, 6, 6, 16), name="x"), Tensor(shape=(32, 3, 3, 16)), Tensor(shape=(1, 6, 6, 32))

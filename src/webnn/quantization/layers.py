@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from webnn import ops, passes
-from webnn.ir import Array, Constant, DataType, Graph, Node, Value, rewrite, rule
+from webnn.ir import Array, Builder, Constant, DataType, Graph, Node, Replay, Results, Value, rewrite, rule
 from webnn.ir.types import float32, float64
 from webnn.passes.decomposition import decompose
 from webnn.passes.folding import FOLDING
@@ -101,7 +101,7 @@ def prepared(graph: Graph) -> Graph:
     """With normalisations folded into the weights, and each layer spelled as one of three operators."""
     graph = passes.optimize(graph, keep_quantization=True)
     graph = decompose(graph, keep=lambda node: node.operator not in (ops.gemm, ops.conv2d))
-    return rewrite(graph, (*FOLDING, *SIMPLIFICATION, _as_one_matrix), "prepare")
+    return rewrite(graph, (*FOLDING, *SIMPLIFICATION, _as_one_matrix, _without_invariants), "prepare")
 
 
 @rule(ops.matmul)
@@ -110,6 +110,24 @@ def _as_one_matrix(node: Node) -> Value | None:
     if not float_constant(weights) or set(weights.shape[:-2]) != {1}:
         return None
     return ops.reshape(node["a"] @ ops.reshape(weights, weights.shape[-2:]), node.output.shape)
+
+
+@rule(ops.loop)
+def _without_invariants(node: Node) -> Results | None:
+    """TensorFlow's loops carry their weights from one step to the next, where they would not look constant."""
+    body: Graph = node["body"]
+    (iteration, *carried), (flag, *results) = body.inputs, body.outputs.values()
+    changing = [n for n, old in enumerate(carried) if old is not results[n] or old.type != node["initial"][n].type]
+    if len(changing) == len(carried):
+        return None
+    with Builder.active().region() as region:
+        first, replay = region.input("iteration", iteration.type), Replay()
+        inputs = dict(enumerate(node["initial"])) | {n: region.input("carried", carried[n].type) for n in changing}
+        replay.inline(body, [first, *inputs.values()])
+        body = region.finish([replay[old] for old in (flag, *(results[n] for n in changing), *results[len(carried) :])])
+    given = ops.loop(node["trip_count"], node["condition"], [node["initial"][n] for n in changing], body=body)
+    last = dict(enumerate(node["initial"])) | dict(zip(changing, given))
+    return *last.values(), *given[len(changing) :]
 
 
 def find_layers(graph: Graph) -> list[Layer]:
