@@ -86,6 +86,17 @@ def test_compiled_sizes_compile_once(net, compilations):
     assert len(compilations) == 1
 
 
+@pytest.mark.parametrize("kind, batch_first", [(nn.LSTM, True), (nn.GRU, False)])
+def test_lengths_of_a_recurrent_layer_compile_once(kind, batch_first, compilations):
+    module = kind(4, 6, num_layers=2, bidirectional=True, batch_first=batch_first).eval()
+    fast = torch.compile(module, backend="webnn", dynamic=True)
+    model = webnn.load(module, example_inputs=torch.randn(2, 3, 4), dynamic_shapes=({0: "a", 1: "b"},))
+    for shape in (2, 3), (7, 5):
+        x = torch.randn(*shape, 4)
+        assert_same((model(x), fast(x)), (module(x), module(x)))
+    assert len(compilations) == 2
+
+
 @pytest.mark.parametrize(
     "call, complaint",
     [

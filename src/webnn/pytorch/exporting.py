@@ -13,6 +13,7 @@ from torch.export import Dim, ExportedProgram
 from webnn.errors import NotSupportedError
 from webnn.pytorch import cleanup, state
 from webnn.pytorch.layout import PLAIN, Layout
+from webnn.pytorch.recurrent import lengths_left_free
 from webnn.pytorch.sizes import Axis, Shapes
 from webnn.pytorch.snapshot import Snapshot
 from webnn.pytorch.structure import Arguments, Results
@@ -127,7 +128,7 @@ def _traced(
     wrapper = type("Flattened", (torch.nn.Module,), {"forward": lambda self, tensors: function(*tensors)})()
     wrapper.add_module(INNER, module)
     try:
-        with cleanup.restored(module), l1_weights_kept():
+        with cleanup.restored(module), l1_weights_kept(), lengths_left_free():
             return torch.export.export(wrapper, (inputs,), dynamic_shapes=dynamic and (dynamic,), strict=False)
     except Exception as error:  # It runs the user's code.
         raise NotSupportedError(
