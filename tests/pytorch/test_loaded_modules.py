@@ -86,6 +86,12 @@ def test_compiled_sizes_compile_once(net, compilations):
     assert len(compilations) == 1
 
 
+def test_a_size_for_which_a_guard_would_divide_by_zero():
+    module, x = nn.AdaptiveAvgPool2d(7), torch.randn(1, 2, 14, 14)
+    model = webnn.load(module, example_inputs=torch.ones(1, 2, 64, 64), dynamic_shapes=({2: "h", 3: "w"},))
+    assert_same(model(x), module(x))
+
+
 @pytest.mark.parametrize("kind, batch_first", [(nn.LSTM, True), (nn.GRU, False)])
 def test_lengths_of_a_recurrent_layer_compile_once(kind, batch_first, compilations):
     module = kind(4, 6, num_layers=2, bidirectional=True, batch_first=batch_first).eval()

@@ -136,9 +136,16 @@ def fits(examples: Sequence[torch.Tensor], shapes: Shapes, shape_env: Any, squee
         return False
     if not all(limit.xreplace(sizes) for symbol in sizes for limit in _limits_of(symbol, shape_env.var_to_range)):
         return False
-    broken = [guard for guard in shape_env.guards if guard.expr.xreplace(sizes) is sympy.false]
+    broken = [guard for guard in shape_env.guards if _verdict(guard, sizes) is sympy.false]
     without_ones = {symbol: sympy.Integer(2) if size == 1 else size for symbol, size in sizes.items()}
-    return all(is_from_an_operator(guard) and guard.expr.xreplace(without_ones) is sympy.true for guard in broken)
+    return all(is_from_an_operator(guard) and _verdict(guard, without_ones) is sympy.true for guard in broken)
+
+
+def _verdict(guard: Any, sizes: Mapping[Any, Any]) -> Any:
+    try:
+        return guard.expr.xreplace(sizes)
+    except ZeroDivisionError:  # An earlier guard, which these sizes break, ruled that out.
+        return sympy.false
 
 
 def conditions_of(program: ExportedProgram) -> list[Any]:
