@@ -1,6 +1,7 @@
 """A file or a library that is made from a module gives the module's results, or refuses the sizes."""
 
 import io
+import math
 
 import pytest
 import torch
@@ -40,6 +41,8 @@ def check_export(model, module, folder, taken, refused=()):
     [
         (lambda x: F.adaptive_avg_pool1d(x, 4), [6, 10], [4, 8]),
         (lambda x: x.split(4, 1)[-1] * 2, [5, 8], [9]),
+        (lambda x: x * (2 if math.ceil(x.shape[1] / 4) == 2 else 3), [5, 8], [4, 9]),
+        (lambda x: x * (2 if math.floor(x.shape[1] / 4) == 1 else 3), [4, 7], [3, 8]),
         (lambda x: x.T.reshape(-1) * 2, [1, 9], []),
         (lambda x: F.group_norm(F.interpolate(x[None], scale_factor=0.5), 1).flatten(1), [2, 9], []),
     ],

@@ -11,7 +11,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy.functions import Mod, PythonMod, ToFloat
+from torch.utils._sympy.functions import CeilToInt, FloorToInt, IntTrueDiv, Mod, PythonMod, ToFloat
 
 from webnn import ops
 from webnn.errors import NotSupportedError
@@ -114,6 +114,9 @@ def _as_dim(expression: Any, sizes: Mapping[Any, Dim]) -> Dim:
         return sizes[expression]
     if getattr(expression, "is_Integer", False):
         return int(expression)
+    if isinstance(expression, CeilToInt | FloorToInt) and isinstance(quotient := expression.args[0], IntTrueDiv):
+        dividend, divisor = (_as_dim(argument, sizes) for argument in quotient.args)
+        return -(-dividend // divisor) if isinstance(expression, CeilToInt) else dividend // divisor
     if not (function := _FUNCTIONS.get(type(expression).__name__)):
         raise NotSupportedError(
             f"the module's path depends on {expression}, which a graph cannot check; give those axes fixed sizes"
