@@ -267,6 +267,13 @@ def test_a_graph_break_for_an_operator():
     assert_same(webnn.load(module, example_inputs=x)(x + 5), module(x + 5))
 
 
+def test_a_graph_break_for_a_packed_sequence():
+    layer, x = nn.GRU(4, 6), torch.randn(3, 2, 4)
+    module = Calling(lambda x: layer(nn.utils.rnn.pack_padded_sequence(x * 2, [3, 1]))[1])
+    with one_fallback("packed sequences"):
+        assert_same(by_compile(module)(x), module(x))
+
+
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
 def test_recurrent_layers(route, kind):
     module, x = kind(4, 6, num_layers=2, bidirectional=True, batch_first=True).eval(), torch.randn(2, 3, 4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from inspect import signature
 from typing import Any
@@ -25,6 +26,8 @@ from webnn.pytorch.tracing import trace
 torch._dynamo.config.allow_rnn = True
 # Otherwise a hook that is added after the first call would never run.
 torch._dynamo.config.skip_nnmodule_hook_guards = False
+
+_PACKING = re.compile("`(pack_padded|pad_packed|pack|unpack)_sequence`")
 
 _fallbacks: WeakKeyDictionary[object, Fallbacks] = WeakKeyDictionary()
 """For each call of `torch.compile`, which may give many graphs."""
@@ -97,10 +100,12 @@ def _is_weight(node: Node, given: Any) -> bool:
 
 
 def _gap_after(module: torch.fx.GraphModule) -> str | None:
-    """Most graph breaks are for plain Python. One for an operator leaves work to PyTorch."""
+    """Most graph breaks are for plain Python. One for an operator, or to pack sequences, leaves work to PyTorch."""
     ending = module.compile_subgraph_reason
     headline = ending.reason.partition("\n")[0]
-    if ending.graph_break and "operator" in headline.lower() and ending.user_stack:
+    if is_packed := bool(_PACKING.search(ending.reason)):
+        headline = "it cannot trace packed sequences, or the layers that read them"
+    if ending.graph_break and (is_packed or "operator" in headline.lower()) and ending.user_stack:
         place = ending.user_stack[-1]
         return f"torch.compile breaks the graph at {place.filename}:{place.lineno}: {headline}"
     return None
