@@ -112,13 +112,21 @@ def test_lengths_of_a_recurrent_layer_compile_once(kind, batch_first, compilatio
         (lambda model: model(torch.ones(5, 32)), "needs 3 axes"),
         (lambda model: model(torch.ones(1, 5, 32).double()), "is torch.float64"),
         (lambda model: model(np.ones((1, 5, 32))), "must be a tensor"),
-        (lambda model: model(torch.ones(1, 5, 32), doubled=True), "form of the example inputs"),
+        (lambda model: model(torch.ones(1, 5, 32), doubled=True), "those are x, and these are x, doubled"),
         (lambda model: model(), "missing a required argument"),
     ],
 )
 def test_inputs_that_do_not_fit(model, call, complaint):
     with pytest.raises(TypeError, match=complaint):
         call(model)
+
+
+def test_a_trace_that_fails_names_the_input():
+    with pytest.raises(webnn.NotSupportedError, match='only one size of axis 0 of "input"'):
+        webnn.load(nn.RNN(4, 6), example_inputs=torch.ones(3, 2, 4), dynamic_shapes=({0: "length"},))
+    model = webnn.load(nn.AvgPool1d(4), example_inputs=torch.ones(1, 16), dynamic_shapes=({1: "length"},))
+    with pytest.raises(webnn.NotSupportedError, match=r"for input of the shape \[1, 2\]"):
+        model(torch.ones(1, 2))
 
 
 def test_keywords_and_constants(net):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,6 +22,8 @@ from webnn.pytorch.tracing import l1_weights_kept
 
 INNER = "module"
 """The module's name within the program, with which the names of its weights begin."""
+
+_FIXED_AXIS = re.compile(r"L\['tensors'\]\[0\]\[(\d+)\]\.size\(\)\[(\d+)\] as dynamic but your code specialized")
 
 
 def export(
@@ -104,10 +107,10 @@ def _export_once(
 
     def trace_twice(twice: Callable[..., list[Any]]) -> ExportedProgram:
         with cleanup.fakes_removed(module):
-            return _traced(module, twice, [examples(), examples()], None)
+            return _traced(module, twice, arguments.names, [examples(), examples()], None)
 
     with cleanup.fakes_removed(module):
-        exported = _traced(module, call, [examples()], [dynamic])
+        exported = _traced(module, call, arguments.names, [examples()], [dynamic])
         after = Snapshot(module) if any(has_effects) else None
     results = forms[-1]
     for name, item in assigned:
@@ -122,7 +125,11 @@ def _export_once(
 
 
 def _traced(
-    module: torch.nn.Module, function: Callable[..., list[Any]], inputs: list[list[torch.Tensor]], dynamic: Any
+    module: torch.nn.Module,
+    function: Callable[..., list[Any]],
+    names: Sequence[str],
+    inputs: list[list[torch.Tensor]],
+    dynamic: Any,
 ) -> ExportedProgram:
     """Through a module that takes and gives only tensors, so that `torch.export` need not know any other type."""
     wrapper = type("Flattened", (torch.nn.Module,), {"forward": lambda self, tensors: function(*tensors)})()
@@ -131,9 +138,16 @@ def _traced(
         with cleanup.restored(module), l1_weights_kept(), lengths_left_free():
             return torch.export.export(wrapper, (inputs,), dynamic_shapes=dynamic and (dynamic,), strict=False)
     except Exception as error:  # It runs the user's code.
+        if fixed := _FIXED_AXIS.search(str(error)):
+            raise NotSupportedError(
+                f'the module can be traced for only one size of axis {fixed[2]} of "{names[int(fixed[1])]}"; leave '
+                'that axis out of dynamic_shapes, or use torch.compile(module, backend="webnn"), which traces each size'
+            ) from error
+        shapes = ", ".join(f"{name} of the shape {list(tensor.shape)}" for name, tensor in zip(names, inputs[0]))
         raise NotSupportedError(
-            f'torch.export cannot trace the module; torch.compile(module, backend="webnn") takes any Python code, '
-            f"and leaves to PyTorch what it cannot trace.\n{type(error).__name__}: {str(error).strip():.1000}"
+            f"torch.export cannot trace the module for {shapes}. If the module itself takes that, "
+            'torch.compile(module, backend="webnn") does too, and leaves to PyTorch what it cannot trace.\n'
+            f"{type(error).__name__}: {str(error).strip():.1000}"
         ) from error
 
 

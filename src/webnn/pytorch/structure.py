@@ -44,7 +44,9 @@ class Arguments:
         try:
             leaves = self._spec.flatten_up_to(given)
         except ValueError as error:
-            raise BadFeedError(f"the arguments must have the form of the example inputs: {error}") from None
+            names = f"those are {', '.join(self.given)}, and these are {', '.join(given)}"
+            detail = error if given.keys() == self.given.keys() else names
+            raise BadFeedError(f"the arguments must have the form of the example inputs: {detail}") from None
         tensors = []
         for (path, example), leaf in zip(self._leaves, leaves):
             if isinstance(example, torch.Tensor):
