@@ -86,6 +86,17 @@ def test_compiled_sizes_compile_once(net, compilations):
     assert len(compilations) == 1
 
 
+@pytest.mark.parametrize("pool", [nn.MaxPool1d(3, 2, 1), nn.AdaptiveMaxPool1d(1), nn.AdaptiveMaxPool2d(1, True)])
+def test_lengths_of_a_max_pool_compile_once(pool, compilations):
+    fast = torch.compile(pool, backend="webnn", dynamic=True)
+    model = webnn.load(pool, example_inputs=torch.randn(2, 3, 8), dynamic_shapes=({2: "length"},))
+    for length in 8, 13:
+        x = torch.randn(2, 3, length)
+        x[0, 0, 4] = torch.nan
+        assert_same((model(x), fast(x)), (pool(x), pool(x)))
+    assert len(compilations) == 2
+
+
 def test_a_size_for_which_a_guard_would_divide_by_zero():
     module, x = nn.AdaptiveAvgPool2d(7), torch.randn(1, 2, 14, 14)
     model = webnn.load(module, example_inputs=torch.ones(1, 2, 64, 64), dynamic_shapes=({2: "h", 3: "w"},))

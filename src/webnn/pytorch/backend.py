@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from webnn.api.context import MLContext, create_context
 from webnn.errors import NotSupportedError
-from webnn.pytorch import recurrent  # noqa: F401 (Dynamo needs its rule before it calls the back end)
+from webnn.pytorch import lengths  # noqa: F401 (Dynamo needs its rules before it calls the back end)
 from webnn.pytorch.function import NEEDS_GRADIENTS, PART, Fallbacks, Flat, Function, attempt
 from webnn.pytorch.pieces import Interface
 from webnn.pytorch.program import Program

@@ -153,6 +153,8 @@ def _vector_norm(input: Tensor, ord: float = 2, dim: Any = None, keepdim: bool =
 
 
 def _adaptive_max_pool(input: Tensor, output_size: list[int]) -> Any:
+    if list(output_size) == [1, 1]:
+        return tuple(each[..., None, None] for each in input.flatten(-2).max(-1))
     pairs = list(zip(input.shape[-2:], output_size))
     if not all(isinstance(size, int) and count and size % count == 0 for size, count in pairs):
         return NotImplemented

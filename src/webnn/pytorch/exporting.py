@@ -14,7 +14,7 @@ from torch.export import Dim, ExportedProgram
 from webnn.errors import NotSupportedError
 from webnn.pytorch import cleanup, state
 from webnn.pytorch.layout import PLAIN, Layout
-from webnn.pytorch.recurrent import lengths_left_free
+from webnn.pytorch.lengths import lengths_left_free
 from webnn.pytorch.sizes import Axis, Shapes
 from webnn.pytorch.snapshot import Snapshot
 from webnn.pytorch.structure import Arguments, Results

@@ -1,6 +1,6 @@
-"""Lets the length of an LSTM's or a GRU's input vary.
+"""Lets the length of a sequence vary where PyTorch's own rules would fix it.
 
-PyTorch finds the shapes of their results by going through every step, which fixes the number of steps.
+They find the shapes of an LSTM's or a GRU's results by going through every step. `max_pool1d` reads plain sizes.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ import torch
 from torch._decomp import decomposition_table
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+aten = torch.ops.aten
 
 _is_loading = ContextVar("is_loading", default=False)
 
@@ -40,7 +42,12 @@ def _from_one_step(unrolled: Callable[..., Any], input: torch.Tensor, *arguments
     return steps.transpose(0, axis), *states
 
 
-for _operator in torch.ops.aten.lstm.input, torch.ops.aten.gru.input:
+def _max_pool1d(*arguments: Any, **options: Any) -> Any:
+    return aten.max_pool1d_with_indices(*arguments, **options)[0]
+
+
+aten.max_pool1d.default.py_impl(torch._C.DispatchKey.CompositeImplicitAutograd)(_max_pool1d)
+for _operator in aten.lstm.input, aten.gru.input:
     _operator.py_kernels.update({key: partial(_from_one_step, each) for key, each in _operator.py_kernels.items()})
     _operator._dispatch_cache.clear()
     decomposition_table[_operator] = partial(_from_one_step, decomposition_table[_operator])
