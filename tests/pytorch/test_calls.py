@@ -274,6 +274,7 @@ def test_a_graph_break_for_a_packed_sequence():
         assert_same(by_compile(module)(x), module(x))
 
 
+@pytest.mark.filterwarnings("error:The tensor attributes")
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
 def test_recurrent_layers(route, kind):
     module, x = kind(4, 6, num_layers=2, bidirectional=True, batch_first=True).eval(), torch.randn(2, 3, 4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -24,6 +25,8 @@ INNER = "module"
 """The module's name within the program, with which the names of its weights begin."""
 
 _FIXED_AXIS = re.compile(r"L\['tensors'\]\[0\]\[(\d+)\]\.size\(\)\[(\d+)\] as dynamic but your code specialized")
+_FLAT_WEIGHTS = r"The tensor attributes (\S+\._flat_weights\[\d+\],? )+were assigned"
+"""Of PyTorch's own recurrent layers, which only list their parameters again."""
 
 
 def export(
@@ -135,7 +138,8 @@ def _traced(
     wrapper = type("Flattened", (torch.nn.Module,), {"forward": lambda self, tensors: function(*tensors)})()
     wrapper.add_module(INNER, module)
     try:
-        with cleanup.restored(module), l1_weights_kept(), lengths_left_free():
+        with cleanup.restored(module), l1_weights_kept(), lengths_left_free(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _FLAT_WEIGHTS)
             return torch.export.export(wrapper, (inputs,), dynamic_shapes=dynamic and (dynamic,), strict=False)
     except Exception as error:  # It runs the user's code.
         if fixed := _FIXED_AXIS.search(str(error)):
