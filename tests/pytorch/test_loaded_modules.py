@@ -86,6 +86,34 @@ def test_compiled_sizes_compile_once(net, compilations):
     assert len(compilations) == 1
 
 
+@pytest.mark.parametrize("pool", [nn.MaxPool1d(3, 2, 1), nn.AdaptiveMaxPool1d(1), nn.AdaptiveMaxPool2d(1, True)])
+def test_lengths_of_a_max_pool_compile_once(pool, compilations):
+    fast = torch.compile(pool, backend="webnn", dynamic=True)
+    model = webnn.load(pool, example_inputs=torch.randn(2, 3, 8), dynamic_shapes=({2: "length"},))
+    for length in 8, 13:
+        x = torch.randn(2, 3, length)
+        x[0, 0, 4] = torch.nan
+        assert_same((model(x), fast(x)), (pool(x), pool(x)))
+    assert len(compilations) == 2
+
+
+def test_a_size_for_which_a_guard_would_divide_by_zero():
+    module, x = nn.AdaptiveAvgPool2d(7), torch.randn(1, 2, 14, 14)
+    model = webnn.load(module, example_inputs=torch.ones(1, 2, 64, 64), dynamic_shapes=({2: "h", 3: "w"},))
+    assert_same(model(x), module(x))
+
+
+@pytest.mark.parametrize("kind, batch_first", [(nn.LSTM, True), (nn.GRU, False)])
+def test_lengths_of_a_recurrent_layer_compile_once(kind, batch_first, compilations):
+    module = kind(4, 6, num_layers=2, bidirectional=True, batch_first=batch_first).eval()
+    fast = torch.compile(module, backend="webnn", dynamic=True)
+    model = webnn.load(module, example_inputs=torch.randn(2, 3, 4), dynamic_shapes=({0: "a", 1: "b"},))
+    for shape in (2, 3), (7, 5):
+        x = torch.randn(*shape, 4)
+        assert_same((model(x), fast(x)), (module(x), module(x)))
+    assert len(compilations) == 2
+
+
 @pytest.mark.parametrize(
     "call, complaint",
     [
@@ -95,13 +123,21 @@ def test_compiled_sizes_compile_once(net, compilations):
         (lambda model: model(torch.ones(5, 32)), "needs 3 axes"),
         (lambda model: model(torch.ones(1, 5, 32).double()), "is torch.float64"),
         (lambda model: model(np.ones((1, 5, 32))), "must be a tensor"),
-        (lambda model: model(torch.ones(1, 5, 32), doubled=True), "form of the example inputs"),
+        (lambda model: model(torch.ones(1, 5, 32), doubled=True), "those are x, and these are x, doubled"),
         (lambda model: model(), "missing a required argument"),
     ],
 )
 def test_inputs_that_do_not_fit(model, call, complaint):
     with pytest.raises(TypeError, match=complaint):
         call(model)
+
+
+def test_a_trace_that_fails_names_the_input():
+    with pytest.raises(webnn.NotSupportedError, match='only one size of axis 0 of "input"'):
+        webnn.load(nn.RNN(4, 6), example_inputs=torch.ones(3, 2, 4), dynamic_shapes=({0: "length"},))
+    model = webnn.load(nn.AvgPool1d(4), example_inputs=torch.ones(1, 16), dynamic_shapes=({1: "length"},))
+    with pytest.raises(webnn.NotSupportedError, match=r"for input of the shape \[1, 2\]"):
+        model(torch.ones(1, 2))
 
 
 def test_keywords_and_constants(net):

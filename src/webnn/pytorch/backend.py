@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from inspect import signature
 from typing import Any
@@ -15,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from webnn.api.context import MLContext, create_context
 from webnn.errors import NotSupportedError
+from webnn.pytorch import lengths  # noqa: F401 (Dynamo needs its rules before it calls the back end)
 from webnn.pytorch.function import NEEDS_GRADIENTS, PART, Fallbacks, Flat, Function, attempt
 from webnn.pytorch.pieces import Interface
 from webnn.pytorch.program import Program
@@ -24,6 +26,8 @@ from webnn.pytorch.tracing import trace
 torch._dynamo.config.allow_rnn = True
 # Otherwise a hook that is added after the first call would never run.
 torch._dynamo.config.skip_nnmodule_hook_guards = False
+
+_PACKING = re.compile("`(pack_padded|pad_packed|pack|unpack)_sequence`")
 
 _fallbacks: WeakKeyDictionary[object, Fallbacks] = WeakKeyDictionary()
 """For each call of `torch.compile`, which may give many graphs."""
@@ -96,10 +100,12 @@ def _is_weight(node: Node, given: Any) -> bool:
 
 
 def _gap_after(module: torch.fx.GraphModule) -> str | None:
-    """Most graph breaks are for plain Python. One for an operator leaves work to PyTorch."""
+    """Most graph breaks are for plain Python. One for an operator, or to pack sequences, leaves work to PyTorch."""
     ending = module.compile_subgraph_reason
     headline = ending.reason.partition("\n")[0]
-    if ending.graph_break and "operator" in headline.lower() and ending.user_stack:
+    if is_packed := bool(_PACKING.search(ending.reason)):
+        headline = "it cannot trace packed sequences, or the layers that read them"
+    if ending.graph_break and (is_packed or "operator" in headline.lower()) and ending.user_stack:
         place = ending.user_stack[-1]
         return f"torch.compile breaks the graph at {place.filename}:{place.lineno}: {headline}"
     return None

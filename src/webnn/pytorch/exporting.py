@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,6 +15,7 @@ from torch.export import Dim, ExportedProgram
 from webnn.errors import NotSupportedError
 from webnn.pytorch import cleanup, state
 from webnn.pytorch.layout import PLAIN, Layout
+from webnn.pytorch.lengths import lengths_left_free
 from webnn.pytorch.sizes import Axis, Shapes
 from webnn.pytorch.snapshot import Snapshot
 from webnn.pytorch.structure import Arguments, Results
@@ -20,6 +23,10 @@ from webnn.pytorch.tracing import l1_weights_kept
 
 INNER = "module"
 """The module's name within the program, with which the names of its weights begin."""
+
+_FIXED_AXIS = re.compile(r"L\['tensors'\]\[0\]\[(\d+)\]\.size\(\)\[(\d+)\] as dynamic but your code specialized")
+_FLAT_WEIGHTS = r"The tensor attributes (\S+\._flat_weights\[\d+\],? )+were assigned"
+"""Of PyTorch's own recurrent layers, which only list their parameters again."""
 
 
 def export(
@@ -103,10 +110,10 @@ def _export_once(
 
     def trace_twice(twice: Callable[..., list[Any]]) -> ExportedProgram:
         with cleanup.fakes_removed(module):
-            return _traced(module, twice, [examples(), examples()], None)
+            return _traced(module, twice, arguments.names, [examples(), examples()], None)
 
     with cleanup.fakes_removed(module):
-        exported = _traced(module, call, [examples()], [dynamic])
+        exported = _traced(module, call, arguments.names, [examples()], [dynamic])
         after = Snapshot(module) if any(has_effects) else None
     results = forms[-1]
     for name, item in assigned:
@@ -121,18 +128,30 @@ def _export_once(
 
 
 def _traced(
-    module: torch.nn.Module, function: Callable[..., list[Any]], inputs: list[list[torch.Tensor]], dynamic: Any
+    module: torch.nn.Module,
+    function: Callable[..., list[Any]],
+    names: Sequence[str],
+    inputs: list[list[torch.Tensor]],
+    dynamic: Any,
 ) -> ExportedProgram:
     """Through a module that takes and gives only tensors, so that `torch.export` need not know any other type."""
     wrapper = type("Flattened", (torch.nn.Module,), {"forward": lambda self, tensors: function(*tensors)})()
     wrapper.add_module(INNER, module)
     try:
-        with cleanup.restored(module), l1_weights_kept():
+        with cleanup.restored(module), l1_weights_kept(), lengths_left_free(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _FLAT_WEIGHTS)
             return torch.export.export(wrapper, (inputs,), dynamic_shapes=dynamic and (dynamic,), strict=False)
     except Exception as error:  # It runs the user's code.
+        if fixed := _FIXED_AXIS.search(str(error)):
+            raise NotSupportedError(
+                f'the module can be traced for only one size of axis {fixed[2]} of "{names[int(fixed[1])]}"; leave '
+                'that axis out of dynamic_shapes, or use torch.compile(module, backend="webnn"), which traces each size'
+            ) from error
+        shapes = ", ".join(f"{name} of the shape {list(tensor.shape)}" for name, tensor in zip(names, inputs[0]))
         raise NotSupportedError(
-            f'torch.export cannot trace the module; torch.compile(module, backend="webnn") takes any Python code, '
-            f"and leaves to PyTorch what it cannot trace.\n{type(error).__name__}: {str(error).strip():.1000}"
+            f"torch.export cannot trace the module for {shapes}. If the module itself takes that, "
+            'torch.compile(module, backend="webnn") does too, and leaves to PyTorch what it cannot trace.\n'
+            f"{type(error).__name__}: {str(error).strip():.1000}"
         ) from error
 
 
