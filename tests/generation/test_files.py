@@ -150,6 +150,8 @@ def test_gguf_weights_have_the_values_of_the_gguf_package(format, tmp_path):
         ({"settings": {"llama.attention.causal": False}}, "llama.attention.causal"),
         ({"settings": {"tokenizer.ggml.pre": "chameleon"}}, "chameleon"),
         ({"settings": {"tokenizer.ggml.model": "bert"}}, "bert"),
+        ({"settings": {"tokenizer.ggml.normalizer.lowercase": True}}, "lowercase"),
+        ({"settings": {"tokenizer.ggml.metaspace.prepend_scheme": "first"}}, "prepend_scheme"),
         ({"settings": {"general.sampling.mirostat": 2}}, "mirostat"),
         ({"arrays": {"model.embed_tokens.weight": np.ones((2, 256), np.float32)}, "format": "TQ1_0"}, "TQ1_0"),
     ],
@@ -157,6 +159,12 @@ def test_gguf_weights_have_the_values_of_the_gguf_package(format, tmp_path):
 def test_what_a_gguf_file_asks_for_is_refused_by_name(options, name, tmp_path):
     with pytest.raises(webnn.NotSupportedError, match=name):
         load(save_gguf(tmp_path / "model.gguf", **options))
+
+
+def test_a_gguf_file_may_suppress_tokens(tmp_path):
+    usual = written(load(save_gguf(tmp_path / "a.gguf")), PROMPT, 3).tokens
+    writer = load(save_gguf(tmp_path / "b.gguf", {"tokenizer.ggml.suppress_tokens": usual}))
+    assert set(usual).isdisjoint(written(writer, PROMPT, 3).tokens)
 
 
 def test_quantised_weights_are_not_quantised_again(tmp_path):

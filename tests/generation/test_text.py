@@ -249,6 +249,12 @@ def test_a_gguf_file_has_its_own_tokenizer_and_end_tokens(tmp_path):
     assert [tokenizer.encode(text) for text in TEXTS] == [[259, *tokenizer_of().encode(text)] for text in TEXTS]
 
 
+@pytest.mark.parametrize("pre, composes", [("gpt-2", True), ("qwen2", False)])
+def test_a_gguf_file_may_say_whether_accents_are_joined(pre, composes, tmp_path):
+    tokenizer = described(tmp_path, {"pre": pre, "normalizer.nfc": composes})[1]
+    assert bytes(tokenizer.encode("e\u0301")).decode() == ("\xe9" if composes else "e\u0301")
+
+
 @pytest.mark.parametrize("pre, count", [("smollm", 2), ("qwen2", 2), ("tekken", 2), ("llama-bpe", 1), ("gpt-4o", 1)])
 def test_the_name_of_a_splitting_decides_whether_digits_merge(pre, count, tmp_path):
     settings = {"pre": pre, "tokens": [*language.tokens()[:260], "12"], "token_type": None, "merges": ["1 2"]}

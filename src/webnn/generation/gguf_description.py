@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -77,6 +77,8 @@ def describe_gguf(name: str, content: Array) -> tuple[Description, str]:
     vocabulary = _Vocabulary(file.starting_with("tokenizer.ggml."))
     make = vocabulary.settings.choice("model", {"gpt2": _byte_level, "llama": _sentence_piece})
     definition, usually_starts = make(vocabulary)
+    vocabulary.settings.starting_with("normalizer.").refuse_unread("nfc" if make is _byte_level else "")
+    banned = tuple(vocabulary.settings.token_ids("suppress_tokens"))
     is_phi = file.take("general.architecture", str, "") == "phi3" and make is _sentence_piece
     definition |= {"version": "1.0", "added_tokens": vocabulary.added(swallows_spaces=is_phi)}
     first = vocabulary.named("bos") if vocabulary.settings.take("add_bos_token", bool, usually_starts) else None
@@ -88,7 +90,7 @@ def describe_gguf(name: str, content: Array) -> tuple[Description, str]:
         templates={name: source for name, key in templates.items() if (source := file.take(key, str, ""))},
         named_tokens={name: vocabulary.tokens[id] for name, id in named.items() if id is not None},
         end_tokens=vocabulary.ends,
-        defaults=_defaults(file.starting_with("general.sampling.")),
+        defaults=replace(_defaults(file.starting_with("general.sampling.")), banned=banned),
         always_starts=True,
     )
     return description, json.dumps(definition, ensure_ascii=False, separators=(",", ":"))
@@ -151,6 +153,7 @@ def _byte_level(vocabulary: _Vocabulary) -> tuple[dict[str, Any], bool]:
     settings = vocabulary.settings
     splitting = settings.choice("pre", _SPLITTINGS)
     settings.require("add_space_prefix", False)
+    settings.require("metaspace.prepend_scheme", "never")
     as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
     splits = [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
@@ -158,7 +161,7 @@ def _byte_level(vocabulary: _Vocabulary) -> tuple[dict[str, Any], bool]:
     ]
     merges = settings.take("merges", list)
     definition = {
-        "normalizer": {"type": "NFC"} if splitting.composes else None,
+        "normalizer": {"type": "NFC"} if settings.take("normalizer.nfc", bool, splitting.composes) else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, as_bytes]},
         "model": {"type": "BPE", "vocab": vocabulary.ids, "merges": merges, "ignore_merges": splitting.whole_words},
         "decoder": as_bytes,
