@@ -147,7 +147,7 @@ def test_the_tokenizers_settings_may_add_tokens(tmp_path):
 def test_the_template_for_tools_may_have_its_own_file(tmp_path):
     (language.save_llama(tmp_path) / "additional_chat_templates").mkdir()
     (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}a")
-    (tmp_path / "additional_chat_templates" / "tool_use.jinja").write_text("{{ messages[0].content }}b")
+    (tmp_path / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools and messages[0].content }}b")
     writer = language.load(tmp_path)
     assert [bytes(writer.generate("", variables={"tools": it}).prompt_tokens) for it in (None, [{}])] == [b"a", b"b"]
 
@@ -200,6 +200,14 @@ def test_a_call_of_a_tool_may_have_no_content():
     prompts = prompts_of("{{ messages[0].content is none }} {{ 'name' in messages[0] }}")
     call = {"role": "assistant", "content": None, "name": None, "tool_calls": [{"function": {"name": "f"}}]}
     assert bytes(prompts.of([call], {}).tokens) == b"True False"
+
+
+@pytest.mark.parametrize("variables", [{"tools": [{}]}, {"thinks": True}, {"continue_final_message": True}])
+def test_a_variable_that_a_template_never_reads_must_be_off(variables):
+    prompts = prompts_of("{{ messages[0].content }}{{ rethinks }}")
+    with pytest.raises(TypeError, match=f"never reads the variable {next(iter(variables))}"):
+        prompts.of("x", variables)
+    assert bytes(prompts.of("x", dict.fromkeys(variables, False) | {"rethinks": 1}).tokens) == b"x1"
 
 
 def test_templates_have_what_transformers_gives_them():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -39,6 +40,7 @@ class ChatTemplate:
     def __init__(self, where: str, source: str, variables: Mapping[str, str]) -> None:
         self._where, self._source = where, source
         self._variables = {"tools": None, "documents": None, **variables}
+        self._words = {"messages", "add_generation_prompt", *re.findall(r"\w+", source)}
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
         )
@@ -52,6 +54,9 @@ class ChatTemplate:
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any], guard: Callable[[str], str]) -> str:
         """Every string of the caller's passes through `guard`."""
         given = _guarded({"add_generation_prompt": True, **variables, "messages": messages}, guard)
+        for name, value in given.items():
+            if value and name not in self._words:
+                raise TypeError(f"the chat template of {self._where} never reads the variable {name!s:.80}")
         try:
             return self._template.render(self._variables | given)
         except _Refusal as refusal:
