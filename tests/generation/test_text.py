@@ -144,6 +144,13 @@ def test_the_tokenizers_settings_may_add_tokens(tmp_path):
         language.load(tmp_path)
 
 
+@pytest.mark.parametrize("key", ["extra_special_tokens", "model_specific_special_tokens"])
+def test_a_template_gets_the_models_own_named_tokens(key, tmp_path):
+    settings = {"chat_template": "{{ turn_token }}{{ messages[0].content }}", key: {"turn_token": "<|user|>"}}
+    language.write_json(language.save_llama(tmp_path) / "tokenizer_config.json", settings)
+    assert language.load(tmp_path).generate("x").prompt_tokens == [USER, *b"x"]
+
+
 def test_the_template_for_tools_may_have_its_own_file(tmp_path):
     (language.save_llama(tmp_path) / "additional_chat_templates").mkdir()
     (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}a")

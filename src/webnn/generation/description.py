@@ -118,6 +118,8 @@ def _templates_in(*holders: Settings) -> dict[str, str]:
 
 def _named_tokens(settings: Settings) -> dict[str, str]:
     named = {name: token for name, token in settings.values.items() if name.endswith("_token")}
+    for more in map(settings.values.get, ("extra_special_tokens", "model_specific_special_tokens")):
+        named |= more if isinstance(more, dict) else {}  # In a list, they have no names.
     contents = {name: token.get("content") if isinstance(token, dict) else token for name, token in named.items()}
     return {name: content for name, content in contents.items() if isinstance(content, str)}
 
