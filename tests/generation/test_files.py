@@ -56,6 +56,7 @@ def test_what_is_not_implemented_is_refused_by_name(settings, name, tmp_path):
 def test_settings_that_change_nothing_are_accepted(tmp_path, expected):
     idle = {"rope_interleaved": False, "sliding_window": None, "partial_rotary_factor": 1.0, "attention_dropout": 0.1}
     idle |= {"_name_or_path": "x", "torch_dtype": "bfloat16", "unsloth_fixed": True, "pretraining_tp": 2}
+    idle |= {"num_beams": 1, "num_beam_groups": 1, "typical_p": 1.0, "top_k": 50, "max_length": 20}
     arrays = llama_weights() | {"model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(8, np.float32)}
     assert np.array_equal(logits(save_llama(tmp_path, idle, arrays)), expected)
 

@@ -17,6 +17,11 @@ _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu", "swish": "silu", "gelu": "gelu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh",
     "relu": "relu",
 }  # fmt: skip
+_NEUTRAL = (
+    "interpolate_factor", "full_attn_mod", "num_beams", "num_beam_groups", "num_return_sequences", "length_penalty",
+    "typical_p",
+)  # fmt: skip
+"""Files state these, and they change nothing while they are 1."""
 _HARMLESS = (
     # Of training, of saving, and of other programs.
     r"_.*|.*(dropout|pdrop|_version|dtype|use_cache)|initializer_range|pretraining_tp|gradient_checkpointing|auto_map"
@@ -167,8 +172,7 @@ def architecture_of(config: Settings) -> Architecture:
         activation=config.choice("hidden_activation" if is_gemma else "hidden_act", _ACTIVATIONS, "silu"),
         logit_cap=config.number("final_logit_softcapping", None) if is_gemma else None,
     )
-    # Files state these, and they change nothing while they are 1.
-    for neutral in ("interpolate_factor", "full_attn_mod", "num_beams", "num_return_sequences", "length_penalty"):
+    for neutral in _NEUTRAL:
         config.require(neutral, 1)
     config.require("is_causal", True)
     config.refuse_unread(f"{_HARMLESS}|tie_word_embeddings|attention_bias|mlp_bias|max_window_layers")
