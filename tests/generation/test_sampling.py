@@ -23,6 +23,7 @@ def probabilities(logits, sampling, seen):
         (7, 1, Sampling(1.0)),
         (700, 4, Sampling(1.3, repetition_penalty=2.0)),
         (4500, 3, Sampling(2.0, top_k=5)),
+        (4500, 3, Sampling(2.0, top_k=np.uint64(5))),
         (30, 1, Sampling(1.0, top_k=31)),
         (4500, 5, Sampling(0.7, top_p=0.8)),
         (300, 1, Sampling(1.0, top_p=0.3, repetition_penalty=0.5)),

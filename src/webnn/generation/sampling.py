@@ -89,7 +89,7 @@ class Sampler:
         """A step leaves the processor's caches cold, so each kind of call to NumPy costs ten microseconds."""
         sampling = self._sampling
         if 0 < sampling.top_k < len(logits):
-            (places,) = (logits >= _bound_on_largest(logits, sampling.top_k)).nonzero()
+            (places,) = (logits >= _bound_on_largest(logits, int(sampling.top_k))).nonzero()
             best = sorted(zip(logits[places].tolist(), places.tolist()), key=itemgetter(0), reverse=True)
             weights = [math.exp((logit - peak) / sampling.temperature) for logit, _ in best[: sampling.top_k]]
             return int(best[self._draw_among_best(weights, list(accumulate(weights)), sum(weights))][1])
