@@ -119,6 +119,8 @@ def test_bad_arguments_are_errors_and_the_model_goes_on(folder):
         const fails = (promise, name, message) => assert.rejects(promise, {name, message});
         await fails(load({weights: "model.weights"}), "TypeError", /weights must be the file's contents/);
         await fails(load({code: new URL("file:///model.wasm")}), "TypeError", /code must be the file's contents/);
+        await fails(load({rows: 2}), "TypeError", /no option "rows"/);
+        await fails(load(2), "TypeError", /an object of options/);
         await fails(load({threads: 0}), "TypeError", /threads is 0/);
         await fails(load({instructionSet: "avx2"}), "TypeError", /no instruction set "avx2"/);
         const model = await load({sizes: {rows: 2}}), x = new Float32Array(512);

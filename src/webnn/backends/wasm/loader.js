@@ -39,7 +39,13 @@ export function describe(sizes = {}) {
 }
 
 /** By default it reads the code and the weights from beside this file. `sizes` holds for runs that give no others. */
-export async function load({sizes: usualSizes = {}, threads, instructionSet, weights, code} = {}) {
+export async function load(options = {}) {
+  if (Object(options) !== options) throw new TypeError("load takes an object of options, such as {threads: 2}");
+  const {sizes: usualSizes = {}, threads, instructionSet, weights, code, ...others} = options;
+  const unknown = Object.keys(others).find((name) => others[name] !== undefined);
+  if (unknown) {
+    throw new TypeError(`there is no option "${unknown}"; the options are sizes, threads, instructionSet, weights and code`);
+  }
   const {inputs, outputs} = describe(usualSizes);
   if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MOST_THREADS)) {
     throw new TypeError(`threads is ${threads}, but must be an integer from 1 to ${MOST_THREADS}`);
