@@ -82,6 +82,12 @@ def test_it_describes_its_inputs_and_outputs(model):
     assert {name: port.shape for name, port in model.outputs.items()} == {"y": ("batch", "length", 500), "sizes": (3,)}
 
 
+def test_outputs_are_a_list_of_names(model):
+    for outputs in "y", iter(["y"]), model.new_state():
+        with pytest.raises(TypeError, match="outputs must be a list of names"):
+            model.run(feeds(), outputs)
+
+
 def test_inputs_may_be_lists_views_and_read_only(cpu, model):
     given = feeds(4, 6)
     given["scale"].flags.writeable = False
@@ -96,6 +102,7 @@ def test_inputs_may_be_lists_views_and_read_only(cpu, model):
         ({"other": 1}, 'there is no input named "other"'),
         ({"ids": np.ones((1, 5), np.int32)}, 'input "ids" is int32, but must be int64'),
         ({"ids": [[0.5] * 5]}, "has values that int64 cannot hold"),
+        ({"ids": [[1, 2], [3]]}, 'input "ids" is not an array'),
         ({"ids": np.ones(5, np.int64)}, r"has the shape \[5\], but must be int64\[batch, length\]: it needs 2 axes"),
         ({"ids": np.ones([1] * 9, np.int64)}, "has 9 axes"),
         ({"scale": floats(1, 4)}, r'\[1, 4\].*: axis 1 must have size 5, as length is in "ids"$'),

@@ -15,7 +15,7 @@ import os
 import struct
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,6 +113,8 @@ class Model:
             raise _error(_BAD_INPUT, f'there is no input named "{unknown}"; the inputs are {", ".join(self.inputs)}')
         if state is not None and not isinstance(state, State):
             raise _error(_BAD_ARGUMENT, f"state must come from new_state(), not {type(state).__name__}")
+        if outputs is not None and (isinstance(outputs, str) or not isinstance(outputs, Collection)):
+            raise _error(_BAD_ARGUMENT, f"outputs must be a list of names, not {type(outputs).__name__}")
         for name in outputs or ():
             if name not in self.outputs or (state and self.outputs[name].is_held):
                 raise _error(_BAD_ARGUMENT, f'this run gives no output named "{name}"')
@@ -259,7 +261,10 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 def _converted(name: str, given: Any, wanted: str) -> Any:
     """An array must have the input's data type already. Numbers and lists take it, if it can hold them."""
-    array, dtype = np.asarray(given), _dtype(wanted)
+    try:
+        array, dtype = np.asarray(given), _dtype(wanted)
+    except ValueError as error:
+        raise _error(_BAD_INPUT, f'input "{name}" is not an array: {error}') from None
     if isinstance(given, (int, float, list, tuple)) and array.dtype.kind in "biuf" and wanted not in _BITS:
         with np.errstate(all="ignore"):
             numbers, array = array, array.astype(dtype)
