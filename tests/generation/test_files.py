@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import language
 from support.language import llama_weights, load, random_tokens, save_gguf, save_llama, write_json, written
+from support.links import symlink
 
 import webnn
 from webnn.importers import model_files, read_model
@@ -51,6 +52,14 @@ def expected(tmp_path_factory):
 def test_what_is_not_implemented_is_refused_by_name(settings, name, tmp_path):
     with pytest.raises(webnn.NotSupportedError, match=name):
         read_model(save_llama(tmp_path, settings))
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "generation_config.json", "chat_template.jinja"])
+def test_a_broken_link_is_not_taken_for_an_absent_file(name, tmp_path):
+    (save_llama(tmp_path) / name).unlink(missing_ok=True)
+    symlink("blob", tmp_path / name)
+    with pytest.raises(webnn.OperationError, match=f"{name} is a link"):
+        load(tmp_path)
 
 
 def test_settings_that_change_nothing_are_accepted(tmp_path, expected):

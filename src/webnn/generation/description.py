@@ -11,7 +11,7 @@ from webnn.errors import InvalidModelError, NotSupportedError
 from webnn.generation.sampling import Sampling
 from webnn.generation.tokenizer import AddedToken
 from webnn.importers.language import CONFIG
-from webnn.importers.language.settings import Settings
+from webnn.importers.language.settings import Settings, is_there
 from webnn.importers.repository import GENAI_CONFIG, TOOL_TEMPLATE
 
 _TOKENIZER = "tokenizer.json"
@@ -65,13 +65,13 @@ def describe_repository(model: Path) -> tuple[Description, str]:
     """Also gives the tokenizer's definition. Exporters put the files beside the model, or one folder up."""
 
     def path_of(name: str) -> Path:
-        is_above = model.suffix == ".onnx" and not model.with_name(_TOKENIZER).exists()
-        return model.parent.parent / name if is_above and not (model.parent / name).exists() else model.parent / name
+        is_above = model.suffix == ".onnx" and not is_there(model.with_name(_TOKENIZER))
+        return model.parent.parent / name if is_above and not is_there(model.parent / name) else model.parent / name
 
     def settings(name: str) -> Settings:
         return Settings.of_file(path_of(name))
 
-    if not path_of(_TOKENIZER).is_file():
+    if not is_there(path_of(_TOKENIZER)):
         raise NotSupportedError(
             f"there is no {_TOKENIZER} beside {model}; `transformers` writes one with `tokenizer.save_pretrained`"
         )
@@ -87,7 +87,7 @@ def describe_repository(model: Path) -> tuple[Description, str]:
     files = {"default": path_of("chat_template.jinja"), "tool_use": path_of(TOOL_TEMPLATE)}
     description = Description(
         templates=_templates_in(settings("chat_template.json"), tokenizer)
-        | {name: _text_of(path) for name, path in files.items() if path.is_file()},
+        | {name: _text_of(path) for name, path in files.items() if is_there(path)},
         named_tokens=_named_tokens(settings("special_tokens_map.json")) | _named_tokens(tokenizer),
         end_tokens=frozenset(ends),
         defaults=_defaults(generation),

@@ -39,7 +39,7 @@ class Settings:
     @staticmethod
     def of_file(path: Path) -> Settings:
         """A file that is not there has no settings."""
-        return Settings.of_json(str(path), path.read_bytes() if path.exists() else b"{}")
+        return Settings.of_json(str(path), path.read_bytes() if is_there(path) else b"{}")
 
     def section(self, name: str) -> Settings:
         return Settings(self.where, self.take(name, dict, {}), f"{self._prefix}{name}.")
@@ -118,6 +118,13 @@ class Settings:
 
     def _stated(self, name: str) -> str:
         return f"{self.where} sets {self._prefix}{name} to {self.values.get(name)!r:.120}"
+
+
+def is_there(path: Path) -> bool:
+    """For a file that a model may do without."""
+    if path.is_symlink() and not path.exists():
+        raise InvalidModelError(f"{path} is a link to {path.readlink()}, which is missing; download or copy it again")
+    return path.exists()
 
 
 def is_positive(value: object) -> bool:
