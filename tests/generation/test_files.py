@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import language
 from support.language import llama_weights, load, random_tokens, save_gguf, save_llama, write_json, written
+from support.links import symlink
 
 import webnn
 from webnn.importers import model_files, read_model
@@ -53,9 +54,18 @@ def test_what_is_not_implemented_is_refused_by_name(settings, name, tmp_path):
         read_model(save_llama(tmp_path, settings))
 
 
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "generation_config.json", "chat_template.jinja"])
+def test_a_broken_link_is_not_taken_for_an_absent_file(name, tmp_path):
+    (save_llama(tmp_path) / name).unlink(missing_ok=True)
+    symlink("blob", tmp_path / name)
+    with pytest.raises(webnn.OperationError, match=f"{name} is a link"):
+        load(tmp_path)
+
+
 def test_settings_that_change_nothing_are_accepted(tmp_path, expected):
     idle = {"rope_interleaved": False, "sliding_window": None, "partial_rotary_factor": 1.0, "attention_dropout": 0.1}
     idle |= {"_name_or_path": "x", "torch_dtype": "bfloat16", "unsloth_fixed": True, "pretraining_tp": 2}
+    idle |= {"num_beams": 1, "num_beam_groups": 1, "typical_p": 1.0, "top_k": 50, "max_length": 20}
     arrays = llama_weights() | {"model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(8, np.float32)}
     assert np.array_equal(logits(save_llama(tmp_path, idle, arrays)), expected)
 
@@ -150,6 +160,8 @@ def test_gguf_weights_have_the_values_of_the_gguf_package(format, tmp_path):
         ({"settings": {"llama.attention.causal": False}}, "llama.attention.causal"),
         ({"settings": {"tokenizer.ggml.pre": "chameleon"}}, "chameleon"),
         ({"settings": {"tokenizer.ggml.model": "bert"}}, "bert"),
+        ({"settings": {"tokenizer.ggml.normalizer.lowercase": True}}, "lowercase"),
+        ({"settings": {"tokenizer.ggml.metaspace.prepend_scheme": "first"}}, "prepend_scheme"),
         ({"settings": {"general.sampling.mirostat": 2}}, "mirostat"),
         ({"arrays": {"model.embed_tokens.weight": np.ones((2, 256), np.float32)}, "format": "TQ1_0"}, "TQ1_0"),
     ],
@@ -157,6 +169,12 @@ def test_gguf_weights_have_the_values_of_the_gguf_package(format, tmp_path):
 def test_what_a_gguf_file_asks_for_is_refused_by_name(options, name, tmp_path):
     with pytest.raises(webnn.NotSupportedError, match=name):
         load(save_gguf(tmp_path / "model.gguf", **options))
+
+
+def test_a_gguf_file_may_suppress_tokens(tmp_path):
+    usual = written(load(save_gguf(tmp_path / "a.gguf")), PROMPT, 3).tokens
+    writer = load(save_gguf(tmp_path / "b.gguf", {"tokenizer.ggml.suppress_tokens": usual}))
+    assert set(usual).isdisjoint(written(writer, PROMPT, 3).tokens)
 
 
 def test_quantised_weights_are_not_quantised_again(tmp_path):

@@ -144,10 +144,17 @@ def test_the_tokenizers_settings_may_add_tokens(tmp_path):
         language.load(tmp_path)
 
 
+@pytest.mark.parametrize("key", ["extra_special_tokens", "model_specific_special_tokens"])
+def test_a_template_gets_the_models_own_named_tokens(key, tmp_path):
+    settings = {"chat_template": "{{ turn_token }}{{ messages[0].content }}", key: {"turn_token": "<|user|>"}}
+    language.write_json(language.save_llama(tmp_path) / "tokenizer_config.json", settings)
+    assert language.load(tmp_path).generate("x").prompt_tokens == [USER, *b"x"]
+
+
 def test_the_template_for_tools_may_have_its_own_file(tmp_path):
     (language.save_llama(tmp_path) / "additional_chat_templates").mkdir()
     (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}a")
-    (tmp_path / "additional_chat_templates" / "tool_use.jinja").write_text("{{ messages[0].content }}b")
+    (tmp_path / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools and messages[0].content }}b")
     writer = language.load(tmp_path)
     assert [bytes(writer.generate("", variables={"tools": it}).prompt_tokens) for it in (None, [{}])] == [b"a", b"b"]
 
@@ -202,6 +209,14 @@ def test_a_call_of_a_tool_may_have_no_content():
     assert bytes(prompts.of([call], {}).tokens) == b"True False"
 
 
+@pytest.mark.parametrize("variables", [{"tools": [{}]}, {"thinks": True}, {"continue_final_message": True}])
+def test_a_variable_that_a_template_never_reads_must_be_off(variables):
+    prompts = prompts_of("{{ messages[0].content }}{{ rethinks }}")
+    with pytest.raises(TypeError, match=f"never reads the variable {next(iter(variables))}"):
+        prompts.of("x", variables)
+    assert bytes(prompts.of("x", dict.fromkeys(variables, False) | {"rethinks": 1}).tokens) == b"x1"
+
+
 def test_templates_have_what_transformers_gives_them():
     source = """{% for message in messages %}
         {% generation %}{{ message.content }}{% endgeneration %}
@@ -247,6 +262,12 @@ def test_a_gguf_file_has_its_own_tokenizer_and_end_tokens(tmp_path):
     assert description.end_tokens == {END, USER}
     assert description.named_tokens == {"bos_token": "<|system|>", "eos_token": "<|end|>"}
     assert [tokenizer.encode(text) for text in TEXTS] == [[259, *tokenizer_of().encode(text)] for text in TEXTS]
+
+
+@pytest.mark.parametrize("pre, composes", [("gpt-2", True), ("qwen2", False)])
+def test_a_gguf_file_may_say_whether_accents_are_joined(pre, composes, tmp_path):
+    tokenizer = described(tmp_path, {"pre": pre, "normalizer.nfc": composes})[1]
+    assert bytes(tokenizer.encode("e\u0301")).decode() == ("\xe9" if composes else "e\u0301")
 
 
 @pytest.mark.parametrize("pre, count", [("smollm", 2), ("qwen2", 2), ("tekken", 2), ("llama-bpe", 1), ("gpt-4o", 1)])
