@@ -211,9 +211,9 @@ def test_no_damage_to_a_gguf_header_gives_a_stray_exception(tmp_path):
 def test_a_folder_must_hold_one_model(tmp_path):
     with pytest.raises(webnn.NotSupportedError, match=r"no \.onnx or \.gguf file"):
         load(tmp_path)
-    for name in "a.gguf", "b.gguf":
+    for name in "a.gguf", "b.gguf", "._a.gguf":  # macOS leaves the last on other systems' disks.
         (tmp_path / name).touch()
-    with pytest.raises(TypeError, match=r"several models.*a\.gguf, b\.gguf"):
+    with pytest.raises(TypeError, match=r"several models.*It has a\.gguf, b\.gguf"):
         load(tmp_path)
     with pytest.raises(FileNotFoundError, match="hf://owner/repo"):
         load(tmp_path / "absent")

@@ -78,6 +78,12 @@ def test_dimensions_are_pinned_by_name():
         read_model(proto, {"n": 2})
 
 
+def test_a_dimension_that_does_not_suit_the_model_is_named():
+    proto = parse("g (float[1,1,h,8] x) => (y) { y = MaxPool <kernel_shape = [3, 3]> (x) }")
+    with pytest.raises(webnn.OperationError, match="does not work with h=1"):
+        read_model(proto, {"h": 1})
+
+
 def test_strings_are_refused_only_where_a_node_reads_them():
     unused = 'g (float x, string[1] s) => (float y) <string[1] names = {"a"}> { y = Neg(x) }'
     assert_gives(load(unused), {"x": 1}, -1)

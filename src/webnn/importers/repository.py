@@ -97,8 +97,9 @@ def _config_for(weights: str) -> str:
 
 
 def _names_in(folder: Path, *patterns: str) -> set[str]:
+    """Without the companions in which macOS keeps a file's attributes."""
     paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
-    return {path.relative_to(folder).as_posix() for path in paths}
+    return {path.relative_to(folder).as_posix() for path in paths if not path.name.startswith("._")}
 
 
 def _choose(address: str, names: Collection[str], folder: Path) -> str:

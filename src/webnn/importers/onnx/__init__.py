@@ -96,7 +96,10 @@ def _import(model: ModelProto, tensors: TensorReader, sizes: Mapping[str, int]) 
         if sizes.keys() <= named:
             return _convert(model, tensors, {name: int(size) for name, size in sizes.items()})
     except (InvalidModelError, OperatorCheckError) as error:
-        raise InvalidModelError(f"{error}\nThe model is not valid ONNX; download or export it again.") from error
+        advice = "The model is not valid ONNX; download or export it again."
+        if pinned := ", ".join(f"{name}={size}" for name, size in sizes.items()):
+            advice = f"The model does not work with {pinned}; if no other sizes work, export it again."
+        raise InvalidModelError(f"{error}\n{advice}") from error
     unknown = ", ".join(map(str, sizes.keys() - named))
     raise TypeError(f"the model has no dimension named {unknown}; it has {', '.join(sorted(named)) or 'none'}")
 
