@@ -140,6 +140,17 @@ def _named(argument: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
 def read_inputs(arguments: Sequence[str], model: Model, normalization: media.Normalization) -> dict[str, Any]:
     """The tensors that `--input` arguments give to a model."""
     ports = {name: model.input_ports.get(name) or Port(type) for name, type in model.signature.inputs.items()}
+    given, feeds = _by_input(arguments, ports), {}
+    for name, tensor in given.items():
+        if name in ports:
+            tensor = _fitted(name, tensor, ports[name], normalization)
+        elif name in model.defaults:
+            tensor = _converted(name, tensor, model.defaults[name].dtype)
+        feeds[name] = tensor
+    return feeds
+
+
+def _by_input(arguments: Sequence[str], ports: Mapping[str, Port]) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for argument in arguments:
         for name, tensor in _named(argument, list(ports)):
@@ -149,14 +160,7 @@ def read_inputs(arguments: Sequence[str], model: Model, normalization: media.Nor
     for name in (name for name, port in ports.items() if port.sequence and name not in given):
         while (part := f"{name}[{len(given.get(name, ()))}]") in given:  # As `run` names them.
             given.setdefault(name, []).append(given.pop(part))
-    feeds = {}
-    for name, tensor in given.items():
-        if name in ports:
-            tensor = _fitted(name, tensor, ports[name], normalization)
-        elif name in model.defaults:
-            tensor = _converted(name, tensor, model.defaults[name].dtype)
-        feeds[name] = tensor
-    return feeds
+    return given
 
 
 def _fitted(name: str, tensor: Any, port: Port, normalization: media.Normalization) -> Any:

@@ -49,8 +49,11 @@ def narrowed(what: str, numbers: Array, wanted: np.dtype[Any]) -> Array:
     with np.errstate(all="ignore"):
         converted = numbers.astype(wanted)
         held = in_numpys_types(converted)
-        # Rounding stays within this. A test for infinity would miss the small floats that have none.
-        is_near = np.isclose(held, numbers, rtol=1 / 3, atol=1, equal_nan=True)
-    if (lost := ~is_near if "float" in wanted.name else held != numbers).any():
+        if "float" in wanted.name:
+            # Rounding stays within this. A test for infinity would miss the small floats that have none.
+            lost = ~np.isclose(held, numbers, rtol=1 / 3, atol=1, equal_nan=True)
+        else:
+            lost = held != numbers
+    if lost.any():
         raise BadFeedError(f"{what} has the value {numbers[lost][0]}, which {wanted.name} cannot hold")
     return converted
