@@ -98,6 +98,11 @@ def test_a_damaged_array_is_an_error_without_a_traceback(name, write, fed):
         assert isinstance(result := fed("float[2]", name), np.ndarray) or "webnn: error" in result
 
 
+@pytest.mark.parametrize("option", ["--mean", "--std"])
+def test_only_an_image_is_normalised(option, fed):
+    assert "no input is an image" in fed("float[2]", "-i", "[1, 2]", option, "0.5")
+
+
 def test_saved_json_reads_back(fed):
     save("m (float[4] a) => (float[4] x) { x = Identity(a) }")
     np.save("a.npy", values := np.float32([np.nan, np.inf, -np.inf, 1]))
@@ -153,6 +158,15 @@ def test_a_note_tells_of_lost_transparency(mode, colour, fed, capsys):
     pytest.importorskip("PIL.Image").new(mode, (5, 5), colour).save("digit.png")
     fed("uint8[h, w, 1]", "digit.png")
     assert ("transparency" in capsys.readouterr().err) == (colour[-1] < 255)
+
+
+@pytest.mark.full
+def test_a_drawing_that_lies_only_in_the_transparency_is_refused(fed):
+    pixels = np.zeros((5, 5, 4), np.uint8)
+    pixels[2, :, 3] = 255
+    pytest.importorskip("PIL.Image").fromarray(pixels).save("digit.png")
+    assert "save it with a background" in fed("uint8[h, w, 1]", "digit.png")
+    np.testing.assert_array_equal(fed("uint8[h, w, 4]", "digit.png"), pixels)
 
 
 @pytest.mark.full

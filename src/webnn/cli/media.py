@@ -44,6 +44,8 @@ def read_image(path: Path, wanted: TensorType, normalization: Normalization) -> 
         raise OperationError(f"the image {path} could not be read: {error}") from None
     steps = [image.mode]
     if channels < 4 and np.min(alpha) < 255:
+        if np.ptp(alpha) and not np.ptp(np.asarray(image), axis=(0, 1)).any():
+            raise TypeError(f"{path} has one colour, and shows only by its transparency; save it with a background")
         steps.append("without its transparency, so the colours hidden behind that show")
     if (size := (width or image.width, height or image.height)) != image.size:
         steps.append(f"resized from {image.width}x{image.height} to {size[0]}x{size[1]}")

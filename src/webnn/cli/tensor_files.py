@@ -141,6 +141,8 @@ def read_inputs(arguments: Sequence[str], model: Model, normalization: media.Nor
     """The tensors that `--input` arguments give to a model."""
     ports = {name: model.input_ports.get(name) or Port(type) for name, type in model.signature.inputs.items()}
     given, feeds = _by_input(arguments, ports), {}
+    if normalization != media.Normalization() and not any(map(_is_image, given.values())):
+        raise TypeError("--mean and --std apply to images, but no input is an image")
     for name, tensor in given.items():
         if name in ports:
             tensor = _fitted(name, tensor, ports[name], normalization)
@@ -163,14 +165,19 @@ def _by_input(arguments: Sequence[str], ports: Mapping[str, Port]) -> dict[str, 
     return given
 
 
+def _is_image(tensor: object) -> bool:
+    return isinstance(tensor, Path) and tensor.suffix.lower() != ".wav"
+
+
 def _fitted(name: str, tensor: Any, port: Port, normalization: media.Normalization) -> Any:
     if tensor is None and port.optional:
         return None
     if port.sequence:
         return [_converted(name, each, port.numpy) for each in tensor] if isinstance(tensor, list) else tensor
+    if _is_image(tensor):
+        return media.read_image(tensor, port.type, normalization)
     if isinstance(tensor, Path):
-        is_sound = tensor.suffix.lower() == ".wav"
-        return media.read_sound(tensor, port.type) if is_sound else media.read_image(tensor, port.type, normalization)
+        return media.read_sound(tensor, port.type)
     return _converted(name, tensor, port.numpy)
 
 
