@@ -62,6 +62,13 @@ def test_a_broken_link_is_not_taken_for_an_absent_file(name, tmp_path):
         load(tmp_path)
 
 
+@pytest.mark.parametrize(("max_length", "count"), [(12, 9), (20, None)])
+def test_the_models_settings_may_limit_the_length(max_length, count, tmp_path):
+    (save_llama(tmp_path, {"max_length": max_length}) / "generation_config.json").unlink(missing_ok=True)
+    answer = load(tmp_path).generate([1, 2, 3])
+    assert answer._draft.limits.max_tokens == (count or load(tmp_path).context_length - 3)
+
+
 def test_settings_that_change_nothing_are_accepted(tmp_path, expected):
     idle = {"rope_interleaved": False, "sliding_window": None, "partial_rotary_factor": 1.0, "attention_dropout": 0.1}
     idle |= {"_name_or_path": "x", "torch_dtype": "bfloat16", "unsloth_fixed": True, "pretraining_tp": 2}

@@ -15,6 +15,7 @@ from webnn.importers.language.settings import Settings, is_there
 from webnn.importers.repository import GENAI_CONFIG, TOOL_TEMPLATE
 
 _TOKENIZER = "tokenizer.json"
+_UNCHOSEN_MAX_LENGTH = 20  # `transformers` wrote this default into the settings of any model.
 _CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
 _NEUTRAL = {
     "num_beams": 1, "num_beam_groups": 1, "num_return_sequences": 1, "typical_p": 1, "encoder_repetition_penalty": 1,
@@ -82,6 +83,8 @@ def describe_repository(model: Path) -> tuple[Description, str]:
         ends, generation = [*ends, *genai.section("model").token_ids("eos_token_id")], genai.section("search")
     elif not generation.values:  # Early versions of `transformers` kept these with the model's settings.
         names = {"do_sample", *(each.name for each in fields(Sampling))}
+        if config.values.get("max_length") != _UNCHOSEN_MAX_LENGTH:
+            names.add("max_length")
         generation = Settings(config.where, {name: config.values.get(name) for name in names})
     lengths = [each.take(name, int, 0) for each in (config, text) for name in _CONTEXT_NAMES]
     files = {"default": path_of("chat_template.jinja"), "tool_use": path_of(TOOL_TEMPLATE)}
