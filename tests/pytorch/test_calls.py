@@ -165,6 +165,18 @@ def test_autocast(route):
     assert_same(fast(x), module(x))
 
 
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_an_lstm_under_autocast(route, is_inside):
+    class Mixed(nn.LSTM):
+        def forward(self, x):
+            with torch.autocast("cpu", torch.bfloat16):
+                return super().forward(x)
+
+    module, x = (Mixed if is_inside else nn.LSTM)(4, 6).eval(), torch.randn(3, 2, 4)
+    with torch.autocast("cpu", torch.bfloat16, enabled=not is_inside), one_fallback("LSTM under autocast"):
+        assert_same(route(module, x)(x), module(x))
+
+
 def test_modes_that_are_set_inside(route):
     def inside(x):
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):

@@ -50,7 +50,7 @@ def trace(function: Callable[..., Sequence[Any]], examples: Sequence[Any], fake_
     changed: list[int] = []
 
     def functional(*inputs: Any) -> list[Any]:
-        with FunctionalTensorMode(export=True):
+        with FunctionalTensorMode(export=True), _NoLstmUnderAutocast():
             wrapped = [FunctionalTensor.to_functional(x) if isinstance(x, torch.Tensor) else x for x in inputs]
             outputs = function(*wrapped)
             changed.extend(position for position, x in enumerate(wrapped) if _was_written(x))
@@ -102,6 +102,15 @@ def l1_weights_kept() -> Iterator[None]:
 
     with patch.object(F, "handle_torch_function", handle):
         yield
+
+
+class _NoLstmUnderAutocast(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """The type of its results depends on the kernel that PyTorch picks for the processor."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.lstm, aten.lstm.input) and torch.is_autocast_enabled("cpu"):
+            raise NotSupportedError("it runs an LSTM under autocast")
+        return function(*args, **(kwargs or {}))
 
 
 def _fresh(example: Any) -> Any:
